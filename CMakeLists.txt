@@ -30,9 +30,9 @@ endif()
 # Compiles the kernels into the namespace `name`. Add the lowest instruction set first: of inline
 # library functions that several of them use, the linker keeps the first copy.
 function(add_engine name vector_bytes)
-  add_library(${name} OBJECT ${cpu}/aggregate.cpp ${cpu}/attention.cpp ${cpu}/dense.cpp
-                             ${cpu}/elements.cpp ${cpu}/engine.cpp ${cpu}/index.cpp
-                             ${cpu}/pairwise.cpp)
+  set(kernels additive aggregate attention dense elements engine index pairwise)
+  list(TRANSFORM kernels REPLACE ".+" "${cpu}/\\0.cpp")
+  add_library(${name} OBJECT ${kernels})
   target_compile_definitions(${name} PRIVATE GNNREDUCE_ISA=${name}
                                              GNNREDUCE_VECTOR_BYTES=${vector_bytes})
   # Integer sums wrap, as torch's do. No vector is passed between engines, so their ABI is moot.

@@ -11,6 +11,7 @@ from torch_geometric.nn import Linear
 from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._maps import each_mapped, mapped
 from gnnreduce.ops._modes import is_eager
+from gnnreduce.ops._perceptron import perceptron
 from gnnreduce.ops.backends.plan import Plan
 
 # Multiply-adds of a matrix product that take as long as aggregating one element of one edge. It
@@ -90,10 +91,29 @@ def through(module: Any, x: Tensor) -> Tensor:
         if is_plain(module):
             return mapped(x, module.weight, module.bias)
         if type(module) is nn.Sequential and not is_watched(module):
-            for step in module:
-                x = through(step, x)
-            return x
+            return _through_all(list(module), x)
     return module(x)
+
+
+def _through_all(steps: list[Any], x: Tensor) -> Tensor:
+    """x through each module in turn. Plain maps that ReLUs join take one pass."""
+    at = 0
+    while at < len(steps):
+        end = at + 1
+        if type(x) is Tensor and is_plain(steps[at]):
+            while end + 1 < len(steps) and _is_relu(steps[end]) and is_plain(steps[end + 1]):
+                end += 2
+        if end == at + 1:
+            x = through(steps[at], x)
+        else:
+            linears = steps[at:end:2]
+            x = perceptron(x, [each.weight for each in linears], [each.bias for each in linears])
+        at = end
+    return x
+
+
+def _is_relu(module: Any) -> bool:
+    return type(module) is nn.ReLU and not is_watched(module)
 
 
 def through_each(linears: Sequence[Any], x: Tensor) -> Sequence[Tensor]:

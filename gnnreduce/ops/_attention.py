@@ -173,6 +173,7 @@ def attend(
     dtype = common_dtype(value, *(t for t in (query, key, attr, vector) if t is not None))
     end_dtype = accumulator(dtype) if additive else dtype
     seed = torch.randint(2**62, (), device=value.device) if dropout else None
+    with_sums = additive and not with_scores and _sums_pay(value, query, key, attr)
     out, _, scores = ATTENTION(
         plan,
         value.to(dtype),
@@ -181,9 +182,18 @@ def attend(
         None if attr is None else attr.to(end_dtype),
         None if vector is None else vector.to(accumulator(dtype)),
         seed,
-        *(0, score, factor, float(dropout), bool(with_scores)),
+        *(0, score, factor, float(dropout), with_sums, bool(with_scores)),
     )
     return Attended(out, scores, seed)
+
+
+def _sums_pay(value: Tensor, query: Tensor, key: Tensor, attr: Tensor | None) -> bool:
+    """Whether the gradient is likely to be wanted, and to take the CPU's single pass."""
+    # A trace is checked against a second one, made with no gradients.
+    if not (value.is_cpu and torch.is_grad_enabled()) or torch.jit.is_tracing():
+        return False
+    is_learned = value.requires_grad or query.requires_grad or key.requires_grad
+    return is_learned and (attr is None or not attr.requires_grad)
 
 
 def _attend(

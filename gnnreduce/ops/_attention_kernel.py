@@ -15,7 +15,7 @@ from gnnreduce.ops._messages import add
 from gnnreduce.ops._modes import is_differentiated
 from gnnreduce.ops._nonlinear import centred, softmax
 from gnnreduce.ops.backends.dropout import dropout_factors
-from gnnreduce.ops.backends.interface import Attending, accumulator, resized
+from gnnreduce.ops.backends.interface import Attending, accumulator, resized, statistics_rows
 from gnnreduce.ops.backends.plan import Plan
 
 _OPERANDS = "Tensor value, Tensor query, Tensor key, Tensor? attr, Tensor? vector, Tensor? seed"
@@ -26,21 +26,22 @@ class Attention(Kernel):
     """`Backend.attention`. Its second result serves the backward pass, and has no derivative."""
 
     name, returns = "attention", "(Tensor, Tensor, Tensor)"
-    tensors, options = _OPERANDS, f"{_OPTIONS}, bool with_scores"
+    tensors, options = _OPERANDS, f"{_OPTIONS}, bool with_sums, bool with_scores"
 
     def run(self, plan: Plan, *args: Any) -> tuple[Tensor, ...]:
-        dim, *settings, with_scores = args[6:]
+        dim, *settings, with_sums, with_scores = args[6:]
         if dim:
             return tuple(_each_example(self, plan, args))
         operands = Attending(*args[:6], *settings)
-        return plan.built_target.backend.attention(plan, operands, with_scores)
+        return plan.built_target.backend.attention(plan, operands, with_scores, with_sums)
 
     def fake(self, plan: Plan, value: Tensor, *args: Any) -> tuple[Tensor, ...]:
         dim, with_scores = args[5], args[-1]
+        kept = statistics_rows(value.shape[dim + 2], args[-2])
         batch, heads, wide = value.shape[:dim], value.shape[dim + 1], accumulator(value.dtype)
         return (
             value.new_empty(resized(value.shape, dim, plan.num_targets)),
-            value.new_empty(*batch, plan.num_targets, 2, heads, dtype=wide),
+            value.new_empty(*batch, plan.num_targets, kept, heads, dtype=wide),
             value.new_empty(*batch, plan.num_edges if with_scores else 0, heads, dtype=wide),
         )
 
@@ -56,7 +57,7 @@ class Attention(Kernel):
         if is_batched or is_differentiated(*operands, grad, grad_scores):
             return *_Unfused(plan, operands, options).backward(grad, grad_scores, needs), None
         results = ATTENTION_BACKWARD(
-            plan, *operands, out, statistics, grad, grad_scores, *options[:-1], needs[3]
+            plan, *operands, out, statistics, grad, grad_scores, *options[:4], needs[3]
         )
         of_attr = results[3] if needs[3] else None
         return *results[:3], of_attr, None if operands[4] is None else results[-1], None

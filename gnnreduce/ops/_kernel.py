@@ -2,7 +2,7 @@
 
 | the call | its route |
 |---|---|
-| eager, not differentiated | straight to the backend |
+| eager, not differentiated | straight to the backend; the commonest take `cpu_plain` before this |
 | eager, differentiated | a classic `autograd.Function`, the cheapest kind |
 | traced, transformed, meta or on a subclass | the `torch.library` operator |
 

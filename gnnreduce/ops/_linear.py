@@ -61,7 +61,7 @@ class Sum(Kernel):
 
     def backward(self, plan: Plan, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
         (x, weight, attr), (dim, combine, mean), (grad,) = saved, options, grads
-        if mean and weight is None and _can_fix_weight(plan, grad, dim):
+        if mean and weight is None and _weights_pay(plan, grad, dim):
             weight = _mean_weight(plan, accumulator(grad.dtype))
         elif mean:
             grad = per_edge_of_row(plan, grad, dim)
@@ -235,8 +235,11 @@ def per_edge_of_row(plan: Plan, values: Tensor, dim: int) -> Tensor:
     return (values / along(divisor, values.dim(), dim)).to(values.dtype)
 
 
-def _can_fix_weight(plan: Plan, grad: Tensor, dim: int) -> bool:
-    return plan.source is not None and dim == 0 and plan.is_built and is_eager(grad)
+def _weights_pay(plan: Plan, grad: Tensor, dim: int) -> bool:
+    if plan.source is None or dim or not (plan.is_built and is_eager(grad)):
+        return False
+    # The weights take two numbers an edge, and dividing takes a copy of the gradient.
+    return 2 * plan.num_edges < grad.numel()
 
 
 def _mean_weight(plan: Plan, dtype: torch.dtype) -> Tensor:

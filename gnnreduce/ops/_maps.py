@@ -1,7 +1,7 @@
 """The linear maps of a layer, several to one pass over the rows.
 
-They are most of a layer's time on a sparse graph. On a CPU, small float32 maps of many rows take
-our kernel, whose gradients have the same bits at any number of threads; all others take torch's.
+They are most of a layer's time on a sparse graph. Term t takes `inputs[t % len(inputs)]` through
+`weights[t]` into output `t % len(biases)`.
 """
 
 from __future__ import annotations
@@ -9,19 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.autograd import Function
 from torch.nn.functional import linear
 
-from gnnreduce.ops._modes import in_forward_mode, is_differentiated, is_eager
-from gnnreduce.ops.backends import cpu_dense
-from gnnreduce.ops.backends.cpu_dense import Tensors
-
-# Below this, the call costs more than the kernel saves.
-_FEWEST_ROWS = 512
-# Beyond this, a weight leaves the cache and needs the blocking of a BLAS.
-_WIDEST = 256
+from gnnreduce.ops._modes import is_differentiated, is_eager
+from gnnreduce.ops._products import Tensors, TorchProducts, fits, is_map, kernel_takes, products_for
+from gnnreduce.ops.backends.cpu_dense import Products
 
 
 def mapped(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -43,10 +37,10 @@ def sum_of_mapped(
 
 def _maps(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> Sequence[Tensor]:
     tensors = *inputs, *weights, *biases
-    if is_eager() and _suits_kernel(inputs, weights, biases) and is_eager(*tensors):
+    if kernel_takes(inputs[0], *tensors[1:]) and _shapes_suit(inputs, weights, biases):
         if is_differentiated(*tensors):
             return _Maps.apply(len(inputs), len(weights), *tensors)
-        return cpu_dense.forward(inputs, weights, biases)
+        return _forward(inputs, weights, biases)
     if len(inputs) == 1:
         return [
             linear(inputs[0], weight, bias) for weight, bias in zip(weights, biases, strict=True)
@@ -60,28 +54,28 @@ def _maps(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) 
     return (out,)
 
 
-def _suits_kernel(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> bool:
-    first = inputs[0]
-    if not first.is_cpu or first.is_nested or first.dim() != 2 or first.shape[0] < _FEWEST_ROWS:
-        return False
-    for tensor in *inputs, *weights, *biases:
-        if tensor is not None and not (
-            tensor.dtype is torch.float32 and tensor.is_cpu and tensor.layout is torch.strided
-        ):
-            return False
-    rows = first.shape[0]
+def _shapes_suit(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> bool:
+    rows = inputs[0].shape[0]
     for term, weight in enumerate(weights):
-        shape, bias = weight.shape, biases[term % len(biases)]
         if (
-            len(shape) != 2
-            or not (0 < shape[0] <= _WIDEST and 0 < shape[1] <= _WIDEST)
-            or inputs[term % len(inputs)].shape != (rows, shape[1])
-            or (bias is not None and bias.shape != (shape[0],))
-            or (term >= len(biases) and shape[0] != weights[0].shape[0])
+            not is_map(weight, biases[term % len(biases)])
+            or inputs[term % len(inputs)].shape != (rows, weight.shape[1])
+            or (term >= len(biases) and weight.shape[0] != weights[0].shape[0])
         ):
             return False
-    is_observed = in_forward_mode() or torch._C._len_torch_function_stack()
-    return cpu_dense.is_tuned() and not (is_observed or torch.is_autocast_enabled("cpu"))
+    return True
+
+
+def _forward(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> list[Tensor]:
+    products, outputs = Products(), []
+    for term, weight in enumerate(weights):
+        x = inputs[term % len(inputs)]
+        if term < len(biases):
+            outputs.append(products.linear(x, weight, biases[term]))
+        else:
+            products.add_linear(outputs[0], x, weight)
+    products.run()
+    return outputs
 
 
 class _Maps(Function):
@@ -96,54 +90,38 @@ class _Maps(Function):
             *(inputs if is_learned else (None,) * sources),
             *(weight if needs[term % sources] else None for term, weight in enumerate(weights)),
         )
-        return tuple(cpu_dense.forward(inputs, weights, tensors[sources + terms :]))
+        return tuple(_forward(inputs, weights, tensors[sources + terms :]))
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        saved = ctx.saved_tensors
-        arguments = saved[: ctx.sources], saved[ctx.sources :], grads, ctx.needs_input_grad[2:]
-        tensors = *saved, *grads
-        if is_differentiated(*tensors) or not (is_eager(*tensors) and _fit(*arguments[:3])):
-            return None, None, *_composed_backward(*arguments)
-        return None, None, *cpu_dense.backward(*arguments)
+        saved, needs = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        inputs, weights = saved[: ctx.sources], saved[ctx.sources :]
+        is_usual = _unchanged(inputs, weights, grads)
+        products = products_for(saved, grads) if is_usual else TorchProducts()
+        grads = tuple(None if grad is None else grad.contiguous() for grad in grads)
+        results: list[Tensor | None] = [None] * len(needs)
+        for term, weight in enumerate(weights):
+            source, grad = term % len(inputs), grads[term % len(grads)]
+            if grad is None:
+                continue
+            if weight is not None:  # Its input needs a gradient.
+                results[source] = products.input_gradient(grad, weight, results[source])
+            if needs[at := len(inputs) + term]:
+                results[at] = products.weight_gradient(grad, inputs[source])
+            if term < len(grads) and needs[at + len(weights)]:
+                results[at + len(weights)] = products.bias_gradient(grad)
+        products.run()
+        return None, None, *results
 
 
-def _fit(inputs: Tensors, weights: Tensors, grads: Tensors) -> bool:
-    """Whether all is as the forward pass left it. Hooks, and writes to `.data`, can change that."""
+def _unchanged(inputs: Tensors, weights: Tensors, grads: Tensors) -> bool:
     depths: dict[int, int] = {}
     for term, weight in enumerate(weights):
         source, grad = term % len(inputs), grads[term % len(grads)]
         if grad is None:
             continue
-        for tensor, rows in (inputs[source], grad.shape[0]), (weight, grad.shape[1]):
-            if tensor is not None and not (
-                tensor.dtype is torch.float32
-                and tensor.is_cpu
-                and tensor.dim() == 2
-                and tensor.shape == (rows, depths.setdefault(source, tensor.shape[1]))
-            ):
-                return False
-        if grad.dtype is not torch.float32 or grad.layout is not torch.strided:
+        if not fits(inputs[source], weight, grad):
+            return False
+        if weight is not None and depths.setdefault(source, weight.shape[1]) != weight.shape[1]:
             return False
     return True
-
-
-def _composed_backward(
-    inputs: Tensors, weights: Tensors, grads: Tensors, needs: Sequence[bool]
-) -> list[Tensor | None]:
-    """`cpu_dense.backward` in operations that can be differentiated and transformed."""
-    results: list[Tensor | None] = [None] * len(needs)
-    for term, weight in enumerate(weights):
-        source, grad = term % len(inputs), grads[term % len(grads)]
-        if grad is None:
-            continue
-        if weight is not None:
-            so_far = results[source]
-            results[source] = grad @ weight if so_far is None else so_far + grad @ weight
-        if needs[at := len(inputs) + term]:
-            x = inputs[source]
-            assert x is not None
-            results[at] = grad.t() @ x
-        if term < len(grads) and needs[at + len(weights)]:
-            results[at + len(weights)] = grad.sum(0)
-    return results

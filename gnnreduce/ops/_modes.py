@@ -47,3 +47,21 @@ def is_differentiated(*tensors: Tensor | None) -> bool:
             if tensor is not None and tensor.requires_grad:
                 return True
     return in_forward_mode()
+
+
+def is_plain(*tensors: object) -> bool:
+    """Whether this call is eager and not differentiated, on contiguous CPU tensors."""
+    if not is_eager() or forward_ad._current_level >= 0:
+        return False
+    for tensor in tensors:
+        if (
+            type(tensor) is not Tensor
+            or (tensor.requires_grad and torch.is_grad_enabled())
+            or not (tensor.is_cpu and tensor.layout is torch.strided and _has_storage(tensor))
+            or tensor.is_nested
+            or not tensor.is_contiguous()
+            or tensor.is_neg()
+            or tensor._is_zerotensor()
+        ):
+            return False
+    return True

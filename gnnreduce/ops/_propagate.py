@@ -13,9 +13,11 @@ from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._graph import Graph, checked_edge_index, plan_of
 from gnnreduce.ops._linear import PAIRWISE
 from gnnreduce.ops._messages import COMBINES
+from gnnreduce.ops._modes import is_plain
 from gnnreduce.ops._nonlinear import reduce_many, reduce_one, softmax
 from gnnreduce.ops._plans import index_plan
 from gnnreduce.ops._script import scriptable
+from gnnreduce.ops.backends import cpu_plain
 from gnnreduce.ops.backends.plan import Plan
 
 _KEYWORDS = '*, Tensor? edge_weight=None, Tensor? edge_attr=None, str combine="add"'
@@ -76,9 +78,13 @@ def propagate(
     >>> propagate(x, torch.tensor([[0, 1, 2], [2, 2, 0]]), ["sum", "max"])[1].tolist()
     [[4.0], [0.0], [2.0]]
     """
+    checks.check_choice("combine", combine, COMBINES)
+    if type(graph) is Graph and edge_weight is None and edge_attr is None and is_plain(x):
+        result = cpu_plain.propagate(graph._plan, x, reduce)
+        if result is not None:
+            return result
     several = isinstance(reduce, (list, tuple))
     reductions = [checks.reduction(name) for name in (reduce if several else (reduce,))]
-    checks.check_choice("combine", combine, COMBINES)
     check_rows("x", x)
     plan = plan_of(graph, x, x.shape[0], x.shape[0])
     check_row_count("x", x, plan.num_sources, "source")
@@ -103,6 +109,10 @@ def sddmm(src: Tensor, dst: Tensor, graph: Graph | Tensor, op: str = "dot") -> T
     tensor([11., 25.])
     """
     checks.check_choice("op", op, ("dot", *COMBINES))
+    if type(graph) is Graph and op == "dot" and is_plain(src, dst):
+        result = cpu_plain.dots(graph._plan, src, dst)
+        if result is not None:
+            return result
     check_rows("src", src)
     check_rows("dst", dst, src)
     plan = plan_of(graph, src, src.shape[0], dst.shape[0])

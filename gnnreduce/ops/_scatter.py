@@ -14,10 +14,10 @@ from gnnreduce.ops._grouped import (
 )
 from gnnreduce.ops._grouping import Grouping, align, by_index, varying_axes
 from gnnreduce.ops._linear import SCATTER_ELEMENTS
-from gnnreduce.ops._modes import is_differentiated, is_eager
+from gnnreduce.ops._modes import is_plain
 from gnnreduce.ops._plans import size_of
 from gnnreduce.ops._script import scriptable
-from gnnreduce.ops.backends import backend_for
+from gnnreduce.ops.backends import cpu_plain
 from gnnreduce.ops.backends.interface import DTYPES
 
 ARGUMENTS = "Tensor src, Tensor index, int dim, Tensor? out, int? dim_size"
@@ -43,25 +43,23 @@ def scatter_groups(
     return by_index(index, src.shape, dim, size, "index")
 
 
-def _needs_no_plan(src: Tensor, index: Tensor, dim: int) -> bool:
-    """Whether nothing will want a checked copy of the index after this call."""
-    return is_eager(src, index) and index.shape == (src.shape[dim],) and not is_differentiated(src)
-
-
 @scriptable(f"scatter({ARGUMENTS}, str reduce) -> Tensor")
 def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
     reduction = checks.reduction(reduce)
+    if reduction == "sum" and out is None and is_plain(src, index):
+        result = cpu_plain.scatter_sum(src, index, dim, dim_size)
+        if result is not None:
+            return result
     dim, size = check_scatter(src, index, dim, out, dim_size)
-    is_plain_sum = reduction == "sum" and src.dtype in DTYPES
-    if is_plain_sum and out is not None:
+    is_real_sum = reduction == "sum" and src.dtype in DTYPES
+    if is_real_sum and out is not None:
         src = joinable(src)
-    if is_plain_sum and size is not None and _needs_no_plan(src, index, dim):
-        unplanned = backend_for(src.device).sum_unplanned(src, index, dim, size)
-        if unplanned is not None:
-            return unplanned if out is None else out.add_(unplanned)
-    if is_plain_sum and index.dim() > 1:
+        result = cpu_plain.scatter_sum(src, index, dim, size) if is_plain(src, index) else None
+        if result is not None:
+            return out.add_(result)
+    if is_real_sum and index.dim() > 1:
         aligned = align(index, src.shape, dim)
         varying = varying_axes(aligned, dim)
         # With no width left to vectorise over, there is nothing to gain from a plan.

@@ -14,9 +14,11 @@ from gnnreduce.ops._grouped import (
     segment_dim,
 )
 from gnnreduce.ops._grouping import Grouping, by_index
+from gnnreduce.ops._modes import is_plain
 from gnnreduce.ops._scatter import check_scatter
 from gnnreduce.ops._script import scriptable
 from gnnreduce.ops._sides import SORTED_ROLE
+from gnnreduce.ops.backends import cpu_plain
 from gnnreduce.ops.backends.interface import resized
 
 _ARGUMENTS = "Tensor src, Tensor index, Tensor? out, int? dim_size, str reduce"
@@ -49,6 +51,10 @@ def _segment_extreme(
 
 @scriptable("gather_coo(Tensor src, Tensor index, Tensor? out) -> Tensor")
 def _gather(src: Tensor, index: Tensor, out: Tensor | None) -> Tensor:
+    if out is None and is_plain(src, index):
+        result = cpu_plain.gather(src, index)
+        if result is not None:
+            return result
     dim = segment_dim(src, index, "index")
     if out is not None:
         checks.check_out(out, src, dim, index.shape[dim])

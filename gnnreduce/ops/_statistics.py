@@ -9,9 +9,11 @@ from torch import Tensor
 
 from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._grouped import group_sizes
+from gnnreduce.ops._modes import is_plain
 from gnnreduce.ops._nonlinear import softmax, statistic
 from gnnreduce.ops._scatter import ARGUMENTS, scatter_groups
 from gnnreduce.ops._script import scriptable
+from gnnreduce.ops.backends import cpu_plain
 
 
 def safe_sqrt(values: Tensor) -> Tensor:
@@ -22,6 +24,10 @@ def safe_sqrt(values: Tensor) -> Tensor:
 
 @scriptable("scatter_softmax(Tensor src, Tensor index, int dim, int? dim_size, bool log) -> Tensor")
 def _softmax(src: Tensor, index: Tensor, dim: int, dim_size: int | None, log: bool) -> Tensor:
+    if not log and is_plain(src, index):
+        result = cpu_plain.scatter_softmax(src, index, dim, dim_size)
+        if result is not None:
+            return result
     groups = scatter_groups(src, index, dim, None, dim_size)
     checks.check_floating("src", src)
     return groups.unfold_entries(softmax(groups.plan, groups.fold_entries(src), groups.dim, log))

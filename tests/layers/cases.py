@@ -21,6 +21,11 @@ def awkward_edges(sources=NODES, targets=NODES, edges=EDGES):
     return torch.cat([torch.stack(ends), awkward], 1)[:, torch.randperm(edges)]
 
 
+def rectified(inputs):
+    first = nn.Linear(inputs, 7), nn.ReLU(), nn.Linear(7, 6, bias=False), nn.ReLU(inplace=True)
+    return nn.Sequential(*first, nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 5), nn.ReLU())
+
+
 def mlp(inputs, outputs=5):
     return nn.Sequential(nn.Linear(inputs, 7), nn.Tanh(), nn.Linear(7, outputs))
 
@@ -231,6 +236,7 @@ CASES = [
         Case("GINConv", lambda: (mlp(WIDTH),), {"eps": 0.3, "train_eps": x == "nodes"}, x=x)
         for x in ("nodes", "pair", "sources", "batched")
     ),
+    Case("GINConv", lambda: (rectified(WIDTH),)),
     Case("GINConv", lambda: (mlp(WIDTH),), {"aggr": "softmax", **REVERSED}),
     Case("GINEConv", lambda: (mlp(WIDTH),), {"train_eps": True}, {"edge_attr": (WIDTH,)}),
     *(

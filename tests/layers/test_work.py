@@ -7,7 +7,9 @@ from torch.profiler import ProfilerActivity, profile
 from torch_geometric import nn as pyg
 
 from gnnreduce import accelerate, layers
-from gnnreduce.ops import _maps
+from gnnreduce.layers import GINConv
+from gnnreduce.ops import _products
+from gnnreduce.ops.backends import cpu_dense
 
 NODES, EDGES, WIDTH = 60, 6000, 32
 FUSED = {
@@ -106,8 +108,21 @@ def test_the_same_bits_on_any_number_of_threads(case):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_with_our_linear_maps_layers_still_agree_with_pyg(case, monkeypatch):
-    monkeypatch.setattr(_maps, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(_products, "FEWEST_ROWS", 1)
     torch.set_default_dtype(torch.float32)
     inputs = case.inputs(dtype=torch.float32)
     ours, theirs = (outcome(layer, *inputs) for layer in case.twins(torch.float32))
     assert_same(ours, theirs, 2e-3)
+
+
+def test_a_relu_between_maps_is_called_only_if_it_is_watched(monkeypatch):
+    monkeypatch.setattr(cpu_dense, "is_tuned", lambda: True)
+    steps = torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)
+    layer, seen = GINConv(torch.nn.Sequential(*steps)).float(), []
+    inputs = torch.randn(600, 3).float(), torch.randint(600, (2, 900))
+    with torch.profiler.profile() as run:
+        fused = layer(*inputs)
+    assert "aten::relu" not in [event.name for event in run.events()]
+    steps[1].register_forward_hook(lambda *arguments: seen.append(arguments[2].shape))
+    assert torch.equal(layer(*inputs), fused)
+    assert seen == [(600, 4)]

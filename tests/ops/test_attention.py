@@ -66,11 +66,75 @@ def compare(kind, device, dtype, edge_index, heads, width, with_attr, dropout, l
     grads = [oracle.values(t.shape, torch.float64) for t in expected]
     theirs = torch.autograd.grad(expected, exact, grads)
     found = torch.autograd.grad(results, inputs, [g.to(device, dtype) for g in grads])
+    assert_all_close([*results, *found], [*expected, *theirs], dtype)
+
+
+def assert_all_close(found, expected, dtype):
     error = {torch.float64: 1e-11, torch.float32: 1e-4, torch.float16: 6e-3}.get(dtype, 4e-2)
-    for actual, wanted in zip([*results, *found], [*expected, *theirs], strict=True):
+    for actual, wanted in zip(found, expected, strict=True):
         assert actual.dtype == dtype
         scale = max(wanted.abs().max().item(), 1) if wanted.numel() else 1
         assert_close(actual.double(), wanted, rtol=0, atol=error * scale)
+
+
+def compare_gat(device, dtype, edge_index, heads, width, with_attr, dropout, layout="contiguous"):
+    """With no weights returned and no gradient for the edges, the CPU takes a single pass."""
+    exact = operands("gat", edge_index.shape[1], heads, width, with_attr)
+    inputs = [oracle.relaid(t.to(device, dtype), layout).detach() for t in exact]
+    for tensor in *exact[:3], *inputs[:3]:
+        tensor.requires_grad_()
+    graph = gr.Graph(edge_index.to(device), (SOURCES, TARGETS))
+    with torch.random.fork_rng():
+        same, weights = ours("gat", graph, *inputs, dropout=dropout, return_weights=True)
+    out = ours("gat", graph, *inputs, dropout=dropout)
+    assert torch.equal(out, same)
+    kept = (weights.cpu() != 0).double() / (1 - dropout) if dropout else 1
+    expected = loop("gat", edge_index, *exact, kept=kept)[0]
+    grad = oracle.values(out.shape, torch.float64)
+    found = torch.autograd.grad(out, inputs[:3], oracle.relaid(grad.to(device, dtype), layout))
+    assert_all_close(
+        [out, *found], [expected, *torch.autograd.grad(expected, exact[:3], grad)], dtype
+    )
+
+
+@pytest.mark.parametrize("dtype", oracle.FLOATS, ids=str)
+def test_gat_in_a_single_pass(engine, dtype):
+    edge_index = oracle.edges(SOURCES, TARGETS, 30, hub=4200)
+    edge_index[0, :2500] = 3
+    shapes = (1, 1), (1, 2), (3, 1), (1, 7), (2, 6), (8, 8), (4, 8), (19, 1), (13, 4), (2, 37)
+    for turn, (heads, width) in enumerate(shapes):
+        compare_gat(engine, dtype, edge_index, heads, width, turn % 2, 0.25 * (turn % 3 == 0))
+
+
+@settings(max_examples=60)
+@given(
+    edges=st.integers(0, 90),
+    heads=st.integers(1, 20),
+    width=st.integers(1, 35),
+    with_attr=st.booleans(),
+    dropout=st.sampled_from([0, 0.5]),
+    layout=st.sampled_from(oracle.LAYOUTS),
+)
+def test_gat_in_a_single_pass_at_any_shape(edges, heads, width, with_attr, dropout, layout):
+    edge_index = oracle.edges(SOURCES, TARGETS, edges)
+    compare_gat("cpu", torch.float32, edge_index, heads, width, with_attr, dropout, layout)
+
+
+@pytest.mark.parametrize("slope", [0, 0.2, 1, -0.5, 3])
+def test_a_single_pass_over_many_rows_some_empty_and_some_masked(slope):
+    nodes = 3000
+    edge_index = (torch.rand(2, 5000) ** 3 * nodes / 2).long()
+    inputs = [torch.randn(nodes, 3, *rest).double().requires_grad_() for rest in ((5,), (), ())]
+    mask, grad = torch.zeros(5000, 3).double(), torch.randn(nodes, 3, 5).double()
+    mask[torch.rand(5000) < 0.3] = -math.inf if slope > 0 else 0
+    inputs[0].detach()[-1], grad[-2] = math.nan, math.inf  # Of nodes with no edges.
+    results = []
+    for is_learned in False, True:  # A gradient for the edges takes the two passes.
+        score = mask.clone().requires_grad_(is_learned)
+        out = gr.gat_attention(*inputs, edge_index, edge_score=score, negative_slope=slope)
+        results.append(torch.autograd.grad(out, inputs, grad))
+    assert all(each.isfinite().all() for each in results[0])
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("dtype", oracle.FLOATS, ids=str)

@@ -150,6 +150,21 @@ def test_many_entries_in_few_groups(engine, width):
     assert arg[2, 0] == ((index == 2) & (src[:, 0] == 1.5)).nonzero()[0]
 
 
+@pytest.mark.parametrize("width", [48, 50, 64])
+def test_a_result_too_large_for_the_cache(engine, width):
+    """It is streamed to memory, if its rows are whole cache lines."""
+    rows = 2**23 // width + 1
+    index = torch.cat([torch.tensor([0, rows - 1]), torch.randint(1, 60, (300,)) * 2000])
+    src, used = oracle.values((len(index), width), torch.float32), index.unique(return_inverse=True)
+    arguments = src.to(engine), index.to(engine), 0
+    results = (gr.scatter_mean(*arguments), *gr.scatter_max(*arguments))
+    compact = src.to(engine), used[1].to(engine), 0
+    expected = (gr.scatter_mean(*compact), *gr.scatter_max(*compact))
+    for result, own, empty in zip(results, expected, (0, 0, len(index)), strict=True):
+        assert_close(result[used[0]], own)
+        assert (result.index_fill(0, used[0].to(engine), empty) == empty).all()
+
+
 def test_64_bit_ids(engine, monkeypatch):
     """The kernels for graphs beyond 2**31 edges, on a small graph."""
     monkeypatch.setattr(interface, "NARROW_LIMIT", 0)

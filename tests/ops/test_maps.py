@@ -1,5 +1,7 @@
 """The kernel for a layer's linear maps, against torch's products in float64."""
 
+from itertools import pairwise
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -8,10 +10,11 @@ from torch.autograd import forward_ad, grad
 from torch.nn.functional import linear
 from torch.profiler import profile
 
-from gnnreduce.ops import _maps
+from gnnreduce.ops import _maps, _products
+from gnnreduce.ops._perceptron import perceptron
 from gnnreduce.ops.backends import CPU, cpu_dense
 
-ROWS = _maps._FEWEST_ROWS
+ROWS = _products.FEWEST_ROWS
 
 
 @pytest.fixture(autouse=True)
@@ -150,3 +153,61 @@ def test_a_function_mode_still_sees_the_map():
     with Doubling():
         doubled = _maps.mapped(*arguments)
     close(doubled, 2 * linear(*arguments))
+
+
+def torch_perceptron(x, weights, biases):
+    for step, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+        x = linear(x.relu() if step else x, weight, bias)
+    return x
+
+
+@settings(max_examples=40)
+@given(data=st.data(), rows=st.integers(ROWS - 2, 2 * ROWS))
+def test_a_perceptron(instruction_set, data, rows):
+    draw = data.draw
+    widths = draw(st.lists(st.integers(1, 20) | st.integers(1, 80), min_size=3, max_size=4))
+    x = draw(tensors(rows, widths[0]))
+    weights = [draw(tensors(after, before)) for before, after in pairwise(widths)]
+    biases = [draw(st.none() | tensors(width)) for width in widths[1:]]
+    given = [t for t in (x, *weights, *biases) if t is not None]
+    seed = draw(tensors(rows, widths[-1])).detach()
+    for tensor in *given, seed:
+        make_whole(tensor)
+    actual = perceptron(x, weights, biases)
+    expected = torch_perceptron(x.double(), doubled(weights), doubled(biases))
+    close(actual, expected)
+    if leaves := [t for t in given if t.requires_grad]:
+        for pair in zip(grad(actual, leaves, seed), grad(expected, leaves, seed), strict=True):
+            close(*pair)
+
+
+def make_whole(tensor):
+    """Whole numbers have exact sums, so both sides agree on which side of 0 each falls."""
+    torch.empty(0).set_(tensor.untyped_storage()).round_()
+
+
+def doubled(tensors):
+    return [None if tensor is None else tensor.double() for tensor in tensors]
+
+
+def test_a_perceptron_has_second_and_batched_derivatives_and_passes_nan_on():
+    x, first, bias = operands(columns=7)
+    leaves = x, first, bias, torch.randn(4, 7, requires_grad=True), torch.randn(3, 4)
+    seeds = torch.randn(2, ROWS, 3)
+
+    def derivatives(function):
+        def out():
+            return function(x, [first, *leaves[3:]], [bias, None, None])
+
+        once = grad(out().sin().sum(), leaves[:4], create_graph=True)
+        twice = grad(sum(each.square().mean() for each in once), leaves[:4])
+        # Here the gradient reaches the hidden rows alone.
+        (of_last,) = grad(out().sum(), leaves[3], create_graph=True)
+        hidden = grad(of_last.square().mean(), leaves[:3])
+        return *twice, *hidden, *grad(out(), leaves[:4], seeds, is_grads_batched=True)
+
+    for pair in zip(derivatives(perceptron), derivatives(torch_perceptron), strict=True):
+        close(*pair)
+    x.detach()[3, 0] = torch.nan
+    found = perceptron(x, [first, leaves[3]], [bias, None]).isnan()
+    assert found[3].all() and found.sum() == 4

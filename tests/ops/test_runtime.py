@@ -195,7 +195,6 @@ def test_same_bits_with_and_without_a_gradient(entries, width, sort):
 
 def test_the_one_pass_gradient_of_attention_has_the_same_bits_at_any_thread_count(set_threads):
     graph = gr.Graph(skewed(500, 60_000), 500)
-    assert CPU._query_tables(graph._plan)
     inputs = [torch.randn(500, 3, *rest, requires_grad=True) for rest in ((5,), (), ())]
     results = []
     for threads in 1, 2, 7:

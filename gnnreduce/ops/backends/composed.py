@@ -151,9 +151,9 @@ class ComposedBackend(Backend):
         return gaps.exp_().div_(totals.index_select(dim, ids)).to(x.dtype)
 
     def attention(
-        self, plan: Plan, operands: Attending, with_scores: bool
+        self, plan: Plan, operands: Attending, with_scores: bool, with_sums: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
-        return EdgeAttention(self, plan, operands).forward(with_scores)
+        return EdgeAttention(self, plan, operands).forward(with_scores, with_sums)
 
     def attention_backward(
         self,
@@ -166,7 +166,7 @@ class ComposedBackend(Backend):
         with_attr: bool,
     ) -> list[Tensor | None]:
         edges = EdgeAttention(self, plan, operands)
-        return edges.backward(statistics, grad, grad_scores, with_attr)
+        return edges.backward(statistics[:, :2], grad, grad_scores, with_attr)
 
     def scatter_elements(
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool

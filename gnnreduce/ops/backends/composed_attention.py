@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnreduce.ops.backends.composed_rows import below_peak, check_rows
 from gnnreduce.ops.backends.dropout import dropout_factors
-from gnnreduce.ops.backends.interface import Attending, Backend, accumulator
+from gnnreduce.ops.backends.interface import Attending, Backend, accumulator, statistics_rows
 from gnnreduce.ops.backends.plan import Plan
 
 
@@ -43,7 +43,7 @@ class EdgeAttention:
         if seed is not None:
             self.kept = dropout_factors(seed.reshape(()), edges, value.shape[1], dropout, wide)
 
-    def forward(self, with_scores: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, with_scores: bool, with_sums: bool) -> tuple[Tensor, Tensor, Tensor]:
         targets = self.plan.by_target()
         peaks, totals = self._reduce(targets, self.scores, "logsumexp")
         assert totals is not None
@@ -51,6 +51,8 @@ class EdgeAttention:
         weights = self._shares(statistics) * self.kept
         out = self._reduce(targets, self.values * weights[..., None])[0]
         scores = self.scores if with_scores else self.scores[:0].clone()
+        unused = statistics_rows(self.values.shape[2], with_sums) - 2
+        statistics = torch.nn.functional.pad(statistics, (0, 0, 0, unused))
         return out.to(self.operands.value.dtype), statistics, scores
 
     def backward(

@@ -12,17 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce.ops.backends import interface
 from gnnreduce.ops.backends.folding import Frame, ids_of
-from gnnreduce.ops.backends.interface import STATISTICS, Bounds
-from gnnreduce.ops.backends.native import DTYPE_CODES, REDUCTION_CODES, NativeBackend
+from gnnreduce.ops.backends.interface import STATISTICS, Attending, Bounds
+from gnnreduce.ops.backends.native import DTYPE_CODES, NativeBackend
+from gnnreduce.ops.backends.native_attention import AttentionCall
 from gnnreduce.ops.backends.plan import BuiltSide, Plan
 
 # Up to these widths, a direct loop over an unsorted index beats sorting it. Sums are vectorised.
-_DIRECT_WIDTH, _DIRECT_SUM_WIDTH = 2, 8
-# Up to this many entries, a sort takes tens of microseconds, as does going through the cache.
-_MOST_SORTED_ANEW = 2**14
-_FEWEST_TABLES = 16
+DIRECT_WIDTH, DIRECT_SUM_WIDTH = 2, 8
 
 
 class CpuBackend(NativeBackend):
@@ -80,7 +77,7 @@ class CpuBackend(NativeBackend):
         return results
 
     def _find_statistics(self, statistics: Tensor, frame: Frame, plan: Plan, x: Tensor) -> None:
-        if frame.width > _DIRECT_WIDTH:
+        if frame.width > DIRECT_WIDTH:
             return super()._find_statistics(statistics, frame, plan, x)
 
         # Too narrow for a vector, so exp is taken across the edges, between two direct loops.
@@ -97,35 +94,30 @@ class CpuBackend(NativeBackend):
         terms = self._normalise(frame, plan, x, statistics, "softmax")
         totals.copy_(reduced(terms, "sum").clamp_(min=1))
 
-    def _query_tables(self, plan: Plan) -> int:
-        # Together they hold half as many rows as there are edges. A table has one thread, so too
-        # few would leave threads idle.
-        tables = min(plan.num_edges // max(2 * plan.num_targets, 1), 256)
-        return tables if tables >= _FEWEST_TABLES else 0
-
-    def sum_unplanned(self, x: Tensor, ids: Tensor, dim: int, size: int) -> Tensor | None:
-        frame, edges = Frame(x, dim), ids.shape[0]
-        width, is_direct = frame.width, frame.width <= _DIRECT_SUM_WIDTH
-        if max(size, edges) > (interface.NARROW_LIMIT if is_direct else _MOST_SORTED_ANEW):
-            return None
-        out, values = frame.new(size, x.dtype), frame.read(x, edges, width, x.dtype)
-        output = REDUCTION_CODES["sum"], (out.data_ptr(), size * width, width), 0
-        job = DTYPE_CODES[x.dtype], frame.batch, edges, width, size, values, ids_of(ids)
-        if is_direct:
-            in_range = self.engine.scatter_elements(*job, (0, ids.stride(0), 0), output, False)
-        else:
-            in_range = self.engine.sort_and_aggregate(*job, ids.stride(0), output)
-        return out if in_range else None
+    def attention_backward(
+        self,
+        plan: Plan,
+        operands: Attending,
+        out: Tensor,
+        statistics: Tensor,
+        grad: Tensor,
+        grad_scores: Tensor | None,
+        with_attr: bool,
+    ) -> list[Tensor | None]:
+        call = AttentionCall(self.engine, self.rows, plan, operands)
+        if statistics.shape[1] == 2 or with_attr or grad_scores is not None:
+            return call.backward(out, statistics, grad, grad_scores, with_attr)
+        return call.backward_from_sums(out, statistics, grad)
 
 
 def _goes_directly(target: BuiltSide, width: int, reductions: Sequence[str]) -> bool:
     """Never chosen by what is cached or by the thread count: the two loops round differently."""
-    if width > _DIRECT_SUM_WIDTH or target.is_wide:
+    if width > DIRECT_SUM_WIDTH or target.is_wide:
         return False
     if len(reductions) == 1 and reductions[0] == "sum":
-        return not target.is_sorted or target.role == "index"  # As `sum_unplanned` would.
+        return not target.is_sorted or target.role == "index"  # As `cpu_plain` would.
     is_plain = not any(name in STATISTICS for name in reductions)
-    return width <= _DIRECT_WIDTH and is_plain and not target.is_sorted
+    return width <= DIRECT_WIDTH and is_plain and not target.is_sorted
 
 
 def _load_engine() -> Any:

@@ -1,19 +1,13 @@
-"""Packs a layer's linear maps, and their gradients, into jobs for csrc/cpu/dense.cpp.
-
-The caller has checked that the tensors are float32 matrices on the CPU whose shapes fit. Term t
-takes `inputs[t % len(inputs)]` through `weights[t]` into output `t % len(outputs)`.
-"""
+"""Collects products over the same rows into one job for csrc/cpu/dense.cpp."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnreduce.ops.backends.cpu import CPU
-
-Tensors = Sequence[Tensor | None]
 
 _NOTHING = 0, 0, 0
 _ONE = torch.ones(1, dtype=torch.float32, device="cpu")
@@ -24,68 +18,80 @@ def is_tuned() -> bool:
     return CPU.engine.instruction_set() in ("avx2", "avx512")
 
 
-def forward(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> list[Tensor]:
-    rows, outputs, maps = inputs[0].shape[0], [], []
-    biases = [None if bias is None else bias.contiguous() for bias in biases]
-    for term, weight in enumerate(weights):
-        x, (columns, depth) = inputs[term % len(inputs)], weight.shape
-        if term < len(biases):
-            bias = biases[term]
-            outputs.append(x.new_empty(rows, columns))
-            out = outputs[-1].data_ptr(), columns, 1
-            start = _NOTHING if bias is None else (bias.data_ptr(), 0, 1)
-        else:
-            start = out
-        maps.append((rows, columns, depth, _strided(x), _transposed(weight), start, out))
-    CPU.engine.dense(rows, maps, ())
-    return outputs
+class Products:
+    """Each method returns a tensor that `run` fills, and that a later product may take.
 
-
-def backward(
-    inputs: Tensors, weights: Tensors, grads: Tensors, needs: Sequence[bool]
-) -> list[Tensor | None]:
-    """The gradients of the inputs, the weights and the biases that `needs` asks for.
-
-    A weight is given if and only if its input needs a gradient.
+    The caller has checked that the tensors are float32 matrices on the CPU whose shapes fit.
     """
-    inputs = [None if x is None else x.contiguous() for x in inputs]
-    grads = [None if grad is None else grad.contiguous() for grad in grads]
-    results: list[Tensor | None] = [None] * len(needs)
-    rows, maps, sums = 0, [], []
-    for term, weight in enumerate(weights):
-        source, grad = term % len(inputs), grads[term % len(grads)]
-        if grad is None:
-            continue
-        rows, columns = grad.shape
-        if weight is not None:
-            of_x, depth = results[source], weight.shape[1]
-            start = _NOTHING if of_x is None else _strided(of_x)
-            if of_x is None:
-                of_x = results[source] = grad.new_empty(rows, depth)
-            maps.append(
-                (rows, depth, columns, *map(_strided, (grad, weight)), start, _strided(of_x))
-            )
-        at = len(inputs) + term
-        if needs[at]:
-            x = inputs[source]
-            assert x is not None
-            depth = x.shape[1]
-            results[at] = of_weight = grad.new_empty(columns, depth)
-            out = of_weight.data_ptr(), depth, 1
-            sums.append((columns, depth, rows, _transposed(grad), _strided(x), _NOTHING, out))
-        at += len(weights)
-        if term < len(grads) and needs[at]:
-            results[at] = of_bias = grad.new_empty(columns)
-            ones, out = (_ONE.data_ptr(), 0, 0), (of_bias.data_ptr(), columns, 1)
-            sums.append((1, columns, rows, ones, _strided(grad), _NOTHING, out))
-    CPU.engine.dense(rows, maps, sums)
-    return results
 
+    def __init__(self) -> None:
+        self.rows = 0
+        self.maps: list[Any] = []
+        self.sums: list[Any] = []
+        self.held: list[Tensor] = []  # Every tensor whose address the job has.
 
-def _strided(matrix: Tensor) -> tuple[int, ...]:
-    return matrix.data_ptr(), *matrix.stride()
+    def linear(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None, rectified: bool = False
+    ) -> Tensor:
+        """`x @ weight.T + bias`, or its ReLU."""
+        (columns, depth), rows = weight.shape, x.shape[0]
+        out = x.new_empty(rows, columns)
+        start = _NOTHING if bias is None else (self._strided(bias.contiguous())[0], 0, 1)
+        gate = self._strided(out) if rectified else _NOTHING
+        return self._map(out, depth, self._strided(x), self._transposed(weight), start, gate)
 
+    def add_linear(self, out: Tensor, x: Tensor, weight: Tensor) -> None:
+        """Adds `x @ weight.T` to an earlier result."""
+        self._map(
+            out,
+            x.shape[1],
+            self._strided(x),
+            self._transposed(weight),
+            self._strided(out),
+            _NOTHING,
+        )
 
-def _transposed(matrix: Tensor) -> tuple[int, ...]:
-    row_stride, column_stride = matrix.stride()
-    return matrix.data_ptr(), column_stride, row_stride
+    def input_gradient(
+        self, grad: Tensor, weight: Tensor, so_far: Tensor | None, gate: Tensor | None = None
+    ) -> Tensor:
+        """`grad @ weight` added to an earlier result, and then 0 wherever `gate <= 0`."""
+        out = grad.new_empty(grad.shape[0], weight.shape[1]) if so_far is None else so_far
+        start = _NOTHING if so_far is None else self._strided(so_far)
+        closed = _NOTHING if gate is None else self._strided(gate.contiguous())
+        return self._map(
+            out, grad.shape[1], self._strided(grad), self._strided(weight), start, closed
+        )
+
+    def weight_gradient(self, grad: Tensor, x: Tensor) -> Tensor:
+        """`grad.T @ x`"""
+        (self.rows, columns), depth = grad.shape, x.shape[1]
+        out = grad.new_empty(columns, depth)
+        self._sum(out, columns, depth, self._transposed(grad), x)
+        return out
+
+    def bias_gradient(self, grad: Tensor) -> Tensor:
+        """`grad.sum(0)`"""
+        self.rows, columns = grad.shape
+        out = grad.new_empty(columns)
+        self._sum(out, 1, columns, (_ONE.data_ptr(), 0, 0), grad)
+        return out
+
+    def run(self) -> None:
+        CPU.engine.dense(self.rows, self.maps, self.sums)
+
+    def _map(self, out: Tensor, depth: int, a: Any, b: Any, start: Any, gate: Any) -> Tensor:
+        self.rows, columns = out.shape
+        self.maps.append((self.rows, columns, depth, a, b, start, self._strided(out), gate))
+        return out
+
+    def _sum(self, out: Tensor, rows: int, columns: int, a: Any, b: Tensor) -> None:
+        right, result = self._strided(b.contiguous()), (self._strided(out)[0], columns, 1)
+        self.sums.append((rows, columns, self.rows, a, right, _NOTHING, result, _NOTHING))
+
+    def _strided(self, matrix: Tensor) -> tuple[int, ...]:
+        self.held.append(matrix)
+        return matrix.data_ptr(), *matrix.stride()
+
+    def _transposed(self, matrix: Tensor) -> tuple[int, ...]:
+        address, row_stride, column_stride = self._strided(matrix)
+        return address, column_stride, row_stride

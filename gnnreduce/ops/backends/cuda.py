@@ -30,8 +30,8 @@ class CudaBackend(NativeBackend):
     def group(self, ids: Tensor, size: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
         return group_by_sorting(ids, size, is_sorted)
 
-    def _rows(self, plan: Plan) -> tuple[Any, ...]:
-        rows, target = super()._rows(plan), plan.built_target
+    def rows(self, plan: Plan) -> tuple[Any, ...]:
+        rows, target = super().rows(plan), plan.built_target
         slot_rows = remember(
             target.memo, "slot rows", lambda: self.engine.find_chunks(*rows[:2], target.edges)
         )

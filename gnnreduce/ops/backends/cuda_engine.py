@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Sequence
 from functools import partialmethod
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -97,8 +98,10 @@ class CudaEngine(Launcher):
             shape = rows, batch, lane_bits, tiles, state_bytes
             self.walk(variant, *shape, *fields, empty_label, wide_arg, *results)
 
-    def gather(self, batch: int, edges: int, width: int, x: Matrix, out: Matrix, at: Ids) -> None:
-        """Strides and `width` count bytes."""
+    def gather(
+        self, batch: int, edges: int, width: int, x: Matrix, out: Matrix, at: Ids, rows: int
+    ) -> None:
+        """Strides and `width` count bytes. The ids are a plan's, so `rows` needs no check."""
         low_bits = PACKET_BYTES | width | x[0] | x[1] | x[2]
         size = low_bits & -low_bits
         packets = width // size
@@ -135,19 +138,8 @@ class CudaEngine(Launcher):
             variant = "Pairwise", *loads, op > PAIR_OP_CODES["dot"]
             self.launch(variant, batch * edges * width // columns, op, edges, width, *operands)
 
-    def attention(
-        self,
-        dtype: int,
-        score: int,
-        which: int,
-        heads: int,
-        width: int,
-        rows: Rows,
-        factor: float,
-        dropout: float,
-        seed: int,
-        matrices: Sequence[Matrix],
-    ) -> None:
+    def attention(self, job: tuple[Any, ...]) -> None:
+        dtype, score, which, heads, width, rows, factor, dropout, seed, matrices = job
         element = ELEMENTS[dtype]
         columns = element.columns(width)
         value, query, key, attr, vector, out, _, _, grad = matrices[:9]

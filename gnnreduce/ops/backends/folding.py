@@ -26,14 +26,14 @@ def ids_of(tensor: Tensor | None) -> Ids:
 class Frame:
     """The batch and width of one kernel call, and the copies that must outlive it."""
 
-    __slots__ = ("batch", "device", "dim", "held", "shape", "width")
+    __slots__ = ("batch", "device", "dim", "held", "like", "shape", "width")
 
     def __init__(self, x: Tensor, dim: int) -> None:
         self.shape = shape = tuple(x.shape)
         self.dim = dim
         self.batch = prod(shape[:dim]) if dim else 1
         self.width = prod(shape[dim + 1 :])
-        self.device = x.device
+        self.device, self.like = x.device, x
         self.held: list[Tensor] = []
 
     def read(self, tensor: Tensor, rows: int, width: int, dtype: torch.dtype) -> Matrix:
@@ -59,7 +59,7 @@ class Frame:
         """An uninitialised result with this batch, and this width unless `trailing` is given."""
         shape, dim = self.shape, self.dim
         trailing = shape[dim + 1 :] if trailing is None else trailing
-        return torch.empty((*shape[:dim], rows, *trailing), dtype=dtype, device=self.device)
+        return self.like.new_empty(*shape[:dim], rows, *trailing, dtype=dtype)
 
     def _check(self, tensor: Tensor, rows: int, width: int) -> None:
         if tensor.numel() != self.batch * rows * width or tensor.shape[self.dim] != rows:

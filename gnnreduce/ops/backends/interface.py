@@ -53,6 +53,11 @@ def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
     return result
 
 
+def statistics_rows(width: int, with_sums: bool) -> int:
+    """How many numbers attention keeps for each target and head of this width."""
+    return 3 + width if with_sums else 2
+
+
 def labels_sources(plan: Plan, weight: Tensor | None, attr: Tensor | None) -> bool:
     """Whether the arg of a min or max names the winning source rather than the winning edge."""
     return plan.source is not None and weight is None and attr is None
@@ -130,13 +135,6 @@ class Backend(ABC):
           and 0 for an empty row.
         """
 
-    def sum_unplanned(self, x: Tensor, ids: Tensor, dim: int, size: int) -> Tensor | None:
-        """What `aggregate` sums by 1-D unchecked `ids`, if that is quicker with no plan.
-
-        None if it is not, or if an id is out of range.
-        """
-        return None
-
     @abstractmethod
     def gather(self, x: Tensor, ids: Tensor, dim: int) -> Tensor:
         """The rows `ids` of x, of any dtype; zeros where an id is -1."""
@@ -154,13 +152,16 @@ class Backend(ABC):
 
     @abstractmethod
     def attention(
-        self, plan: Plan, operands: Attending, with_scores: bool
+        self, plan: Plan, operands: Attending, with_scores: bool, with_sums: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Sums each target's values, weighted by the softmax of its scores after dropout.
 
         Returns the result; each target's peak scores and sums of exp(score - peak), as (targets,
         2, heads); and the (edges, heads) scores, or (0, heads) unless `with_scores`. The last two
         have the accumulator's dtype. A target with no finite score gives 0, -inf and 0.
+
+        `with_sums`, for an additive score, gives the statistics 1 + width more rows, which the
+        backend may fill for its `attention_backward`.
         """
 
     @abstractmethod

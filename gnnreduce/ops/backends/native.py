@@ -80,17 +80,11 @@ class NativeBackend(Backend):
             )
         return results, outputs
 
-    def _rows(self, plan: Plan) -> tuple[Any, ...]:
+    def rows(self, plan: Plan) -> tuple[Any, ...]:
         """The engine's `Rows`: the row pointers, their number, and the source and edge ids."""
-
-        def addresses() -> tuple[Any, ...]:
-            target = plan.built_target
-            indptr, order = target.grouped()
-            return indptr.data_ptr(), target.size, ids_of(plan.grouped_sources()), ids_of(order)
-
         # The tensors at these addresses live as long as this memo does.
         memo = plan.memo()
-        return memo.get("rows") or remember(memo, "rows", addresses)
+        return memo.get("rows") or remember(memo, "rows", lambda: _rows(plan))
 
     def _aggregate_into(
         self,
@@ -106,7 +100,7 @@ class NativeBackend(Backend):
         dtype, dim, width, edges = x.dtype, frame.dim, frame.width, plan.num_edges
         num_sources = plan.num_sources
         features = frame.read(x, num_sources, width, dtype)
-        rows = self._rows(plan)
+        rows = self.rows(plan)
         source_at, edge_at = rows[2:4]
         label, empty_label = edge_at, edges
         if labels_sources(plan, weight, attr):
@@ -159,6 +153,7 @@ class NativeBackend(Backend):
             (address, batch_stride * unit, row_stride * unit),
             (out.data_ptr(), edges * row_bytes, row_bytes),
             ids_of(ids),
+            frame.shape[dim],
         )
         return out
 
@@ -220,9 +215,9 @@ class NativeBackend(Backend):
         self.engine.pairwise(*codes, frame.batch, edges, frame.width, heads, a, b, result, *order)
 
     def attention(
-        self, plan: Plan, operands: Attending, with_scores: bool
+        self, plan: Plan, operands: Attending, with_scores: bool, with_sums: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
-        return AttentionCall(self.engine, self._rows, plan, operands).forward(with_scores)
+        return AttentionCall(self.engine, self.rows, plan, operands).forward(with_scores, with_sums)
 
     def attention_backward(
         self,
@@ -234,13 +229,8 @@ class NativeBackend(Backend):
         grad_scores: Tensor | None,
         with_attr: bool,
     ) -> list[Tensor | None]:
-        call = AttentionCall(self.engine, self._rows, plan, operands)
-        tables = self._query_tables(plan) if operands.score == "additive" else 0
-        return call.backward(out, statistics, grad, grad_scores, with_attr, tables)
-
-    def _query_tables(self, plan: Plan) -> int:
-        """How many tables let additive attention's gradient take one pass, or 0 for two passes."""
-        return 0
+        call = AttentionCall(self.engine, self.rows, plan, operands)
+        return call.backward(out, statistics, grad, grad_scores, with_attr)
 
     def scatter_elements(
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool
@@ -264,6 +254,12 @@ class NativeBackend(Backend):
             DTYPE_CODES[x.dtype], *shape, values, *frame.read_index(index, entries), output, True
         )
         return out
+
+
+def _rows(plan: Plan) -> tuple[Any, ...]:
+    target = plan.built_target
+    indptr, order = target.grouped()
+    return indptr.data_ptr(), target.size, ids_of(plan.grouped_sources()), ids_of(order)
 
 
 def _statistics_matrix(statistics: Tensor, frame: Frame, plan: Plan) -> Matrix:

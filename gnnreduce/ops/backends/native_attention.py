@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce.ops.backends.folding import NO_MATRIX, Frame, Matrix, ids_of
-from gnnreduce.ops.backends.interface import DTYPES, SCORES, Attending, accumulator
+from gnnreduce.ops.backends.interface import DTYPES, SCORES, Attending, accumulator, statistics_rows
 from gnnreduce.ops.backends.plan import BuiltSide, Plan
 
 # As Pass in csrc/cpu/jobs.h.
@@ -44,10 +44,10 @@ class AttentionCall:
             self._read(None if vector is None else vector[None], 1, self.frame.width, self.wide),
         )
 
-    def forward(self, with_scores: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, with_scores: bool, with_sums: bool) -> tuple[Tensor, Tensor, Tensor]:
         frame, plan, heads = self.frame, self.plan, self.heads
         out = frame.new(plan.num_targets, self.operands.value.dtype)
-        statistics = frame.new(plan.num_targets, self.wide, (2, heads))
+        statistics = frame.new(plan.num_targets, self.wide, (self._kept(with_sums), heads))
         scores = frame.new(plan.num_edges if with_scores else 0, self.wide, (heads,))
         self._run(FORWARD, plan, *map(_matrix, (out, statistics, scores)), *(NO_MATRIX,) * 5)
         return out, statistics, scores
@@ -59,42 +59,74 @@ class AttentionCall:
         grad: Tensor,
         grad_scores: Tensor | None,
         with_attr: bool,
-        tables: int,
     ) -> list[Tensor | None]:
-        """With `tables`, one pass does the work of both; see `AttentionJob`."""
         frame, plan, heads, dtype = self.frame, self.plan, self.heads, self.operands.value.dtype
         targets, sources, edges = plan.num_targets, plan.num_sources, plan.num_edges
         recap = frame.new(targets, self.wide, (3, heads))
-        known = (
-            self._read(out, targets, frame.width, dtype),
-            self._read(statistics, targets, 2 * heads, self.wide),
-            self._read(grad_scores, edges, heads, self.wide),
-            self._read(grad, targets, frame.width, dtype),
-            _matrix(recap),
-        )
+        known = self._known(out, statistics, grad, grad_scores, recap)
         of_query = frame.new(targets, self.end_dtype, self.end_row)
         of_attr = of_vector = None
         if with_attr and self.operands.attr is not None:
             of_attr = frame.new(edges, self.end_dtype, self.end_row)
         if self.operands.vector is not None:
             of_vector = frame.new(targets, self.wide)
-        if not tables:
-            self._run(TARGETS, plan, *known, *map(_matrix, (of_query, of_vector, of_attr)))
+        self._run(TARGETS, plan, *known, *map(_matrix, (of_query, of_vector, of_attr)))
         if of_vector is not None:
             of_vector = self._sum_rows(of_vector)
         of_key = frame.new(sources, self.end_dtype, self.end_row)
         of_value = frame.new(sources, dtype)
-        results = map(_matrix, (of_key, of_value, of_attr if tables else None))
-        query = ((_matrix(of_query), targets, tables),) if tables else ()
-        self._run(SOURCES, plan.transposed(), *known, *results, extra=query)
+        results = _matrix(of_key), _matrix(of_value), NO_MATRIX
+        self._run(SOURCES, plan.transposed(), *known, *results)
         return [of_value, of_query, of_key, of_attr, of_vector]
+
+    def backward_from_sums(
+        self, out: Tensor, statistics: Tensor, grad: Tensor
+    ) -> list[Tensor | None]:
+        """The single pass of csrc/cpu/additive.cpp, after a forward pass `with_sums`."""
+        frame, plan, targets = self.frame, self.plan, self.plan.num_targets
+        recap = frame.new(targets, self.wide, (4, self.heads))
+        known = self._known(out, statistics, grad, None, recap)
+        of_value = frame.new(plan.num_sources, self.operands.value.dtype)
+        of_query = frame.new(targets, self.wide, self.end_row)
+        of_key = frame.new(plan.num_sources, self.wide, self.end_row)
+        results = _matrix(of_key), _matrix(of_value), NO_MATRIX
+        job = self._job(SOURCES, plan.transposed(), *known, *results)
+        self.engine.additive_backward(job, _matrix(of_query), targets)
+        return [of_value, of_query, of_key, None, None]
+
+    def _kept(self, with_sums: bool) -> int:
+        if with_sums and self.operands.score != "additive":
+            raise ValueError("only additive attention keeps sums for its gradient")
+        return statistics_rows(self.row[1], with_sums)
+
+    def _known(
+        self,
+        out: Tensor,
+        statistics: Tensor,
+        grad: Tensor,
+        grad_scores: Tensor | None,
+        recap: Tensor,
+    ) -> tuple[Matrix, ...]:
+        """The matrices that every backward pass starts from."""
+        targets, width, dtype = self.plan.num_targets, self.frame.width, self.operands.value.dtype
+        kept = self._kept(statistics.shape[1] != 2)
+        return (
+            self._read(out, targets, width, dtype),
+            self._read(statistics, targets, kept * self.heads, self.wide),
+            self._read(grad_scores, self.plan.num_edges, self.heads, self.wide),
+            self._read(grad, targets, width, dtype),
+            _matrix(recap),
+        )
 
     def _read(self, tensor: Tensor | None, rows: int, width: int, dtype: torch.dtype) -> Matrix:
         return NO_MATRIX if tensor is None else self.frame.read(tensor, rows, width, dtype)
 
-    def _run(self, which: int, plan: Plan, *matrices: Matrix, extra: tuple[Any, ...] = ()) -> None:
+    def _run(self, which: int, plan: Plan, *matrices: Matrix) -> None:
+        self.engine.attention(self._job(which, plan, *matrices))
+
+    def _job(self, which: int, plan: Plan, *matrices: Matrix) -> tuple[Any, ...]:
         operands = self.operands
-        self.engine.attention(
+        return (
             DTYPES.index(operands.value.dtype),
             SCORES.index(operands.score),
             which,
@@ -104,7 +136,6 @@ class AttentionCall:
             operands.dropout,
             ids_of(operands.seed)[0],
             (*self.inputs, *matrices),
-            *extra,
         )
 
     def _sum_rows(self, rows: Tensor) -> Tensor:

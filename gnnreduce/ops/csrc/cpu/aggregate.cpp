@@ -97,6 +97,12 @@ void aggregate_as(const AggregateJob& job) {
   int64_t slot_bytes = 0;
   const int64_t head_width = job.width / job.heads;
   for (const Output& output : job.outputs) {
+    const int64_t elements = job.batch * output.value.batch_stride;
+    const bool streams = elements * int64_t(sizeof(T)) >= kFewestStreamedBytes &&
+                         (reinterpret_cast<uintptr_t>(output.value.data) |
+                          reinterpret_cast<uintptr_t>(output.extra) | head_width * sizeof(T)) %
+                                 64 ==
+                             0;
     for (int64_t head = 0; head < job.heads; ++head) {
       for (int64_t done = 0; done < head_width;) {
         // A short tail steps back over finished columns to fill a vector.
@@ -105,13 +111,13 @@ void aggregate_as(const AggregateJob& job) {
         tile.column = head * head_width + done;
         tile.head = head;
         tile.output = &output;
+        tile.streams = streams;
         tile.state_offset = slot_bytes;
         slot_bytes += tile.state_bytes;
         done += tile.columns;
         tiles.push_back(tile);
       }
     }
-    const int64_t elements = job.batch * output.value.batch_stride;
     prefer_huge_pages(output.value.data, elements * sizeof(T));
     if (Reduce(output.reduce) == Reduce::kMin || Reduce(output.reduce) == Reduce::kMax) {
       prefer_huge_pages(output.extra, elements * (job.wide_arg ? 8 : 4));

@@ -25,6 +25,7 @@ struct Tile {
   int64_t last = 0;
   int64_t column = 0, head = 0, state_offset = 0;
   const Output* output = nullptr;
+  bool streams = false;  // The tile writes whole cache lines of a very large result.
 };
 
 template <Message M>
@@ -42,9 +43,20 @@ struct TileShape {
   using R = Reducer<V, L>;
   static constexpr bool kHasArg = R::kYields == Yields::kValueAndArg;
   static constexpr bool kSpansLines = N * kCount * sizeof(T) > 64;
+  static constexpr bool kCanStream = std::is_same_v<T, float> && M != Message::kGeneral &&
+                                     kSpansLines && R::kYields != Yields::kStatistics;
 
   static GNNREDUCE_INLINE int64_t offset(int vector, int64_t last) {
     return vector + 1 < kCount ? vector * N : (kCount == 1 ? 0 : last);
+  }
+
+  // Asks for the tile's part of a row, and for its last element if that is `straddle` > 0 along.
+  static GNNREDUCE_INLINE void fetch(const T* row, int64_t straddle) {
+    GNNREDUCE_UNROLL
+    for (size_t byte = 0; byte < N * kCount * sizeof(T); byte += 64) {
+      prefetch(reinterpret_cast<const char*>(row) + byte);
+    }
+    if (kSpansLines && straddle) prefetch(row + straddle);
   }
 
   static void reduce(const AggregateJob& job, const Tile& tile, const Run& run) {
@@ -63,7 +75,11 @@ struct TileShape {
     const Output output = *tile.output;
     const int64_t column = tile.column;
     const Run rows = run;
+    const bool streams = kCanStream && tile.streams;
     const bool straddles = (reinterpret_cast<uintptr_t>(x) | stride * sizeof(T)) % 64;
+    const int64_t straddle = straddles ? last + N - 1 : 0;
+    const auto* const ids = static_cast<const int32_t*>(source.data);
+    const int64_t usual_end = ids ? last_position + 1 - kAhead : 0;
 
     for (int64_t i = 0; i < rows.count; ++i) {
       const int64_t begin = rows.indptr[i], end = rows.indptr[i + 1];
@@ -81,33 +97,7 @@ struct TileShape {
           for (int v = 0; v < kCount; ++v) state[v].merge(load_raw<R>(saved + v * sizeof(R)));
         }
       } else {
-        for (int64_t at = begin; at < end; ++at) {
-          if constexpr (N > 1) {
-            const int64_t soon = std::min(at + kAhead, last_position);
-            if (source.data) {
-              const T* const row = x + id_at<M>(source, soon) * stride;
-              GNNREDUCE_UNROLL
-              for (size_t byte = 0; byte < N * kCount * sizeof(T); byte += 64) {
-                prefetch(reinterpret_cast<const char*>(row) + byte);
-              }
-              if constexpr (kSpansLines) {
-                if (straddles) prefetch(row + last + N - 1);
-                const int64_t next = std::min(at + kSoon, last_position);
-                __builtin_prefetch(x + id_at<M>(source, next) * stride);
-              }
-            } else {
-              // Rows in order: one line leads the hardware on, and asking for all is slower.
-              prefetch(x + (at + 2 * kAhead) * stride);
-            }
-            if (M != Message::kPlain && weight && weight_at.data) {
-              prefetch(weight + id_at<M>(weight_at, soon) * weight_stride);
-            }
-            if (M == Message::kGeneral && attr) {
-              prefetch(attr + edge[soon] * attr_stride,
-                       attr_is_scalar ? 1 : N * kCount * sizeof(T));
-            }
-          }
-          const T* const row = x + id_at<M>(source, at) * stride;
+        const auto add = [&](int64_t at, const T* row) GNNREDUCE_LAMBDA {
           V messages[kCount];
           GNNREDUCE_UNROLL
           for (int v = 0; v < kCount; ++v) messages[v] = load<N>(row + offset(v, last));
@@ -130,6 +120,32 @@ struct TileShape {
           for (int v = 0; v < kCount; ++v) {
             state[v].update(M == Message::kPlain ? messages[v] : messages[v] * scale, name);
           }
+        };
+        int64_t at = begin;
+        if constexpr (M != Message::kGeneral) {
+          // The usual edge, in as few instructions as can be: a busy core runs out of those first.
+          for (const int64_t stop = std::min(end, usual_end); at < stop; ++at) {
+            if constexpr (N > 1) fetch(x + ids[at + kAhead] * stride, straddle);
+            if constexpr (kSpansLines) __builtin_prefetch(x + ids[at + kSoon] * stride);
+            if (N > 1 && M == Message::kWeighted && weight_at.data) {
+              prefetch(weight + id_at<M>(weight_at, at + kAhead) * weight_stride);
+            }
+            add(at, x + ids[at] * stride);
+          }
+        }
+        for (; at < end; ++at) {
+          // Rows in order: one line leads the hardware on, and asking for all is slower.
+          if (N > 1 && !source.data) prefetch(x + (at + 2 * kAhead) * stride);
+          if constexpr (N > 1 && M == Message::kGeneral) {
+            const int64_t soon = std::min(at + kAhead, last_position);
+            if (source.data) fetch(x + source[soon] * stride, straddle);
+            if (weight && weight_at.data) prefetch(weight + weight_at[soon] * weight_stride);
+            if (attr) {
+              prefetch(attr + edge[soon] * attr_stride,
+                       attr_is_scalar ? 1 : N * kCount * sizeof(T));
+            }
+          }
+          add(at, x + id_at<M>(source, at) * stride);
         }
       }
 
@@ -143,7 +159,7 @@ struct TileShape {
       const bool empty = begin == end;
       const int64_t at = rows.batch * output.value.batch_stride +
                          (rows.row + i) * output.value.row_stride + column;
-      if constexpr (kSpansLines && R::kYields != Yields::kStatistics) {
+      if (kSpansLines && R::kYields != Yields::kStatistics && !streams) {
         // A store that misses holds up the loads behind it.
         const int64_t soon = at + kSoon * output.value.row_stride;
         prefetch(static_cast<T*>(output.value.data) + soon, N * kCount * sizeof(T));
@@ -161,26 +177,36 @@ struct TileShape {
       }
       GNNREDUCE_UNROLL
       for (int v = 0; v < kCount; ++v) {
-        finish(state[v], empty, output, at + offset(v, last), job.wide_arg);
+        if (streams) {
+          finish<kCanStream>(state[v], empty, output, at + offset(v, last), job.wide_arg);
+        } else {
+          finish<false>(state[v], empty, output, at + offset(v, last), job.wide_arg);
+        }
       }
     }
+    if (streams) finish_streaming();
   }
 
+  template <bool kStreams>
   static GNNREDUCE_INLINE void finish(const R& state, bool empty, const Output& output, int64_t at,
                                       bool wide_arg) {
+    const auto put = [at]<class U>(U* to, auto value) GNNREDUCE_LAMBDA {
+      if constexpr (kStreams) {
+        stream(to + at, convert<U>(value));
+      } else {
+        store(to + at, value);
+      }
+    };
     if constexpr (R::kYields == Yields::kStatistics) {
-      store(static_cast<A*>(output.value.data) + at, state.first(empty));
-      store(static_cast<A*>(output.extra) + at, state.second(empty));
+      put(static_cast<A*>(output.value.data), state.first(empty));
+      put(static_cast<A*>(output.extra), state.second(empty));
     } else {
-      store(static_cast<T*>(output.value.data) + at, state.value(empty));
+      put(static_cast<T*>(output.value.data), state.value(empty));
     }
     if constexpr (kHasArg) {
       if (!output.extra) return;
-      if (wide_arg) {
-        store(static_cast<int64_t*>(output.extra) + at, state.arg);
-      } else {
-        store(static_cast<int32_t*>(output.extra) + at, state.arg);
-      }
+      wide_arg ? put(static_cast<int64_t*>(output.extra), state.arg)
+               : put(static_cast<int32_t*>(output.extra), state.arg);
     }
   }
 

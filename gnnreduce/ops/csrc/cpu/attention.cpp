@@ -4,42 +4,15 @@
 // cache, so memory is read once and exp is vectorised for any number of heads. Each block of a long
 // row has its own softmax, and the blocks are rescaled as they are merged. The backward passes work
 // the weights out again: nothing is kept for each edge.
+//
+// An additive score comes here only for the gradients that additive.cpp does not give.
 
 #include "attention_columns.h"
+#include "attention_heads.h"
 #include "engine.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {
-
-#include "../attention.h"
-
-// Calls step<lanes>(head) for vectors that cover the heads without overlapping.
-template <class A, class Step>
-GNNREDUCE_INLINE void each_head(int64_t heads, Step step) {
-  constexpr int kWide = std::min(kFull<A>, 8);
-  int64_t head = 0;
-  for (; head + kWide <= heads; head += kWide) step.template operator()<kWide>(head);
-  if constexpr (kWide > 4) {
-    if (head + 4 <= heads) step.template operator()<4>(std::exchange(head, head + 4));
-  }
-  for (; head < heads; ++head) step.template operator()<1>(head);
-}
-
-template <class V>
-GNNREDUCE_INLINE V inverse_or_zero(V total) {
-  return choose(total == 0, splat<V>(0), Lane<V>(1) / total);
-}
-
-// A score is its raw value times this: the leaky ReLU's slope there, the scale, or 1.
-template <class A>
-struct Gain {
-  A above, below;
-
-  template <class V>
-  GNNREDUCE_INLINE V operator()(V raw) const {
-    return choose(raw > 0, splat<V>(above), splat<V>(below));
-  }
-};
 
 // Gathers what the backward passes need of targets `begin` to `end`.
 template <class A>
@@ -53,7 +26,7 @@ void recap(const AttentionJob& job, const ColumnKernels<A>& columns, const Matri
       store(into + h, load<M>(statistics + h));
       store(into + heads + h, inverse_or_zero(load<M>(statistics + heads + h)));
     });
-    columns.alignment(job, row, into + 2 * heads);
+    columns.rows.alignment(job, row, into + 2 * heads);
   }
 }
 
@@ -61,23 +34,20 @@ void recap(const AttentionJob& job, const ColumnKernels<A>& columns, const Matri
 template <class A>
 class Worker {
  public:
-  Worker(const AttentionJob& job, const ColumnKernels<A>& columns, const std::vector<Span>& spans,
-         A* tables)
+  Worker(const AttentionJob& job, const ColumnKernels<A>& columns, const std::vector<Span>& spans)
       : job(job),
         columns(columns),
         spans(spans),
-        tables(tables),
         heads(job.heads),
-        width(heads * job.width) {
+        width(heads * job.width),
+        survival(job.dropout),
+        listing(job) {
     const bool additive = job.score == Score::kAdditive, dot = job.score == Score::kDot;
     end_width = additive ? heads : width;
     gain = {A(dot ? job.factor : 1), A(additive || dot ? job.factor : 1)};
-    kept = job.dropout < 1 ? 1 / (1 - job.dropout) : 0;
-    threshold = dropout_threshold(job.dropout);
-    const int64_t edges = std::min<int64_t>(job.rows.indptr[job.rows.count], kBlock) + kAhead;
-    ids.reset(new int64_t[3 * edges]);
-    near = ids.get(), far = near + edges, edge = far + edges;
-    keys.reset(new unsigned[edges]);
+    const int64_t edges = Listing::room(job.rows);
+    nears.reset(new int64_t[edges]);
+    near = nears.get(), far = listing.far.get(), edge = listing.edge.get();
     numbers.reset(new A[3 * edges * heads + state_size(job) + 3 * heads]);
     raw = numbers.get(), weights = raw + edges * heads, slopes = weights + edges * heads;
     merged = slopes + edges * heads, own_recap = merged + state_size(job);
@@ -88,27 +58,14 @@ class Worker {
 
   void operator()(const Run& run) {
     const bool is_long = run.indptr[1] - run.indptr[0] > kBlock;
-    if (job.pass == Pass::kForward) return is_long ? merge_softmax(run) : forward(list(run));
+    if (job.pass == Pass::kForward) return is_long ? merge_forward(run) : forward(list(run));
     if (job.pass == Pass::kTargets) recap(job, columns, recaps(run), run.row, run.row + run.count);
     is_long ? merge_gradients(run) : backward(list(run));
   }
 
  private:
   Chunk list(const Run& run) {
-    const Rows rows = job.rows;
-    const int64_t first = run.indptr[0], count = run.indptr[run.count] - first;
-    const int64_t listed = count ? count + kAhead : 0;
-    const int64_t real = std::min(listed, rows.indptr[rows.count] - first);
-    const auto copy = [=](const Ids from, int64_t* to) {
-      int64_t e = 0;
-      if (from.data && !from.wide) {
-        const int32_t* const narrow = static_cast<const int32_t*>(from.data) + first;
-        for (; e + 4 <= real; e += 4) store(to + e, load<4>(narrow + e));
-      }
-      for (; e < listed; ++e) to[e] = from[first + std::min(e, real - 1)];
-    };
-    copy(rows.source, far);
-    if (job.attr.data || job.scores.data || job.seed) copy(rows.edge, edge);
+    const int64_t first = run.indptr[0], count = listing.fill(job, run);
     for (int64_t row = 0; row < run.count; ++row) {
       // Eight at a time, into the room at the end: most rows then take one step.
       const auto id = splat<Vec<int64_t, 4>>(run.row + row);
@@ -117,9 +74,6 @@ class Worker {
         store(at, id);
         store(at + 4, id);
       } while ((at += 8) < end);
-    }
-    if (job.seed) {
-      for (int64_t e = 0; e < count; ++e) keys[e] = dropout_key(*job.seed, edge[e]);
     }
     const bool by_source = job.pass == Pass::kSources;
     return {job,
@@ -155,15 +109,6 @@ class Worker {
     });
   }
 
-  // What dropout multiplies the weights of M heads by.
-  template <int M>
-  GNNREDUCE_INLINE Vec<A, M> survival(int64_t e, int64_t head) const {
-    static constexpr unsigned kSteps[] = {0, 1, 2, 3, 4, 5, 6, 7};
-    const auto draw = dropout_draw(keys[e], load_raw<Vec<unsigned, M>>(kSteps) + unsigned(head));
-    const auto dropped = reinterpret<Vec<int, M>>(draw) < threshold;
-    return choose(dropped, Vec<A, M>{}, splat<Vec<A, M>>(kept));
-  }
-
   // The buffer has room past its edges to round this up to whole vectors.
   void exponentiate(int64_t count) {
     constexpr int N = kFull<A>;
@@ -172,11 +117,8 @@ class Worker {
     for (int64_t i = 0; i < count; i += N) store(values + i, exp_nonpositive(load<N>(values + i)));
   }
 
-  Sink sink(const Run& run, const Matrix& to, int64_t offset, bool accumulator) const {
-    if (run.slot) return {reinterpret_cast<A*>(run.slot) + offset, 0, true};
-    const int64_t bytes = accumulator ? sizeof(A) : columns.element_bytes;
-    return {static_cast<char*>(to.data) + run.row * to.row_stride * bytes, to.row_stride,
-            accumulator};
+  Sink sink_of(const Run& run, const Matrix& to, int64_t offset, bool accumulator) const {
+    return accumulator ? sink<A>(run, to, offset) : sink<A>(run, to, offset, columns.rows);
   }
 
   void sum(Term term, const Chunk& chunk, const A* by, const Matrix& rows, Sink to) const {
@@ -189,7 +131,7 @@ class Worker {
 
   void forward(const Chunk& chunk) {
     const int64_t heads = this->heads;
-    const Sink statistics = sink(chunk.run, job.statistics, 0, true);
+    const Sink statistics = sink_of(chunk.run, job.statistics, 0, true);
     const A* const raw = this->raw;
     A* const weights = this->weights;
     const Gain<A> gain = this->gain;
@@ -226,39 +168,18 @@ class Worker {
         const auto inverse = inverse_or_zero(total);
         for (int64_t e = begin; e < end; ++e) {
           const auto weight = load<M>(weights + e * heads + h) * inverse;
-          store(weights + e * heads + h, drops ? weight * survival<M>(e, h) : weight);
+          store(weights + e * heads + h,
+                drops ? weight * survival.template of<M>(listing.keys[e], h) : weight);
         }
       }
     });
-    sum(source_term(), chunk, weights, job.value, sink(chunk.run, job.out, 2 * heads, false));
+    sum(source_term(), chunk, weights, job.value, sink_of(chunk.run, job.out, 2 * heads, false));
   }
 
-  template <class Visit>
-  static void each_block(const Run& run, Visit visit) {
-    for (int64_t block = run.indptr[0]; block < run.indptr[1]; block += kBlock) {
-      visit(reinterpret_cast<const A*>(run.state(run.indptr[0], block)));
-    }
-  }
-
-  void merge_softmax(const Run& run) {
-    std::fill_n(merged, width, 0);
-    for (int64_t h = 0; h < heads; ++h) {
-      A peak = lowest<A>(), total = 0;
-      each_block(run, [&](const A* state) { peak = std::max(peak, state[h]); });
-      const auto mass = [&](const A* state) {
-        return state[heads + h] * exp_nonpositive(below_peak(state[h], peak));
-      };
-      each_block(run, [&](const A* state) { total += mass(state); });
-      each_block(run, [&](const A* state) {
-        const A share = mass(state) * inverse_or_zero(total);
-        for (int64_t k = h * job.width; k < (h + 1) * job.width; ++k) {
-          merged[k] += share * state[2 * heads + k];
-        }
-      });
-      job.statistics.row<A>(run.row)[h] = peak;
-      job.statistics.row<A>(run.row)[heads + h] = total;
-    }
-    columns.round(merged, width, job.out, run.row);
+  void merge_forward(const Run& run) {
+    merge_softmax(run, heads, {job.width}, merged);
+    std::copy_n(merged, 2 * heads, job.statistics.row<A>(run.row));
+    columns.rows.round(merged + 2 * heads, width, job.out, run.row);
   }
 
   // Several threads may hold blocks of one row, so a block keeps its recap to itself.
@@ -294,7 +215,7 @@ class Worker {
       for (int64_t e = 0, at = h; e < count; ++e, at += heads) {
         const A* const own = recap[e] + h;
         const auto share = load<M>(weights + at) * load<M>(own + heads);
-        const auto weight = drops ? share * survival<M>(e, h) : share;
+        const auto weight = drops ? share * survival.template of<M>(listing.keys[e], h) : share;
         auto slope = weight * load<M>(slopes + at) - share * load<M>(own + 2 * heads);
         if (direct.data) slope += load<M>(direct[e] + h);
         store(weights + at, weight);
@@ -315,27 +236,12 @@ class Worker {
     });
   }
 
-  void scatter_slopes(const Chunk& chunk) const {
-    const int64_t heads = this->heads, count = chunk.count;
-    const int64_t* const target = chunk.target;
-    const A* const slopes = this->slopes;
-    A* const table = tables + chunk.run.piece * job.targets * heads;
-    each_head<A>(heads, [=]<int M>(int64_t h) GNNREDUCE_LAMBDA {
-      for (int64_t e = 0; e < count; ++e) {
-        prefetch(table + target[e + kAhead] * heads + h);
-        A* const total = table + target[e] * heads + h;
-        store(total, load<M>(total) + load<M>(slopes + e * heads + h));
-      }
-    });
-  }
-
   void backward(const Chunk& chunk) {
     const bool by_source = job.pass == Pass::kSources, additive = job.score == Score::kAdditive;
     find_slopes(chunk);
-    const Sink end = sink(chunk.run, job.grad_end, 0, additive);
+    const Sink end = sink_of(chunk.run, job.grad_end, 0, additive);
     if (additive) {
       sum_slopes(chunk, end);
-      if (job.tables) scatter_slopes(chunk);
     } else if (job.score == Score::kMixed) {
       sum(Term::kSlope, chunk, slopes, {}, end);
     } else {
@@ -344,7 +250,7 @@ class Worker {
     }
     if (job.grad_rows.data) {
       sum(by_source ? Term::kRow : Term::kActivated, chunk, by_source ? weights : slopes, job.grad,
-          sink(chunk.run, job.grad_rows, width, !by_source));
+          sink_of(chunk.run, job.grad_rows, width, !by_source));
     }
     if (!job.grad_attr.data) return;
     if (!additive) return columns.attr_gradients(chunk, weights, slopes);
@@ -355,11 +261,8 @@ class Worker {
 
   void merge_gradients(const Run& run) {
     const auto merge = [&](const Matrix& to, int64_t offset, int64_t count, bool accumulator) {
-      std::fill_n(merged, count, 0);
-      each_block(run, [&](const A* state) {
-        for (int64_t k = 0; k < count; ++k) merged[k] += state[offset + k];
-      });
-      if (!accumulator) return columns.round(merged, count, to, run.row);
+      merge_sums(run, offset, count, merged);
+      if (!accumulator) return columns.rows.round(merged, count, to, run.row);
       std::copy_n(merged, count, to.row<A>(run.row));
     };
     merge(job.grad_end, 0, end_width, job.score == Score::kAdditive);
@@ -369,14 +272,12 @@ class Worker {
   const AttentionJob& job;
   const ColumnKernels<A>& columns;
   const std::vector<Span>& spans;
-  A* const tables;
   const int64_t heads, width;
   int64_t end_width;  // of a query or a key
   Gain<A> gain;
-  A kept;
-  int threshold;
-  std::unique_ptr<int64_t[]> ids;
-  std::unique_ptr<unsigned[]> keys;
+  const Survival<A> survival;
+  Listing listing;
+  std::unique_ptr<int64_t[]> nears;
   std::unique_ptr<A[]> numbers;
   int64_t *near, *far, *edge;
   A *raw, *weights, *slopes, *merged, *own_recap;
@@ -395,57 +296,28 @@ void attend(const AttentionJob& job, const ColumnKernels<A>& columns) {
   const int64_t width = job.heads * job.width, rows = job.rows.count;
   for (const Matrix& result :
        {job.pass == Pass::kForward ? job.out : job.grad_end, job.grad_rows}) {
-    prefer_huge_pages(result.data, rows * result.row_stride * columns.element_bytes);
+    prefer_huge_rows(result, rows, columns.rows.element_bytes);
   }
   if (job.pass != Pass::kSources) {
-    const Matrix& result = job.pass == Pass::kForward ? job.statistics : job.recap;
-    prefer_huge_pages(result.data, rows * result.row_stride * sizeof(A));
+    prefer_huge_rows(job.pass == Pass::kForward ? job.statistics : job.recap, rows, sizeof(A));
   }
   // The rows that one step reads are still in cache for the next.
   constexpr int64_t kRunBytes = 16 << 10;
-  const Schedule schedule{job.rows,
-                          1,
-                          2 * std::max<int64_t>(width, 32),
+  const Schedule schedule{job.rows, 1, 2 * std::max<int64_t>(width, 32),
                           int64_t(Worker<A>::state_size(job) * sizeof(A)),
-                          std::max<int64_t>(kRunBytes / (width * columns.element_bytes), 16),
-                          job.tables};
+                          std::max<int64_t>(kRunBytes / (width * columns.rows.element_bytes), 16)};
   const int64_t threads = schedule.threads();
-  const int64_t cells = job.targets * job.heads;
-  const auto tables = scratch<A>(job.tables * cells);
-  parallel_ranges(
-      1, job.targets, width + job.tables * job.heads, [&](int64_t, int64_t begin, int64_t end) {
-        recap(job, columns, job.recap, begin, end);
-        for (int64_t table = 0; table < job.tables; ++table) {
-          std::fill_n(&tables[table * cells + begin * job.heads], (end - begin) * job.heads, 0);
-        }
-      });
   std::vector<Worker<A>> workers;
   workers.reserve(threads);
-  while (std::ssize(workers) < threads) workers.emplace_back(job, columns, spans, tables.get());
+  while (std::ssize(workers) < threads) workers.emplace_back(job, columns, spans);
   schedule.run(threads, [&](const Run& run) { workers[run.thread](run); });
-  parallel_ranges(1, cells, job.tables, [&](int64_t, int64_t begin, int64_t end) {
-    A* const totals = job.grad_query.row<A>(0) + begin;
-    std::fill_n(totals, end - begin, 0);
-    for (int64_t table = 0; table < job.tables; ++table) {
-      const A* const own = &tables[table * cells + begin];
-      each_head<A>(end - begin, [=]<int M>(int64_t at) GNNREDUCE_LAMBDA {
-        store(totals + at, load<M>(totals + at) + load<M>(own + at));
-      });
-    }
-  });
 }
 
 }  // namespace
 
 void attention(const AttentionJob& job) {
-  if (job.heads < 1 || job.width < 1) throw std::invalid_argument("attention needs some columns");
-  with_dtype(job.dtype, [&]<class T>(T) {
-    if constexpr (std::is_integral_v<T>) {
-      throw std::invalid_argument("attention needs a floating-point dtype");
-    } else {
-      attend(job, column_kernels<T>(job.width));
-    }
-  });
+  if (job.score == Score::kAdditive && job.pass == Pass::kForward) return additive_forward(job);
+  with_float_columns(job, [&]<class T>(T) { attend(job, column_kernels<T>(job.width)); });
 }
 
 }  // namespace gnnreduce::GNNREDUCE_ISA

@@ -2,8 +2,7 @@
 // in one number for each edge and head, so they need no copy for each dtype and vector size.
 #pragma once
 
-#include "dots.h"
-#include "schedule.h"
+#include "attention_rows.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 
@@ -26,25 +25,6 @@ struct Chunk {
   int64_t begin(int64_t row) const { return run.indptr[row] - run.indptr[0]; }
 };
 
-// A matrix and each edge's row in it.
-template <class T>
-struct Operand {
-  const T* data;
-  int64_t stride;
-  const int64_t* at;
-
-  Operand(const Matrix& matrix, const int64_t* rows)
-      : data(static_cast<const T*>(matrix.data)), stride(matrix.row_stride), at(rows) {}
-  GNNREDUCE_INLINE const T* operator[](int64_t e) const { return data + at[e] * stride; }
-};
-
-// Where the rows of a run go: to a result, or in the accumulator's dtype to a block's state.
-struct Sink {
-  void* data;
-  int64_t stride;
-  bool accumulator;
-};
-
 // What is summed for an edge, where z = query + key + attr.
 enum class Term {
   kRow,         // a row of the given matrix, at the far end
@@ -63,10 +43,7 @@ struct ColumnKernels {
   // sink[row] = the sum over its edges of weights[e, head] * term, by Term
   void (*sums[4])(const Chunk&, const A* weights, const Matrix& rows, Sink sink);
   void (*attr_gradients)(const Chunk&, const A* weights, const A* slopes);
-  // into[head] = grad[row] . out[row]
-  void (*alignment)(const AttentionJob&, int64_t row, A* into);
-  void (*round)(const A* from, int64_t count, const Matrix& to, int64_t row);
-  int64_t element_bytes;
+  RowKernels<A> rows;
 };
 
 template <class V>
@@ -170,14 +147,7 @@ struct Columns {
         }
       }
       GNNREDUCE_UNROLL
-      for (int v = 0; v < kCount; ++v) {
-        const int64_t at = row * sink.stride + tile[v].column;
-        if (std::is_same_v<T, A> || sink.accumulator) {
-          store(static_cast<A*>(sink.data) + at, totals[v]);
-        } else {
-          store(static_cast<T*>(sink.data) + at, totals[v]);
-        }
-      }
+      for (int v = 0; v < kCount; ++v) sink.put<T>(row, tile[v].column, totals[v]);
     }
   }
 
@@ -220,40 +190,19 @@ struct Columns {
     }
   }
 
-  static void alignment(const AttentionJob& job, int64_t row, A* into) {
-    const T *const grad = job.grad.row<T>(row), *const out = job.out.row<T>(row);
-    Cover<A, N>(job.width).sum_heads(job.heads, into, [&](int64_t k) GNNREDUCE_LAMBDA {
-      return load<N>(grad + k) * load<N>(out + k);
-    });
-  }
-
-  static void round(const A* from, int64_t count, const Matrix& to, int64_t row) {
-    for (int64_t k = 0; k < count; ++k) store(to.row<T>(row) + k, from[k]);
-  }
-
-  static ColumnKernels<A> kernels() {
+  static ColumnKernels<A> kernels(int64_t width) {
     return {N,
             products<false>,
             products<true>,
             {sums<Term::kRow>, sums<Term::kRowAndAttr>, sums<Term::kSlope>, sums<Term::kActivated>},
             attr_gradients,
-            alignment,
-            round,
-            sizeof(T)};
+            row_kernels<T>(width)};
   }
 };
 
-// The kernels with the widest vectors that fit in a head.
 template <class T>
 ColumnKernels<Acc<T>> column_kernels(int64_t width) {
-  if (width >= kFull<T>) return Columns<T, kFull<T>>::kernels();
-  if constexpr (kFull<T> > 8) {
-    if (width >= 8) return Columns<T, 8>::kernels();
-  }
-  if constexpr (kFull<T> > 4 && std::is_same_v<T, float>) {
-    if (width >= 4) return Columns<T, 4>::kernels();
-  }
-  return Columns<T, 1>::kernels();
+  return with_head_lanes<T>(width, [=]<int N>() { return Columns<T, N>::kernels(width); });
 }
 
 }  // namespace gnnreduce::GNNREDUCE_ISA

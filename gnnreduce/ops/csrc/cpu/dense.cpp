@@ -130,13 +130,26 @@ Padded packed(const Strided& from, int64_t rows, int64_t columns) {
   return copy;
 }
 
+void close_gates(const Multiply m) {
+  const auto gated = [](V gate, V value) { return choose(gate <= 0, V{}, value); };
+  const int64_t whole = m.columns / N * N;
+  const Partial last{int(m.columns - whole)};
+  for (int64_t row = 0; row < m.rows; ++row) {
+    float *const gate = m.gate.at(row, 0), *const out = m.out.at(row, 0);
+    for (int64_t k = 0; k < whole; k += N)
+      store(out + k, gated(load<N>(gate + k), load<N>(out + k)));
+    if (last.count) last.store(out + whole, gated(last.load(gate + whole), last.load(out + whole)));
+  }
+}
+
 // Rows `begin` to `end` of a map.
 void map_rows(Multiply m, int64_t begin, int64_t end) {
-  for (Strided* tall : {&m.a, &m.start, &m.out}) {
+  for (Strided* tall : {&m.a, &m.start, &m.out, &m.gate}) {
     if (tall->data) tall->data = tall->at(begin, 0);
   }
   m.rows = end - begin;
   multiply(m);
+  if (m.gate.data) close_gates(m);
 }
 
 // What the tall matrices' rows `begin` to `end` add to a sum.

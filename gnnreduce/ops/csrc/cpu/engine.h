@@ -9,9 +9,12 @@ struct Engine {
   void (*aggregate)(const AggregateJob&);
   void (*pairwise)(const PairwiseJob&);
   void (*attention)(const AttentionJob&);
+  // Both backward passes at once, with no gradient of attr or scores. The job is that of kSources,
+  // with four numbers a head in `recap`.
+  void (*additive_backward)(const AttentionJob&, const Matrix& grad_query, int64_t targets);
   void (*dense)(const DenseJob&);
-  void (*gather)(const GatherJob&);
-  // True if it saw every id, and found each in range.
+  // These two are true if they saw every id, and found each in range.
+  bool (*gather)(const GatherJob&);
   bool (*scatter_elements)(const ElementsJob&);
   // scatter_elements where no two entries share a place, and all other places are 0.
   void (*place_elements)(const ElementsJob&);
@@ -29,8 +32,10 @@ namespace GNNREDUCE_ISA {
 void aggregate(const AggregateJob&);
 void pairwise(const PairwiseJob&);
 void attention(const AttentionJob&);
+void additive_forward(const AttentionJob&);
+void additive_backward(const AttentionJob&, const Matrix& grad_query, int64_t targets);
 void dense(const DenseJob&);
-void gather(const GatherJob&);
+bool gather(const GatherJob&);
 bool scatter_elements(const ElementsJob&);
 void place_elements(const ElementsJob&);
 void gather_elements(const ElementsJob&);

@@ -11,6 +11,8 @@ namespace {
 
 // Short enough to stay in the first-level cache between passes.
 constexpr int64_t kPiece = 2048;
+// An order this long stays in the second-level cache, where prefetching only costs time.
+constexpr int64_t kMostInCache = 1 << 16;
 
 template <class Body>
 auto with_id_type(bool wide, Body body) {
@@ -105,6 +107,20 @@ void pointers_of_sorted(const GroupJob& job) {
                   });
 }
 
+// Calls visit(e, keys[e]). Reading a few keys ahead of what `visit` writes lets the steps overlap.
+template <class I, class Visit>
+GNNREDUCE_INLINE void each_key(const I* keys, int64_t e, int64_t end, Visit visit) {
+  constexpr int kStep = 8;
+  for (; e + kStep <= end; e += kStep) {
+    I read[kStep];
+    GNNREDUCE_UNROLL
+    for (int i = 0; i < kStep; ++i) read[i] = keys[e + i];
+    GNNREDUCE_UNROLL
+    for (int i = 0; i < kStep; ++i) visit(e + i, read[i]);
+  }
+  for (; e < end; ++e) visit(e, keys[e]);
+}
+
 // A stable counting sort. Each thread counts and then places its own stretch of the edges, so the
 // order is the same for any number of threads.
 template <class I>
@@ -118,8 +134,8 @@ void counting_sort(const GroupJob& job) {
   parallel_tasks(parts, parts, [&](int64_t part, int64_t) {
     I* const counts = tables.get() + part * rows;
     std::fill_n(counts, rows, 0);
-    const int64_t end = cut(edges, parts, part + 1);
-    for (int64_t e = cut(edges, parts, part); e < end; ++e) ++counts[keys[e]];
+    each_key(keys, cut(edges, parts, part), cut(edges, parts, part + 1),
+             [=](int64_t, I key) { ++counts[key]; });
   });
   I total = 0;
   for (int64_t row = 0; row < rows; ++row) {
@@ -132,8 +148,11 @@ void counting_sort(const GroupJob& job) {
   prefer_huge_pages(edge, edges * sizeof(I));
   parallel_tasks(parts, parts, [&](int64_t part, int64_t) {
     I* const next = tables.get() + part * rows;
-    const int64_t end = cut(edges, parts, part + 1);
-    for (int64_t e = cut(edges, parts, part); e < end; ++e) {
+    const int64_t begin = cut(edges, parts, part), end = cut(edges, parts, part + 1);
+    if (edges <= kMostInCache) {
+      return each_key(keys, begin, end, [=](int64_t e, I key) { edge[next[key]++] = e; });
+    }
+    for (int64_t e = begin; e < end; ++e) {
       __builtin_prefetch(edge + next[keys[std::min(e + 24, end - 1)]], 1);
       edge[next[keys[e]]++] = e;
     }

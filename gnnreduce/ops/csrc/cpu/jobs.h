@@ -118,11 +118,12 @@ struct PairwiseJob {
   Ids a_at, b_at, out_at;
 };
 
-// out[e] = x[at[e]], or zeros where at[e] is negative. Strides and width count bytes.
+// out[e] = x[at[e]], or zeros where at[e] is not one of x's `rows`. Strides and width count bytes.
 struct GatherJob {
   int64_t batch, edges, width;
   Matrix x, out;
   Ids at;
+  int64_t rows;
 };
 
 // An index of any strides over batch x entries x width. Entries out of range are passed over.
@@ -163,20 +164,18 @@ struct AttentionJob {
   double factor, dropout;
   const int64_t* seed;  // null for no dropout
   Matrix value, query, key;
-  Matrix attr;        // optional
-  Matrix vector;      // (A) one row, for kMixed
-  Matrix out;         // written by kForward and read by kTargets, as is `statistics`
-  Matrix statistics;  // (A) a target's peak scores, then its sums of exp(score - peak)
-  Matrix scores;      // (A) optional: kForward writes them, and the others read their gradient
-  Matrix grad;        // of out
-  Matrix recap;       // (A) from kTargets to kSources: peaks, 1 / sums or 0, and grad . out
-  Matrix grad_end;    // of query for kTargets, of key for kSources
-  Matrix grad_rows;   // of value for kSources; for kTargets and kMixed, (A) each row's of vector
-  Matrix grad_attr;   // optional, for kTargets
-  // If `tables` is not 0, an additive kSources does the work of kTargets too. Each of that many
-  // pieces of the edges sums the query's gradient into its own table of `targets` rows.
-  Matrix grad_query = {};
-  int64_t targets = 0, tables = 0;
+  Matrix attr;    // optional
+  Matrix vector;  // (A) one row, for kMixed
+  Matrix out;     // written by kForward and read by kTargets, as is `statistics`
+  // (A) A target's peak scores, then its sums of exp(score - peak). If an additive kForward finds
+  // its rows longer, it adds heads x (1 + width) sums for `additive_backward`.
+  Matrix statistics;
+  Matrix scores;     // (A) optional: kForward writes them, and the others read their gradient
+  Matrix grad;       // of out
+  Matrix recap;      // (A) from kTargets to kSources: peaks, 1 / sums or 0, and grad . out
+  Matrix grad_end;   // of query for kTargets, of key for kSources
+  Matrix grad_rows;  // of value for kSources; for kTargets and kMixed, (A) each row's of vector
+  Matrix grad_attr;  // optional, for kTargets
 };
 
 // A float32 matrix.
@@ -189,18 +188,19 @@ struct Strided {
   }
 };
 
-// out = start + a b, where a is rows x depth. `start` is optional, and may be `out`. The columns of
-// those two are contiguous.
+// out = start + a b, where a is rows x depth. `start` is optional, and may be `out`. With a `gate`,
+// which may be `out` too, the result is 0 wherever that is <= 0. The columns of those three are
+// contiguous.
 struct Multiply {
   int64_t rows, columns, depth;
-  Strided a, b, start, out;
+  Strided a, b, start, out, gate;
 };
 
 // Products over the same `rows` > 0 rows of tall matrices, done in order.
 struct DenseJob {
   int64_t rows;
   std::vector<Multiply> maps;  // whose rows those are
-  std::vector<Multiply> sums;  // whose depth they are; b's columns are contiguous, with no `start`
+  std::vector<Multiply> sums;  // whose depth they are; b's columns are contiguous; a and b only
 };
 
 struct StridedIds {

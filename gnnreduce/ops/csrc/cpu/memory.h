@@ -74,6 +74,36 @@ GNNREDUCE_INLINE void store(T* to, V value) {
   }
 }
 
+// A result this large will have left the cache before it is read.
+constexpr int64_t kFewestStreamedBytes = 32 << 20;
+
+// Stores whole, aligned registers past the cache, where the processor can. `finish_streaming` must
+// follow before another thread reads them.
+template <class V>
+GNNREDUCE_INLINE void stream(void* to, V value) {
+  static_assert(sizeof(V) % GNNREDUCE_VECTOR_BYTES == 0);
+#if defined(__AVX2__)
+  using Register = Vec<long long, GNNREDUCE_VECTOR_BYTES / 8>;
+  GNNREDUCE_UNROLL
+  for (size_t i = 0; i < sizeof(V) / sizeof(Register); ++i) {
+    const auto part = load_raw<Register>(reinterpret_cast<const Register*>(&value) + i);
+#ifdef __AVX512F__
+    _mm512_stream_si512(static_cast<__m512i*>(to) + i, part);
+#else
+    _mm256_stream_si256(static_cast<__m256i*>(to) + i, part);
+#endif
+  }
+#else
+  store_raw(to, value);
+#endif
+}
+
+GNNREDUCE_INLINE void finish_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
 // How many edges ahead a kernel asks for the rows that it is going to read.
 constexpr int64_t kAhead = 32;
 

@@ -11,6 +11,7 @@
 #include "engine.h"
 #include "sampler_module.h"
 #include "threads.h"
+#include "unplanned.h"
 
 namespace nb = nanobind;
 
@@ -63,7 +64,10 @@ using PyMatrix = std::tuple<Address, int64_t, int64_t>;
 using PyIds = std::tuple<Address, bool>;
 using PyRows = std::tuple<Address, int64_t, PyIds, PyIds>;
 using PyOutput = std::tuple<int, PyMatrix, Address>;
-using PyMultiply = std::tuple<int64_t, int64_t, int64_t, PyMatrix, PyMatrix, PyMatrix, PyMatrix>;
+using PyMultiply =
+    std::tuple<int64_t, int64_t, int64_t, PyMatrix, PyMatrix, PyMatrix, PyMatrix, PyMatrix>;
+using PyAttention = std::tuple<int, int, int, int64_t, int64_t, PyRows, double, double, Address,
+                               std::array<PyMatrix, 13>>;
 
 template <class T = void>
 T* pointer(Address address) {
@@ -78,10 +82,22 @@ Output output(const PyOutput& o) { return {get<0>(o), matrix(get<1>(o)), pointer
 Strided strided(const PyMatrix& m) { return {pointer<float>(get<0>(m)), get<1>(m), get<2>(m)}; }
 std::vector<Multiply> products(const std::vector<PyMultiply>& all) {
   std::vector<Multiply> result;
-  for (const auto& [rows, columns, depth, a, b, start, out] : all) {
-    result.push_back({rows, columns, depth, strided(a), strided(b), strided(start), strided(out)});
+  for (const auto& [rows, columns, depth, a, b, start, out, gate] : all) {
+    result.push_back({rows, columns, depth, strided(a), strided(b), strided(start), strided(out),
+                      strided(gate)});
   }
   return result;
+}
+AttentionJob attention_job(const PyAttention& job) {
+  const auto& [dtype, score, pass, heads, width, grouped, factor, dropout, seed, m] = job;
+  return {DType(dtype), Score(score),  Pass(pass),
+          heads,        width,         rows(grouped),
+          factor,       dropout,       pointer<int64_t>(seed),
+          matrix(m[0]), matrix(m[1]),  matrix(m[2]),
+          matrix(m[3]), matrix(m[4]),  matrix(m[5]),
+          matrix(m[6]), matrix(m[7]),  matrix(m[8]),
+          matrix(m[9]), matrix(m[10]), matrix(m[11]),
+          matrix(m[12])};
 }
 
 using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
@@ -146,44 +162,23 @@ void bind_indices(nb::module_& m) {
       ReleaseGil());
 }
 
-template <class Result>
-void bind_elements(nb::module_& m, const char* name,
-                   Result (*Engine::*kernel)(const ElementsJob&)) {
+template <class Kernel>
+void bind_elements(nb::module_& m, const char* name, Kernel kernel) {
   m.def(
       name,
       [kernel](int dtype, int64_t batch, int64_t entries, int64_t width, int64_t size, PyMatrix x,
                PyIds index, std::tuple<int64_t, int64_t, int64_t> strides, PyOutput out,
                bool wide_arg) {
-        return (engine->*kernel)({DType(dtype),
-                                  batch,
-                                  entries,
-                                  width,
-                                  size,
-                                  matrix(x),
-                                  {ids(index), get<0>(strides), get<1>(strides), get<2>(strides)},
-                                  output(out),
-                                  wide_arg});
+        const ElementIndex at{ids(index), get<0>(strides), get<1>(strides), get<2>(strides)};
+        const ElementsJob job{DType(dtype), batch, entries,     width,   size,
+                              matrix(x),    at,    output(out), wide_arg};
+        if constexpr (std::is_member_pointer_v<Kernel>) {
+          return (engine->*kernel)(job);
+        } else {
+          return kernel(*engine, job);
+        }
       },
       ReleaseGil());
-}
-
-// scan, group and aggregate in one call, for a short index. False if an id is out of range.
-bool sort_and_aggregate(int dtype, int64_t batch, int64_t entries, int64_t width, int64_t size,
-                        PyMatrix x, PyIds index, int64_t stride, PyOutput out) {
-  const auto keys = scratch<int32_t>(2 * entries);
-  const Bounds bounds = engine->scan({ids(index), entries, stride}, keys.get(), false);
-  if (bounds.low < 0 || bounds.high >= size) return false;
-  const auto indptr = scratch<int64_t>(size + 1);
-  int32_t* const order = bounds.sorted ? nullptr : keys.get() + entries;
-  engine->group({entries, size, false, keys.get(), indptr.get(), order});
-  AggregateJob job{};
-  job.dtype = DType(dtype);
-  job.batch = batch, job.width = width, job.heads = 1;
-  job.rows = {indptr.get(), size, {order}, {order}};
-  job.x = matrix(x);
-  job.outputs = {output(out)};
-  engine->aggregate(job);
-  return true;
 }
 
 void bind_kernels(nb::module_& m) {
@@ -201,7 +196,6 @@ void bind_kernels(nb::module_& m) {
         engine->aggregate(job);
       },
       ReleaseGil());
-  m.def("sort_and_aggregate", sort_and_aggregate, ReleaseGil());
   m.def(
       "pairwise",
       [](int dtype, int op, int64_t batch, int64_t edges, int64_t width, int64_t heads, PyMatrix a,
@@ -212,44 +206,20 @@ void bind_kernels(nb::module_& m) {
       ReleaseGil());
   m.def(
       "gather",
-      [](int64_t batch, int64_t edges, int64_t width, PyMatrix x, PyMatrix out, PyIds at) {
-        engine->gather({batch, edges, width, matrix(x), matrix(out), ids(at)});
+      [](int64_t batch, int64_t edges, int64_t width, PyMatrix x, PyMatrix out, PyIds at,
+         int64_t rows) {
+        return engine->gather({batch, edges, width, matrix(x), matrix(out), ids(at), rows});
       },
       ReleaseGil());
   m.def(
-      "attention",
-      [](int dtype, int score, int pass, int64_t heads, int64_t width, PyRows grouped,
-         double factor, double dropout, Address seed, const std::array<PyMatrix, 13>& all,
-         std::tuple<PyMatrix, int64_t, int64_t> query) {
-        const auto at = [&](int index) { return matrix(all[index]); };
-        engine->attention({DType(dtype),
-                           Score(score),
-                           Pass(pass),
-                           heads,
-                           width,
-                           rows(grouped),
-                           factor,
-                           dropout,
-                           pointer<int64_t>(seed),
-                           at(0),
-                           at(1),
-                           at(2),
-                           at(3),
-                           at(4),
-                           at(5),
-                           at(6),
-                           at(7),
-                           at(8),
-                           at(9),
-                           at(10),
-                           at(11),
-                           at(12),
-                           matrix(get<0>(query)),
-                           get<1>(query),
-                           get<2>(query)});
+      "attention", [](const PyAttention& job) { engine->attention(attention_job(job)); },
+      ReleaseGil());
+  m.def(
+      "additive_backward",
+      [](const PyAttention& job, PyMatrix grad_query, int64_t targets) {
+        engine->additive_backward(attention_job(job), matrix(grad_query), targets);
       },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-      nb::arg(), nb::arg(), nb::arg() = std::tuple(PyMatrix{}, 0, 0), ReleaseGil());
+      ReleaseGil());
   m.def(
       "dense",
       [](int64_t count, const std::vector<PyMultiply>& maps, const std::vector<PyMultiply>& sums) {
@@ -257,6 +227,8 @@ void bind_kernels(nb::module_& m) {
       },
       ReleaseGil());
   bind_elements(m, "scatter_elements", &Engine::scatter_elements);
+  bind_elements(m, "sort_and_aggregate", sort_and_aggregate);
+  bind_elements(m, "sort_and_softmax", sort_and_softmax);
   bind_elements(m, "place_elements", &Engine::place_elements);
   bind_elements(m, "gather_elements", &Engine::gather_elements);
 }

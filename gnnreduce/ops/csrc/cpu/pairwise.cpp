@@ -20,42 +20,49 @@ GNNREDUCE_INLINE void cover(int64_t width, Step step) {
 
 // The hardware follows a long row by itself once its start is under way.
 constexpr int64_t kMostPrefetched = 512;
+// A table this small stays in the second-level cache, where prefetching only costs time.
+constexpr int64_t kMostBytesInCache = 1 << 18;
 
-template <int kBytes, class I>
-void gather_range(const GatherJob job, int64_t batch, int64_t begin, int64_t end) {
+// With kExact, a row is one chunk.
+template <int kBytes, bool kExact, class I>
+bool gather_range(const GatherJob job, int64_t batch, int64_t begin, int64_t end) {
   using Chunk = Vec<char, kBytes>;
   constexpr bool kIsNarrow = kBytes < GNNREDUCE_VECTOR_BYTES;  // Two chunks then cover a row.
   const I* const ids = static_cast<const I*>(job.at.data);
   const char* const x = job.x.batch<char>(batch);
-  char* to = job.out.batch<char>(batch) + begin * job.width;
-  for (int64_t e = begin; e < end; ++e, to += job.width) {
-    if constexpr (kBytes >= 8) {
-      const char* const soon = x + ids[std::min(e + kAhead, end - 1)] * job.x.row_stride;
-      kIsNarrow ? prefetch(soon) : prefetch(soon, std::min(job.width, kMostPrefetched));
+  const int64_t width = kExact ? kBytes : job.width, stride = job.x.row_stride;
+  const bool fetches = kBytes >= 8 && job.rows * stride > kMostBytesInCache;
+  char* to = job.out.batch<char>(batch) + begin * width;
+  bool in_range = true;
+  for (int64_t e = begin; e < end; ++e, to += width) {
+    if (fetches) {
+      const uint64_t soon = ids[std::min(e + kAhead, end - 1)];
+      const char* const row = x + (soon < uint64_t(job.rows) ? soon : 0) * stride;
+      kIsNarrow ? prefetch(row) : prefetch(row, std::min(width, kMostPrefetched));
     }
-    const int64_t row = ids[e];
-    if (row < 0) [[unlikely]] {
-      std::memset(to, 0, job.width);
+    const uint64_t row = ids[e];
+    if (row >= uint64_t(job.rows)) [[unlikely]] {
+      std::memset(to, 0, width);
+      in_range = false;
       continue;
     }
-    const char* const from = x + row * job.x.row_stride;
-    if (job.width == kBytes) {
+    const char* const from = x + row * stride;
+    if constexpr (kExact || kIsNarrow) {
       store_raw(to, load_raw<Chunk>(from));
-    } else if (kIsNarrow) {
-      store_raw(to, load_raw<Chunk>(from));
-      store_raw(to + job.width - kBytes, load_raw<Chunk>(from + job.width - kBytes));
+      if (!kExact) store_raw(to + width - kBytes, load_raw<Chunk>(from + width - kBytes));
     } else {
-      cover<kBytes>(job.width, [&](int64_t at) { store_raw(to + at, load_raw<Chunk>(from + at)); });
+      cover<kBytes>(width, [&](int64_t at) { store_raw(to + at, load_raw<Chunk>(from + at)); });
     }
   }
+  return in_range;
 }
 
-template <int kBytes>
-auto gather_kernel(int64_t width, bool wide) {
+template <int kBytes, class I>
+auto gather_kernel(int64_t width) {
   if constexpr (kBytes > 1) {
-    if (width < kBytes) return gather_kernel<kBytes / 2>(width, wide);
+    if (width < kBytes) return gather_kernel<kBytes / 2, I>(width);
   }
-  return wide ? &gather_range<kBytes, int64_t> : &gather_range<kBytes, int32_t>;
+  return width == kBytes ? &gather_range<kBytes, true, I> : &gather_range<kBytes, false, I>;
 }
 
 enum class Kind { kCombine, kDot, kSoftmax };
@@ -101,29 +108,40 @@ void pairwise_range(const PairwiseJob job, int64_t batch, int64_t begin, int64_t
   }
 }
 
-// A softmax too narrow for a vector, with the lanes laid across edges. x and out are in edge order.
-template <class T>
+// A softmax too narrow for a full vector, with the lanes laid across edges. x and out are in edge
+// order, and a row is moved in vectors of M.
+template <class T, int M>
 void narrow_softmax(const PairwiseJob job, int64_t batch, int64_t begin, int64_t end) {
   using A = Acc<T>;
-  constexpr int N = kFull<T>, kRoom = 256;
+  constexpr int N = kFull<T>, kRoom = 512;
   const int64_t width = job.width, step = kRoom / width;
-  A scores[kRoom] = {}, peaks[kRoom] = {}, totals[kRoom] = {};
-  T results[kRoom];
+  const T* const xs = job.a.batch<T>(batch);
+  const A* const statistics = job.b.batch<A>(batch);
+  A gaps[kRoom + N] = {}, totals[kRoom + N] = {};
   for (int64_t first = begin; first < end; first += step) {
     const int64_t count = std::min(step, end - first);
-    for (int64_t k = 0; k < width; ++k) {
-      for (int64_t e = 0; e < count; ++e) {
-        const A* const own = job.b.batch<A>(batch) + job.b_at[first + e] * job.b.row_stride + k;
-        scores[e * width + k] = load<1>(job.a.batch<T>(batch) + (first + e) * job.a.row_stride + k);
-        peaks[e * width + k] = own[0];
-        totals[e * width + k] = own[width];
+    for (int64_t e = 0; e < count; ++e) {
+      const T* const x = xs + (first + e) * job.a.row_stride;
+      const A* const own = statistics + job.b_at[first + e] * job.b.row_stride;
+      prefetch(statistics + job.b_at[std::min(first + e + kAhead, end - 1)] * job.b.row_stride);
+      if (M > 1) prefetch(x + 4 * kAhead * job.a.row_stride);
+      cover<M>(width, [&](int64_t k) GNNREDUCE_LAMBDA {
+        store(gaps + e * width + k, below_peak(load<M>(x + k), load<M>(own + k)));
+        store(totals + e * width + k, load<M>(own + width + k));
+      });
+    }
+    T* const out = job.out.batch<T>(batch) + first * width;
+    for (int64_t i = 0; i < count * width; i += N) {
+      const auto shares = exp_nonpositive(load<N>(gaps + i)) / load<N>(totals + i);
+      if (i + N <= count * width) {
+        prefetch(out + i + kRoom);
+        store(out + i, shares);
+      } else {
+        T last[N];
+        store(last, shares);
+        std::copy_n(last, count * width - i, out + i);
       }
     }
-    for (int64_t i = 0; i < count * width; i += N) {
-      const auto gap = below_peak(load<N>(scores + i), load<N>(peaks + i));
-      store(results + i, exp_nonpositive(gap) / load<N>(totals + i));
-    }
-    std::copy_n(results, count * width, job.out.batch<T>(batch) + first * width);
   }
 }
 
@@ -186,7 +204,9 @@ void pairwise_as(const PairwiseJob& job) {
       kernel = with_lanes<T>(job.width, []<int N>() { return &single_dots<T, N>; });
     }
     if (job.op > PairOp::kDot) kernel = pairwise_kernel<T, Kind::kSoftmax>(job.width);
-    if (job.op == PairOp::kSoftmax && job.width > 0 && job.width < 4) kernel = &narrow_softmax<T>;
+    if (job.op == PairOp::kSoftmax && job.width > 0 && job.width <= 8) {
+      kernel = with_lanes<T>(job.width, []<int N>() { return &narrow_softmax<T, N>; });
+    }
   }
   prefer_huge_pages(job.out.data, job.batch * job.out.batch_stride * sizeof(T));
   parallel_ranges(
@@ -196,13 +216,18 @@ void pairwise_as(const PairwiseJob& job) {
 
 }  // namespace
 
-void gather(const GatherJob& job) {
-  if (job.width == 0) return;
-  const auto kernel = gather_kernel<GNNREDUCE_VECTOR_BYTES>(job.width, job.at.wide);
+bool gather(const GatherJob& job) {
+  if (job.width == 0) return false;
+  constexpr int kBytes = GNNREDUCE_VECTOR_BYTES;
+  const auto kernel = job.at.wide ? gather_kernel<kBytes, int64_t>(job.width)
+                                  : gather_kernel<kBytes, int32_t>(job.width);
   prefer_huge_pages(job.out.data, job.batch * job.edges * job.width);
-  parallel_ranges(
-      job.batch, job.edges, std::max<int64_t>(job.width / 4, 4),
-      [&](int64_t batch, int64_t begin, int64_t end) { kernel(job, batch, begin, end); });
+  std::atomic<bool> in_range{true};
+  parallel_ranges(job.batch, job.edges, std::max<int64_t>(job.width / 4, 4),
+                  [&](int64_t batch, int64_t begin, int64_t end) {
+                    if (!kernel(job, batch, begin, end)) in_range = false;
+                  });
+  return in_range;
 }
 
 void pairwise(const PairwiseJob& job) {

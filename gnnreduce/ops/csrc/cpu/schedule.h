@@ -15,7 +15,7 @@ struct Run {
   char* slot;
   const char* slots;  // of this batch, `slot_bytes` apart
   int64_t slot_bytes;
-  int64_t thread, piece;
+  int64_t thread;
 
   const char* state(int64_t row_begin, int64_t block_begin) const {
     return slots + block_slot(row_begin, block_begin) * slot_bytes;
@@ -27,8 +27,7 @@ struct Schedule {
   int64_t batch;
   int64_t edge_cost;  // in element operations
   int64_t slot_bytes;
-  int64_t run_edges;         // a run ends once it has this many edges
-  int64_t fixed_pieces = 0;  // for a kernel whose rounding depends on the pieces
+  int64_t run_edges;  // a run ends once it has this many edges and rows
 
   // A row costs as much as one of its edges, so that stretches of empty rows are shared too.
   int64_t cost_before(int64_t row) const { return rows.indptr[row] - rows.indptr[0] + row; }
@@ -51,7 +50,7 @@ struct Schedule {
     if (rows.count == 0 || batch == 0) return;
     const int64_t* indptr = rows.indptr;
     const int64_t total = cost_before(rows.count);
-    const int64_t pieces = fixed_pieces ? fixed_pieces : pieces_for(threads, batch, work());
+    const int64_t pieces = pieces_for(threads, batch, work());
     const int64_t most_long = indptr[rows.count] / kBlock;
     const int64_t batch_bytes = most_long ? 2 * (most_long + 1) * slot_bytes : 0;
     // Not `scratch`: most of these pages are never touched.
@@ -75,13 +74,13 @@ struct Schedule {
           for (; begin + at < end && cost + at < high; at += kBlock) {
             const int64_t block[] = {begin + at, std::min<int64_t>(begin + at + kBlock, end)};
             char* const slot = states + block_slot(begin, block[0]) * slot_bytes;
-            kernel(Run{b, row, 1, block, slot, states, slot_bytes, thread, piece});
+            kernel(Run{b, row, 1, block, slot, states, slot_bytes, thread});
           }
         } else if (cost >= low) {
           // Within kBlock edges of the start, no row can be long.
           const int64_t limit = begin + std::min<int64_t>(run_edges, kBlock);
-          while (next < last && indptr[next + 1] <= limit) ++next;
-          kernel(Run{b, row, next - row, indptr + row, nullptr, states, slot_bytes, thread, piece});
+          while (next < last && indptr[next + 1] + (next - row) <= limit) ++next;
+          kernel(Run{b, row, next - row, indptr + row, nullptr, states, slot_bytes, thread});
         }
         row = next;
       }
@@ -92,7 +91,7 @@ struct Schedule {
     parallel_tasks(batch * count, mergers, [&](int64_t task, int64_t thread) {
       const int64_t b = task / count, row = long_rows[task % count];
       const char* states = slots.get() + b * batch_bytes;
-      kernel(Run{b, row, 1, indptr + row, nullptr, states, slot_bytes, thread, 0});
+      kernel(Run{b, row, 1, indptr + row, nullptr, states, slot_bytes, thread});
     });
   }
 };

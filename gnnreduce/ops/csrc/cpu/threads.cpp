@@ -47,6 +47,25 @@ void run_on_pool(int64_t threads, void (*body)(int64_t, int64_t, void*), void* c
   }
 }
 
+TaskQueue::TaskQueue(int64_t tasks, int64_t threads) : threads(threads) {
+  if (tasks == threads) return;
+  stretches.reset(new Stretch[threads]);
+  for (int64_t thread = 0; thread < threads; ++thread) {
+    stretches[thread].next = cut(tasks, threads, thread) + 1;
+    stretches[thread].end = cut(tasks, threads, thread + 1);
+  }
+}
+
+int64_t TaskQueue::next(int64_t thread) {
+  if (!stretches) return -1;
+  for (int64_t& emptied = stretches[thread].emptied; emptied < threads; ++emptied) {
+    Stretch& stretch = stretches[(thread + emptied) % threads];
+    if (stretch.next >= stretch.end) continue;
+    if (const int64_t task = stretch.next++; task < stretch.end) return task;
+  }
+  return -1;
+}
+
 void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 2 << 20;

@@ -16,9 +16,30 @@ int64_t threads_for(int64_t work);
 
 void run_on_pool(int64_t threads, void (*body)(int64_t, int64_t, void*), void* context);
 
-// Runs body(task, thread) for each of `tasks`. The pool would give each thread one static chunk,
-// so the threads draw tasks from a counter: no result may depend on who runs what. `body` must
-// not throw.
+// Where piece `index` starts when `total` is cut into `pieces` nearly equal ones.
+inline int64_t cut(int64_t total, int64_t pieces, int64_t index) {
+  return total / pieces * index + std::min(index, total % pieces);
+}
+
+// Hands out the tasks after the first of each thread's stretch: its own, and then the others'.
+class TaskQueue {
+ public:
+  TaskQueue(int64_t tasks, int64_t threads);
+  int64_t next(int64_t thread);  // -1 when none is left
+
+ private:
+  struct alignas(128) Stretch {
+    std::atomic<int64_t> next;
+    int64_t end;
+    int64_t emptied = 0;  // how many stretches its owner has seen the end of
+  };
+  int64_t threads;
+  std::unique_ptr<Stretch[]> stretches;
+};
+
+// Runs body(task, thread) for each of `tasks`. A thread starts on the stretch that torch's own
+// operators would give it, so that each finds the other's results in its cache, and then helps with
+// the rest: no result may depend on who runs what. `body` must not throw.
 template <class Body>
 void parallel_tasks(int64_t tasks, int64_t threads, Body body) {
   threads = std::min(threads, tasks);
@@ -26,11 +47,12 @@ void parallel_tasks(int64_t tasks, int64_t threads, Body body) {
     for (int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-  // A thread's first task is fixed, so that repeated small calls find their data in its cache.
-  std::atomic<int64_t> next{threads};
+  TaskQueue queue(tasks, threads);
   auto work = [&](int64_t begin, int64_t end) {
     for (int64_t thread = begin; thread < end; ++thread) {
-      for (int64_t task = thread; task < tasks; task = next.fetch_add(1)) body(task, thread);
+      for (int64_t task = cut(tasks, threads, thread); task >= 0; task = queue.next(thread)) {
+        body(task, thread);
+      }
     }
   };
   run_on_pool(
@@ -39,11 +61,6 @@ void parallel_tasks(int64_t tasks, int64_t threads, Body body) {
         (*static_cast<decltype(work)*>(self))(begin, end);
       },
       &work);
-}
-
-// Where piece `index` starts when `total` is cut into `pieces` nearly equal ones.
-inline int64_t cut(int64_t total, int64_t pieces, int64_t index) {
-  return total / pieces * index + std::min(index, total % pieces);
 }
 
 // Into how many pieces each batch's `work` is cut: enough to even out a slow thread.
