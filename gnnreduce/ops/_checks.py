@@ -59,6 +59,8 @@ def check_tensor(name: str, value: Any, like: Tensor | None = None) -> None:
     if value.layout != torch.strided or value.is_nested:
         kind = "nested" if value.is_nested else value.layout
         raise BadTypeError(f"{name} is a {kind} tensor; expected a dense one")
+    if value.is_quantized:
+        raise BadTypeError(f"{name} is a quantized tensor; expected a plain one")
     if like is not None and value.device != like.device:
         raise BadValueError(
             f"{name} is on {value.device}; expected it on {like.device}, with the other arguments"

@@ -10,6 +10,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch.autograd import forward_ad
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -40,6 +41,11 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def may_be_recomputed() -> bool:
+    """Whether hooks take the saved tensors, as in both runs of a non-reentrant `checkpoint`."""
+    return _top_saved_tensors_default_hooks(True) is not None
+
+
 def is_differentiated(*tensors: Tensor | None) -> bool:
     """Whether autograd, in either direction, may ask for a derivative of this call."""
     if torch.is_grad_enabled():
@@ -49,7 +55,7 @@ def is_differentiated(*tensors: Tensor | None) -> bool:
     return in_forward_mode()
 
 
-def is_plain(*tensors: object) -> bool:
+def is_bare(*tensors: object) -> bool:
     """Whether this call is eager and not differentiated, on contiguous CPU tensors."""
     if not is_eager() or forward_ad._current_level >= 0:
         return False

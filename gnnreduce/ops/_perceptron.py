@@ -20,9 +20,12 @@ def perceptron(x: Tensor, weights: Sequence[Tensor], biases: Tensors) -> Tensor:
         for step, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
             x = mapped(x.relu() if step else x, weight, bias)
         return x
-    if is_differentiated(x, *weights, *biases):
+    if not is_differentiated(x, *weights, *biases):
+        return _forward(x, weights, biases)[-1]
+    if is_differentiated(x, weights[0], biases[0]):
         return _Perceptron.apply(x, *weights, *biases)[-1]
-    return _forward(x, weights, biases)[-1]
+    # No gradient goes back through a frozen first map.
+    return perceptron(mapped(x, weights[0], biases[0]).relu_(), weights[1:], biases[1:])
 
 
 def _chain(depth: int, weights: Sequence[Tensor], biases: Tensors) -> bool:

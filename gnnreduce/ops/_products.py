@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gnnreduce.ops._modes import in_forward_mode, is_differentiated, is_eager
+from gnnreduce.ops._modes import in_forward_mode, is_differentiated, is_eager, may_be_recomputed
 from gnnreduce.ops.backends import cpu_dense
 from gnnreduce.ops.backends.cpu_dense import Products
 
@@ -31,6 +31,9 @@ def kernel_takes(x: Tensor, *others: Tensor | None) -> bool:
         if tensor is not None and not _is_float32(tensor):
             return False
     if in_forward_mode() or torch._C._len_torch_function_stack() or not is_eager(x, *others):
+        return False
+    # A recomputation must save what the first run did, and may not have its modes and hooks.
+    if may_be_recomputed():
         return False
     return cpu_dense.is_tuned() and not torch.is_autocast_enabled("cpu")
 

@@ -13,7 +13,7 @@ from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._graph import Graph, checked_edge_index, plan_of
 from gnnreduce.ops._linear import PAIRWISE
 from gnnreduce.ops._messages import COMBINES
-from gnnreduce.ops._modes import is_plain
+from gnnreduce.ops._modes import is_bare
 from gnnreduce.ops._nonlinear import reduce_many, reduce_one, softmax
 from gnnreduce.ops._plans import index_plan
 from gnnreduce.ops._script import scriptable
@@ -79,7 +79,7 @@ def propagate(
     [[4.0], [0.0], [2.0]]
     """
     checks.check_choice("combine", combine, COMBINES)
-    if type(graph) is Graph and edge_weight is None and edge_attr is None and is_plain(x):
+    if type(graph) is Graph and edge_weight is None and edge_attr is None and is_bare(x):
         result = cpu_plain.propagate(graph._plan, x, reduce)
         if result is not None:
             return result
@@ -109,7 +109,7 @@ def sddmm(src: Tensor, dst: Tensor, graph: Graph | Tensor, op: str = "dot") -> T
     tensor([11., 25.])
     """
     checks.check_choice("op", op, ("dot", *COMBINES))
-    if type(graph) is Graph and op == "dot" and is_plain(src, dst):
+    if type(graph) is Graph and op == "dot" and is_bare(src, dst):
         result = cpu_plain.dots(graph._plan, src, dst)
         if result is not None:
             return result

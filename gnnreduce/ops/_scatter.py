@@ -14,7 +14,7 @@ from gnnreduce.ops._grouped import (
 )
 from gnnreduce.ops._grouping import Grouping, align, by_index, varying_axes
 from gnnreduce.ops._linear import SCATTER_ELEMENTS
-from gnnreduce.ops._modes import is_plain
+from gnnreduce.ops._modes import is_bare
 from gnnreduce.ops._plans import size_of
 from gnnreduce.ops._script import scriptable
 from gnnreduce.ops.backends import cpu_plain
@@ -48,7 +48,7 @@ def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
     reduction = checks.reduction(reduce)
-    if reduction == "sum" and out is None and is_plain(src, index):
+    if reduction == "sum" and out is None and is_bare(src, index):
         result = cpu_plain.scatter_sum(src, index, dim, dim_size)
         if result is not None:
             return result
@@ -56,7 +56,7 @@ def _scatter(
     is_real_sum = reduction == "sum" and src.dtype in DTYPES
     if is_real_sum and out is not None:
         src = joinable(src)
-        result = cpu_plain.scatter_sum(src, index, dim, size) if is_plain(src, index) else None
+        result = cpu_plain.scatter_sum(src, index, dim, size) if is_bare(src, index) else None
         if result is not None:
             return out.add_(result)
     if is_real_sum and index.dim() > 1:

@@ -14,7 +14,7 @@ from gnnreduce.ops._grouped import (
     segment_dim,
 )
 from gnnreduce.ops._grouping import Grouping, by_index
-from gnnreduce.ops._modes import is_plain
+from gnnreduce.ops._modes import is_bare
 from gnnreduce.ops._scatter import check_scatter
 from gnnreduce.ops._script import scriptable
 from gnnreduce.ops._sides import SORTED_ROLE
@@ -51,7 +51,7 @@ def _segment_extreme(
 
 @scriptable("gather_coo(Tensor src, Tensor index, Tensor? out) -> Tensor")
 def _gather(src: Tensor, index: Tensor, out: Tensor | None) -> Tensor:
-    if out is None and is_plain(src, index):
+    if out is None and is_bare(src, index):
         result = cpu_plain.gather(src, index)
         if result is not None:
             return result

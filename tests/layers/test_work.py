@@ -1,9 +1,12 @@
 """What a layer step allocates and calls, and that its bits do not depend on the threads."""
 
+from contextlib import ExitStack
+
 import pytest
 import torch
 from layers.cases import BASIC, CASES, Case, assert_same, awkward_edges, mlp, outcome
 from torch.profiler import ProfilerActivity, profile
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 from gnnreduce import accelerate, layers
@@ -126,3 +129,34 @@ def test_a_relu_between_maps_is_called_only_if_it_is_watched(monkeypatch):
     steps[1].register_forward_hook(lambda *arguments: seen.append(arguments[2].shape))
     assert torch.equal(layer(*inputs), fused)
     assert seen == [(600, 4)]
+
+
+SQUARE = {
+    "GCNConv": lambda: layers.GCNConv(8, 8),
+    "SAGEConv": lambda: layers.SAGEConv(8, 8),
+    "GINConv": lambda: GINConv(torch.nn.Linear(8, 8)),
+    "GINConv of two": lambda: GINConv(
+        torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 8))
+    ),
+}
+
+
+@pytest.mark.parametrize("is_learned", [False, True])
+@pytest.mark.parametrize(
+    ("name", "watcher"),
+    [*((name, "mode") for name in SQUARE), ("GINConv", "hooks"), ("GINConv of two", "hooks")],
+)
+def test_a_recomputation_that_is_not_watched_as_the_first_run_was(name, watcher, is_learned):
+    layer = SQUARE[name]().float().requires_grad_(is_learned)
+    x, edge_index = torch.randn(600, 8).float().requires_grad_(), torch.randint(600, (2, 900))
+    expected = torch.autograd.grad(layer(x, edge_index).sin().sum(), x)
+    with ExitStack() as stack:
+        if watcher == "mode":
+            stack.enter_context(torch.overrides.BaseTorchFunctionMode())
+        else:
+            for module in layer.modules():
+                if isinstance(module, torch.nn.Linear):
+                    stack.enter_context(module.register_forward_hook(lambda *_: None))
+        out = checkpoint(layer, x, edge_index, use_reentrant=False)
+    found = torch.autograd.grad(out.sin().sum(), x)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -1,6 +1,7 @@
 """The fused attention operators against a loop over the targets."""
 
 import math
+from unittest import mock
 
 import oracle
 import pytest
@@ -12,6 +13,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.nn.functional import leaky_relu
 
 import gnnreduce as gr
+from gnnreduce.ops.backends.native_attention import AttentionCall
 
 KINDS = ["gat", "gatv2", "dot"]
 SOURCES, TARGETS = 9, 6
@@ -132,9 +134,32 @@ def test_a_single_pass_over_many_rows_some_empty_and_some_masked(slope):
     for is_learned in False, True:  # A gradient for the edges takes the two passes.
         score = mask.clone().requires_grad_(is_learned)
         out = gr.gat_attention(*inputs, edge_index, edge_score=score, negative_slope=slope)
-        results.append(torch.autograd.grad(out, inputs, grad))
+        single = AttentionCall.backward_from_sums
+        with mock.patch.object(AttentionCall, single.__name__, autospec=True) as spy:
+            spy.side_effect = single
+            results.append(torch.autograd.grad(out, inputs, grad))
+        assert spy.called != is_learned
     assert all(each.isfinite().all() for each in results[0])
     torch.testing.assert_close(*results)
+
+
+def test_the_gradient_of_a_hub_s_score_does_not_drown_in_rounding(engine):
+    leaves = torch.arange(2000)
+    edge_index = torch.stack([leaves * 0, leaves])  # A leaf's only weight is 1, whatever the score.
+    value, scores = torch.randn(2000, 2, 16) + 1, torch.randn(2, 2000, 2, requires_grad=True)
+    out = gr.gat_attention(value.to(engine), *scores.to(engine), edge_index.to(engine))
+    assert torch.autograd.grad(out.sum(), scores)[0].abs().max() < 0.03  # of sums near 32,000
+
+
+def test_a_tiny_negative_slope_keeps_its_digits(engine):
+    edge_index, value = oracle.edges(SOURCES, SOURCES, 40), torch.randn(SOURCES, 2, 5)
+    results = []
+    for dtype in torch.float32, torch.float64:
+        scores = torch.full((SOURCES, 2), -1.0, dtype=dtype, device=engine, requires_grad=True)
+        operands = value.to(scores), scores, scores.detach(), edge_index.to(engine)
+        out = gr.gat_attention(*operands, negative_slope=1e-8)
+        results.append(torch.autograd.grad(out.sum(), scores)[0].double() * 1e8)
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", oracle.FLOATS, ids=str)

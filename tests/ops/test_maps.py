@@ -181,6 +181,13 @@ def test_a_perceptron(instruction_set, data, rows):
             close(*pair)
 
 
+def test_a_perceptron_keeps_no_weight_that_no_gradient_passes():
+    x, first, last = torch.randn(ROWS, 5), torch.randn(6, 5), torch.randn(4, 6, requires_grad=True)
+    out, hidden = perceptron(x, [first, last], [None, None]), (x @ first.t()).relu()
+    last.detach().mul_(2)
+    close(grad(out.sum(), last)[0], hidden.sum(0).expand(4, 6))
+
+
 def make_whole(tensor):
     """Whole numbers have exact sums, so both sides agree on which side of 0 each falls."""
     torch.empty(0).set_(tensor.untyped_storage()).round_()

@@ -43,7 +43,7 @@ def outcome(call, case):
 def in_general(call, case):
     with ExitStack() as stack:
         for module in _propagate, _scatter, _segment_coo, _statistics:
-            stack.enter_context(mock.patch.object(module, "is_plain", return_value=False))
+            stack.enter_context(mock.patch.object(module, "is_bare", return_value=False))
         return outcome(call, case)
 
 
@@ -94,3 +94,10 @@ def test_an_id_that_would_wrap_into_range_is_refused(name, row):
     case.index[3] = 2**32 + 1
     with pytest.raises(IndexError, match="index holds 4294967297 at position 3"):
         CALLS[name](case)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_a_quantized_tensor_is_refused():
+    src = torch.quantize_per_tensor(torch.ones(4, 2).float(), 0.1, 0, torch.qint8)
+    with pytest.raises(TypeError, match="src is a quantized tensor"):
+        gr.gather_coo(src, torch.tensor([0, 1]))

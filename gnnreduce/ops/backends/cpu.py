@@ -116,8 +116,8 @@ def _goes_directly(target: BuiltSide, width: int, reductions: Sequence[str]) -> 
         return False
     if len(reductions) == 1 and reductions[0] == "sum":
         return not target.is_sorted or target.role == "index"  # As `cpu_plain` would.
-    is_plain = not any(name in STATISTICS for name in reductions)
-    return width <= DIRECT_WIDTH and is_plain and not target.is_sorted
+    is_simple = not any(name in STATISTICS for name in reductions)
+    return width <= DIRECT_WIDTH and is_simple and not target.is_sorted
 
 
 def _load_engine() -> Any:

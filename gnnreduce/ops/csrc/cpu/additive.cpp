@@ -15,6 +15,8 @@ namespace gnnreduce::GNNREDUCE_ISA {
 namespace {
 
 constexpr int64_t kRunEdges = 512;
+// A source's two sums nearly cancel, so they are subtracted this often, before they grow large.
+constexpr int64_t kPieceEdges = 32;
 
 // The parts that depend on the element type.
 template <class A>
@@ -37,9 +39,8 @@ class Worker {
         ids(job),
         weights(new A[Listing::room(job.rows) * heads + kFull<A>]()),
         scales((kRunEdges + 1) * heads + kFull<A>, 1),
-        spare(new A[job.pass == Pass::kForward
-                        ? state_size(job)
-                        : std::min(kRunEdges + 1, job.rows.count) * width + heads]) {}
+        aligned(new A[most_pieces(job) * heads]),
+        spare(new A[state_size(job) + most_pieces(job) * width]) {}
 
   // A block's state is a row of `statistics` and one of `out`; or the key's and value's gradients.
   static int64_t state_size(const AttentionJob& job) { return job.heads * (3 + 2 * job.width); }
@@ -54,16 +55,21 @@ class Worker {
   }
 
  private:
-  void sum(const Run& run, const Matrix& x, Sink plain, Sink gained) const {
+  static int64_t most_pieces(const AttentionJob& job) {
+    if (job.pass == Pass::kForward) return 0;
+    return std::min(kRunEdges + 1, job.rows.count) + Listing::room(job.rows) / kPieceEdges;
+  }
+
+  void sum(const Run& run, const Matrix& x, int64_t piece, Sink plain, Sink gained) const {
     const SignedSums<A> sums{run,           heads,         x,     ids.far.get(), weights.get(),
-                             scales.data(), A(job.factor), plain, gained};
+                             scales.data(), A(job.factor), piece, plain,         gained};
     for (const auto& tile : kernels.tiles) tile.kernel(tile, sums);
   }
 
   void forward(const Run& run) {
     const Sink statistics = sink<A>(run, job.statistics, 0);
     each_head<A>(heads, [&]<int M>(int64_t h) { weigh<M>(run, h, statistics); });
-    sum(run, job.value, sink<A>(run, job.out, job.statistics.row_stride, kernels.rows),
+    sum(run, job.value, kBlock, sink<A>(run, job.out, job.statistics.row_stride, kernels.rows),
         {statistics.row<A>(0) + 3 * heads, statistics.stride, true});
   }
 
@@ -125,22 +131,27 @@ class Worker {
 
   void backward(const Run& run) {
     const Sink of_keys = sink<A>(run, job.grad_end, 0);
-    each_head<A>(heads, [&]<int M>(int64_t h) { reweigh<M>(run, h, of_keys); });
+    each_head<A>(heads, [&]<int M>(int64_t h) { reweigh<M>(run, h); });
     A *const dots = spare.get(), *const gained = dots + heads;
-    sum(run, job.grad, sink<A>(run, job.grad_rows, heads, kernels.rows), {gained, width, true});
-    for (int64_t row = 0; row < run.count; ++row) {
-      if (run.indptr[row] == run.indptr[row + 1]) continue;  // Its value may be anything.
-      kernels.rows.wide_dots(job, job.value, run.row + row, gained + row * width, dots);
+    const Sink of_values = sink<A>(run, job.grad_rows, heads, kernels.rows);
+    sum(run, job.grad, kPieceEdges, of_values, {gained, width, true});
+    for (int64_t row = 0, piece = 0; row < run.count; ++row) {
+      const int64_t begin = run.indptr[row], end = run.indptr[row + 1];
       A* const own = of_keys.row<A>(row);
-      each_head<A>(heads, [&]<int M>(int64_t h) GNNREDUCE_LAMBDA {
-        store(own + h, load<M>(dots + h) - load<M>(own + h));
-      });
+      if (begin == end) std::fill_n(own, heads, 0), ++piece;  // Its value may be anything.
+      for (int64_t e = begin; e < end; e += kPieceEdges, ++piece) {
+        kernels.rows.wide_dots(job, job.value, run.row + row, gained + piece * width, dots);
+        each_head<A>(heads, [&]<int M>(int64_t h) GNNREDUCE_LAMBDA {
+          const auto slope = load<M>(dots + h) - load<M>(&aligned[piece * heads + h]);
+          store(own + h, e == begin ? slope : slope + load<M>(own + h));
+        });
+      }
     }
   }
 
-  // The weights again, by source, and into `aligned` each source's sum of a s g.out.
+  // The weights again, by source, and into `aligned` each piece's sum of a s g.out.
   template <int M>
-  void reweigh(const Run run, int64_t h, const Sink aligned) {
+  void reweigh(const Run run, int64_t h) {
     using V = Vec<A, M>;
     const Operand<A> recaps(job.recap, ids.far.get()), attrs(job.attr, ids.edge.get());
     const Matrix keys = job.key;
@@ -148,11 +159,12 @@ class Worker {
     const Survival<A> survival(job.dropout);
     const int64_t heads = this->heads;
     const bool drops = job.seed;
-    A* const weights = this->weights.get() + h;
-    for (int64_t row = 0, e = 0; row < run.count; ++row) {
+    A *const weights = this->weights.get() + h, *const aligned = this->aligned.get() + h;
+    for (int64_t row = 0, e = 0, piece = 0; row < run.count; ++piece) {
+      const int64_t end = run.indptr[row + 1] - run.indptr[0];
       const V key = load<M>(keys.row<A>(run.row + row) + h);
       V total{};
-      for (const int64_t end = run.indptr[row + 1] - run.indptr[0]; e < end; ++e) {
+      for (const int64_t stop = std::min(e + kPieceEdges, end); e < stop; ++e) {
         // The heads that share a vector have their four parts side by side.
         prefetch(recaps[e + kAhead] + 4 * h, 4 * sizeof(V));
         const A* const recap = recaps[e] + 4 * h;
@@ -167,7 +179,8 @@ class Worker {
         if (drops) weight *= survival.template of<M>(ids.keys[e], h);
         store(weights + e * heads, choose(raw > 0, weight, -weight));
       }
-      store(aligned.row<A>(row) + h, total);
+      store(aligned + piece * heads, total);
+      row += e == end;
     }
   }
 
@@ -183,7 +196,7 @@ class Worker {
   Listing ids;
   std::unique_ptr<A[]> weights;
   std::vector<A> scales;
-  std::unique_ptr<A[]> spare;
+  std::unique_ptr<A[]> aligned, spare;
 };
 
 template <class A>

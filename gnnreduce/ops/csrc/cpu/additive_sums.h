@@ -8,6 +8,7 @@ namespace gnnreduce::GNNREDUCE_ISA {
 
 // For each row of a run: `scale` times the sum of weight * x[far], and optionally that of
 // weight * gain * x[far]. A weight's sign only tells its gain: 1 if positive, else `slope`.
+// `gained` gets a row for every `piece` edges of a row or fewer, and one for an empty row.
 template <class A>
 struct SignedSums {
   const Run& run;
@@ -16,6 +17,7 @@ struct SignedSums {
   const int64_t* far;
   const A *weights, *scales;  // edges x heads and rows x heads, each with a vector of slack
   A slope;
+  int64_t piece;
   Sink plain, gained;
 };
 
@@ -62,35 +64,46 @@ void signed_sums(const SignedTile<Acc<T>>& tile, const SignedSums<Acc<T>>& job) 
   const int64_t* const indptr = job.run.indptr;
   const Sink plain = job.plain, gained = job.gained;
   const A *weights = job.weights + tile.head, *const scales = job.scales + tile.head;
-  const A even = (1 + job.slope) / 2, odd = (1 - job.slope) / 2;
+  const A slope = job.slope;
+  const int64_t piece = job.piece;
   const bool straddles = (reinterpret_cast<uintptr_t>(xs.data) | xs.stride * sizeof(T)) % 64;
   typename SignedTile<A>::Lanes lanes[kCount];
   std::copy_n(tile.heads, kCount, lanes);
   const auto offset = [=](int v) { return v + 1 < kCount ? v * N : (kCount == 1 ? 0 : last); };
 
-  for (int64_t row = 0, e = 0; row < rows; ++row) {
-    V sums[kCount] = {}, signed_sums[kCount] = {};
-    for (const int64_t end = indptr[row + 1] - indptr[0]; e < end; ++e, weights += heads) {
-      const T *const x = xs[e], *const soon = xs[e + kAhead];
-      prefetch(soon, N * kCount * sizeof(T));
-      if (N * kCount * sizeof(T) > 64 && straddles) prefetch(soon + last + N - 1);
-      const auto all = load<kFull<A>>(weights);
+  for (int64_t row = 0, e = 0, pieces = 0; row < rows; ++row) {
+    const int64_t end = indptr[row + 1] - indptr[0];
+    const auto row_scales = load<kFull<A>>(scales + row * heads);
+    V totals[kCount] = {};
+    do {
+      V sums[kCount] = {}, positive_sums[kCount] = {};
+      for (const int64_t stop = std::min(e + piece, end); e < stop; ++e, weights += heads) {
+        const T *const x = xs[e], *const soon = xs[e + kAhead];
+        prefetch(soon, N * kCount * sizeof(T));
+        if (N * kCount * sizeof(T) > 64 && straddles) prefetch(soon + last + N - 1);
+        const auto all = load<kFull<A>>(weights);
+        GNNREDUCE_UNROLL
+        for (int v = 0; v < kCount; ++v) {
+          const V term = load<N>(x + offset(v));
+          const V weight = shuffled<N>(kGained ? all : magnitude(all), lanes[v]);
+          sums[v] += term * (kGained ? magnitude(weight) : weight);
+          if constexpr (kGained) positive_sums[v] += term * (weight > 0 ? weight : V{});
+        }
+      }
       GNNREDUCE_UNROLL
       for (int v = 0; v < kCount; ++v) {
-        const V term = load<N>(x + offset(v));
-        const V weight = shuffled<N>(kGained ? all : magnitude(all), lanes[v]);
-        sums[v] += term * (kGained ? magnitude(weight) : weight);
-        if constexpr (kGained) signed_sums[v] += term * weight;
+        totals[v] += sums[v];
+        if constexpr (kGained) {
+          const V sum = sums[v] * slope + positive_sums[v] * (1 - slope);
+          store(gained.template row<A>(pieces) + column + offset(v),
+                sum * shuffled<N>(row_scales, lanes[v]));
+        }
       }
-    }
+      ++pieces;
+    } while (e < end);
     GNNREDUCE_UNROLL
     for (int v = 0; v < kCount; ++v) {
-      const V scale = shuffled<N>(load<kFull<A>>(scales + row * heads), lanes[v]);
-      plain.template put<T>(row, column + offset(v), sums[v] * scale);
-      if constexpr (kGained) {
-        store(gained.template row<A>(row) + column + offset(v),
-              (sums[v] * even + signed_sums[v] * odd) * scale);
-      }
+      plain.template put<T>(row, column + offset(v), totals[v] * shuffled<N>(row_scales, lanes[v]));
     }
   }
 }
