@@ -14,7 +14,8 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
 find_package(nanobind CONFIG REQUIRED)
 
 set(cpu gnnreduce/ops/csrc/cpu)
-nanobind_add_module(_native STABLE_ABI NOMINSIZE ${cpu}/module.cpp ${cpu}/threads.cpp)
+nanobind_add_module(_native STABLE_ABI NOMINSIZE ${cpu}/module.cpp ${cpu}/prefetch.cpp
+                                                 ${cpu}/threads.cpp)
 target_sources(_native PRIVATE ${cpu}/sampler.cpp ${cpu}/sampler_module.cpp)
 target_sources(_native PRIVATE ${cpu}/edge_ids.cpp ${cpu}/edge_merge.cpp ${cpu}/edge_module.cpp
                                ${cpu}/edge_rows.cpp)

@@ -79,7 +79,7 @@ void signed_sums(const SignedTile<Acc<T>>& tile, const SignedSums<Acc<T>>& job) 
       V sums[kCount] = {}, positive_sums[kCount] = {};
       for (const int64_t stop = std::min(e + piece, end); e < stop; ++e, weights += heads) {
         const T *const x = xs[e], *const soon = xs[e + kAhead];
-        prefetch(soon, N * kCount * sizeof(T));
+        prefetch<N * kCount * sizeof(T)>(soon);
         if (N * kCount * sizeof(T) > 64 && straddles) prefetch(soon + last + N - 1);
         const auto all = load<kFull<A>>(weights);
         GNNREDUCE_UNROLL

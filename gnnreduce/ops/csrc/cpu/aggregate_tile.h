@@ -52,10 +52,7 @@ struct TileShape {
 
   // Asks for the tile's part of a row, and for its last element if that is `straddle` > 0 along.
   static GNNREDUCE_INLINE void fetch(const T* row, int64_t straddle) {
-    GNNREDUCE_UNROLL
-    for (size_t byte = 0; byte < N * kCount * sizeof(T); byte += 64) {
-      prefetch(reinterpret_cast<const char*>(row) + byte);
-    }
+    prefetch<N * kCount * sizeof(T)>(row);
     if (kSpansLines && straddle) prefetch(row + straddle);
   }
 
@@ -126,7 +123,7 @@ struct TileShape {
           // The usual edge, in as few instructions as can be: a busy core runs out of those first.
           for (const int64_t stop = std::min(end, usual_end); at < stop; ++at) {
             if constexpr (N > 1) fetch(x + ids[at + kAhead] * stride, straddle);
-            if constexpr (kSpansLines) __builtin_prefetch(x + ids[at + kSoon] * stride);
+            if (kSpansLines && !kPrefetchesNear) __builtin_prefetch(x + ids[at + kSoon] * stride);
             if (N > 1 && M == Message::kWeighted && weight_at.data) {
               prefetch(weight + id_at<M>(weight_at, at + kAhead) * weight_stride);
             }
@@ -162,7 +159,7 @@ struct TileShape {
       if (kSpansLines && R::kYields != Yields::kStatistics && !streams) {
         // A store that misses holds up the loads behind it.
         const int64_t soon = at + kSoon * output.value.row_stride;
-        prefetch(static_cast<T*>(output.value.data) + soon, N * kCount * sizeof(T));
+        prefetch<N * kCount * sizeof(T)>(static_cast<T*>(output.value.data) + soon);
         if (kHasArg && output.extra) {
           const int64_t bytes = job.wide_arg ? 8 : 4;
           prefetch(static_cast<char*>(output.extra) + soon * bytes, N * kCount * bytes);

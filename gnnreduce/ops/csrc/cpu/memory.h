@@ -1,6 +1,7 @@
 // Loads that widen elements to their accumulator, and stores that round back to nearest even.
 #pragma once
 
+#include "prefetch.h"
 #include "simd.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
@@ -102,19 +103,6 @@ GNNREDUCE_INLINE void finish_streaming() {
 #ifdef __AVX2__
   _mm_sfence();
 #endif
-}
-
-// How many edges ahead a kernel asks for the rows that it is going to read.
-constexpr int64_t kAhead = 32;
-
-// Asks for a cache line in the second level, which can wait for more misses at once than the
-// first. On Zen 4 that halves the time of a gather from memory.
-GNNREDUCE_INLINE void prefetch(const void* at) { __builtin_prefetch(at, 0, 2); }
-
-// Asks for every cache line of `bytes` bytes.
-GNNREDUCE_INLINE void prefetch(const void* from, int64_t bytes) {
-  const char* at = static_cast<const char*>(from);
-  for (int64_t offset = 0; offset < bytes; offset += 64) prefetch(at + offset);
 }
 
 }  // namespace gnnreduce::GNNREDUCE_ISA
