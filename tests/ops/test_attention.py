@@ -103,7 +103,8 @@ def compare_gat(device, dtype, edge_index, heads, width, with_attr, dropout, lay
 def test_gat_in_a_single_pass(engine, dtype):
     edge_index = oracle.edges(SOURCES, TARGETS, 30, hub=4200)
     edge_index[0, :2500] = 3
-    shapes = (1, 1), (1, 2), (3, 1), (1, 7), (2, 6), (8, 8), (4, 8), (19, 1), (13, 4), (2, 37)
+    shapes = (1, 1), (1, 2), (3, 1), (1, 7), (2, 6), (8, 8), (4, 8), (19, 1), (14, 4), (2, 37)
+    shapes += (5, 3), (7, 2)
     for turn, (heads, width) in enumerate(shapes):
         compare_gat(engine, dtype, edge_index, heads, width, turn % 2, 0.25 * (turn % 3 == 0))
 

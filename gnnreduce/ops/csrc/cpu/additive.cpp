@@ -7,6 +7,7 @@
 //
 // A run of rows has its weights worked out first, into a buffer that stays in cache.
 
+#include "additive_heads.h"
 #include "additive_sums.h"
 #include "attention_heads.h"
 #include "engine.h"
@@ -68,7 +69,7 @@ class Worker {
 
   void forward(const Run& run) {
     const Sink statistics = sink<A>(run, job.statistics, 0);
-    each_head<A>(heads, [&]<int M>(int64_t h) { weigh<M>(run, h, statistics); });
+    each_group<A>(heads, [&]<int M>(int64_t h) { weigh<M>(run, h, statistics); });
     sum(run, job.value, kBlock, sink<A>(run, job.out, job.statistics.row_stride, kernels.rows),
         {statistics.row<A>(0) + 3 * heads, statistics.stride, true});
   }
@@ -76,7 +77,7 @@ class Worker {
   // The weights of M heads from `h`, to be scaled by the inverses of their totals.
   template <int M>
   void weigh(const Run run, int64_t h, const Sink statistics) {
-    using V = Vec<A, M>;
+    using V = Heads<A, M>;
     const Operand<A> keys(job.key, ids.far.get()), attrs(job.attr, ids.edge.get());
     const Matrix queries = job.query, scores = job.scores;
     const Gain<A> gain{1, A(job.factor)};
@@ -87,34 +88,34 @@ class Worker {
     for (int64_t row = 0; row < run.count; ++row) {
       const int64_t begin = run.indptr[row] - run.indptr[0];
       const int64_t end = run.indptr[row + 1] - run.indptr[0];
-      const V query = load<M>(queries.row<A>(run.row + row) + h);
+      const V query = load_heads<M>(queries.row<A>(run.row + row) + h);
       V peak = lowest<V>(), total{}, gained{};
       for (int64_t e = begin; e < end; ++e) {
         __builtin_prefetch(keys[e + kAhead] + h);
-        V raw = load<M>(keys[e] + h) + query;
+        V raw = load_heads<M>(keys[e] + h) + query;
         if (attrs.data) {
           __builtin_prefetch(attrs[e + kAhead] + h);
-          raw += load<M>(attrs[e] + h);
+          raw += load_heads<M>(attrs[e] + h);
         }
         const V score = raw * gain(raw);
-        if (scores.data) store(scores.row<A>(ids.edge[e]) + h, score);
+        if (scores.data) store_heads<M>(scores.row<A>(ids.edge[e]) + h, score);
         peak = score > peak ? score : peak;
-        store(weights + e * heads, raw);
+        store_heads<M>(weights + e * heads, raw);
       }
       for (int64_t e = begin; e < end; ++e) {
-        const V raw = load<M>(weights + e * heads);
+        const V raw = load_heads<M>(weights + e * heads);
         V weight = exp_nonpositive(below_peak(raw * gain(raw), peak));
         total += weight;
         gained += weight * gain(raw);
-        if (drops) weight *= survival.template of<M>(ids.keys[e], h);
-        store(weights + e * heads, choose(raw > 0, weight, -weight));
+        if (drops) weight *= survival.template of<kLanes<V>>(ids.keys[e], h);
+        store_heads<M>(weights + e * heads, choose(raw > 0, weight, -weight));
       }
       const V inverse = inverse_or_zero(total);
       A* const own = statistics.row<A>(row) + h;
-      store(own, peak);
-      store(own + heads, total);
-      if (keeps) store(own + 2 * heads, gained * inverse);
-      store(scales + row * heads, inverse);
+      store_heads<M>(own, peak);
+      store_heads<M>(own + heads, total);
+      if (keeps) store_heads<M>(own + 2 * heads, gained * inverse);
+      store_heads<M>(scales + row * heads, inverse);
     }
   }
 
@@ -131,7 +132,7 @@ class Worker {
 
   void backward(const Run& run) {
     const Sink of_keys = sink<A>(run, job.grad_end, 0);
-    each_head<A>(heads, [&]<int M>(int64_t h) { reweigh<M>(run, h); });
+    each_group<A>(heads, [&]<int M>(int64_t h) { reweigh<M>(run, h); });
     A *const dots = spare.get(), *const gained = dots + heads;
     const Sink of_values = sink<A>(run, job.grad_rows, heads, kernels.rows);
     sum(run, job.grad, kPieceEdges, of_values, {gained, width, true});
@@ -141,9 +142,9 @@ class Worker {
       if (begin == end) std::fill_n(own, heads, 0), ++piece;  // Its value may be anything.
       for (int64_t e = begin; e < end; e += kPieceEdges, ++piece) {
         kernels.rows.wide_dots(job, job.value, run.row + row, gained + piece * width, dots);
-        each_head<A>(heads, [&]<int M>(int64_t h) GNNREDUCE_LAMBDA {
-          const auto slope = load<M>(dots + h) - load<M>(&aligned[piece * heads + h]);
-          store(own + h, e == begin ? slope : slope + load<M>(own + h));
+        each_group<A>(heads, [&]<int M>(int64_t h) GNNREDUCE_LAMBDA {
+          const auto slope = load_heads<M>(dots + h) - load_heads<M>(&aligned[piece * heads + h]);
+          store_heads<M>(own + h, e == begin ? slope : slope + load_heads<M>(own + h));
         });
       }
     }
@@ -152,7 +153,7 @@ class Worker {
   // The weights again, by source, and into `aligned` each piece's sum of a s g.out.
   template <int M>
   void reweigh(const Run run, int64_t h) {
-    using V = Vec<A, M>;
+    using V = Heads<A, M>;
     const Operand<A> recaps(job.recap, ids.far.get()), attrs(job.attr, ids.edge.get());
     const Matrix keys = job.key;
     const Gain<A> gain{1, A(job.factor)};
@@ -162,24 +163,24 @@ class Worker {
     A *const weights = this->weights.get() + h, *const aligned = this->aligned.get() + h;
     for (int64_t row = 0, e = 0, piece = 0; row < run.count; ++piece) {
       const int64_t end = run.indptr[row + 1] - run.indptr[0];
-      const V key = load<M>(keys.row<A>(run.row + row) + h);
+      const V key = load_heads<M>(keys.row<A>(run.row + row) + h);
       V total{};
       for (const int64_t stop = std::min(e + kPieceEdges, end); e < stop; ++e) {
         // The heads that share a vector have their four parts side by side.
-        prefetch(recaps[e + kAhead] + 4 * h, 4 * sizeof(V));
+        prefetch<4 * M * sizeof(A)>(recaps[e + kAhead] + 4 * h);
         const A* const recap = recaps[e] + 4 * h;
-        V raw = key + load<M>(recap);
+        V raw = key + load_heads<M>(recap);
         if (attrs.data) {
           __builtin_prefetch(attrs[e + kAhead] + h);
-          raw += load<M>(attrs[e] + h);
+          raw += load_heads<M>(attrs[e] + h);
         }
-        V weight = exp_nonpositive(below_peak(raw * gain(raw), load<M>(recap + M)));
-        weight *= load<M>(recap + 2 * M);
-        total += weight * gain(raw) * load<M>(recap + 3 * M);
-        if (drops) weight *= survival.template of<M>(ids.keys[e], h);
-        store(weights + e * heads, choose(raw > 0, weight, -weight));
+        V weight = exp_nonpositive(below_peak(raw * gain(raw), load_heads<M>(recap + M)));
+        weight *= load_heads<M>(recap + 2 * M);
+        total += weight * gain(raw) * load_heads<M>(recap + 3 * M);
+        if (drops) weight *= survival.template of<kLanes<V>>(ids.keys[e], h);
+        store_heads<M>(weights + e * heads, choose(raw > 0, weight, -weight));
       }
-      store(aligned + piece * heads, total);
+      store_heads<M>(aligned + piece * heads, total);
       row += e == end;
     }
   }
@@ -221,17 +222,17 @@ void finish_targets(const AttentionJob& job, const RowKernels<A>& kernels, const
       const A* const statistics = job.statistics.row<A>(row);
       kernels.alignment(job, row, dots.data());
       kernels.wide_dots(job, job.grad, row, statistics + 3 * heads, dots.data() + heads);
-      each_head<A>(heads, [&]<int M>(int64_t h) GNNREDUCE_LAMBDA {
+      each_group<A>(heads, [&]<int M>(int64_t h) GNNREDUCE_LAMBDA {
         A* const recap = job.recap.row<A>(row) + 4 * h;
-        const auto total = load<M>(statistics + heads + h), aligned = load<M>(&dots[h]);
-        store(recap, load<M>(job.query.row<A>(row) + h));
-        store(recap + M, load<M>(statistics + h));
-        store(recap + 2 * M, inverse_or_zero(total));
-        store(recap + 3 * M, aligned);
+        const auto total = load_heads<M>(statistics + heads + h), aligned = load_heads<M>(&dots[h]);
+        store_heads<M>(recap, load_heads<M>(job.query.row<A>(row) + h));
+        store_heads<M>(recap + M, load_heads<M>(statistics + h));
+        store_heads<M>(recap + 2 * M, inverse_or_zero(total));
+        store_heads<M>(recap + 3 * M, aligned);
         const auto slope =
-            load<M>(&dots[heads + h]) - aligned * load<M>(statistics + 2 * heads + h);
+            load_heads<M>(&dots[heads + h]) - aligned * load_heads<M>(statistics + 2 * heads + h);
         // A target with no edges has none, whatever g is.
-        store(of_queries.row<A>(row) + h, choose(total == 0, Vec<A, M>{}, slope));
+        store_heads<M>(of_queries.row<A>(row) + h, choose(total == 0, Heads<A, M>{}, slope));
       });
     }
   });
