@@ -56,6 +56,16 @@ struct TileShape {
     if (kSpansLines && straddle) prefetch(row + straddle);
   }
 
+  // On Zen 4, and for the widest tiles, one line leads the hardware on and asking for all is
+  // slower.
+  static GNNREDUCE_INLINE void fetch_in_order(const T* row, int64_t stride) {
+    if (kSpansLines && kCount < 8 && kPrefetchesNear) {
+      fetch(row + kAhead * stride, 0);
+    } else {
+      prefetch(row + 2 * kAhead * stride);
+    }
+  }
+
   static void reduce(const AggregateJob& job, const Tile& tile, const Run& run) {
     // Copies, since the compiler must assume that a store to the output changes the job.
     const T* const x = job.x.batch<T>(run.batch) + tile.column;
@@ -131,8 +141,7 @@ struct TileShape {
           }
         }
         for (; at < end; ++at) {
-          // Rows in order: one line leads the hardware on, and asking for all is slower.
-          if (N > 1 && !source.data) prefetch(x + (at + 2 * kAhead) * stride);
+          if (N > 1 && !source.data) fetch_in_order(x + at * stride, stride);
           if constexpr (N > 1 && M == Message::kGeneral) {
             const int64_t soon = std::min(at + kAhead, last_position);
             if (source.data) fetch(x + source[soon] * stride, straddle);
