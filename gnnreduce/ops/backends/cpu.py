@@ -76,24 +76,6 @@ class CpuBackend(NativeBackend):
             )
         return results
 
-    def _find_statistics(self, statistics: Tensor, frame: Frame, plan: Plan, x: Tensor) -> None:
-        if frame.width > DIRECT_WIDTH:
-            return super()._find_statistics(statistics, frame, plan, x)
-
-        # Too narrow for a vector, so exp is taken across the edges, between two direct loops.
-        def reduced(values: Tensor, name: str) -> Tensor:
-            ((result, _),) = self.aggregate(
-                plan, values, None, None, frame.dim, (name,), "add", None
-            )
-            return result.view(peaks.shape)
-
-        x, (peaks, totals) = x.to(statistics.dtype), statistics.unbind(-2)
-        peaks.copy_(reduced(x, "max"))
-        totals.fill_(1)
-        # A total is below 1 only where every score is masked.
-        terms = self._normalise(frame, plan, x, statistics, "softmax")
-        totals.copy_(reduced(terms, "sum").clamp_(min=1))
-
     def attention_backward(
         self,
         plan: Plan,

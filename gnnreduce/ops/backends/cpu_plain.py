@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce.ops.backends import BACKENDS, interface
-from gnnreduce.ops.backends.cpu import CPU, DIRECT_SUM_WIDTH, DIRECT_WIDTH
+from gnnreduce.ops.backends.cpu import CPU, DIRECT_SUM_WIDTH
 from gnnreduce.ops.backends.folding import NO_IDS, NO_MATRIX, ids_of
 from gnnreduce.ops.backends.native import DTYPE_CODES, PAIR_OP_CODES, REDUCTION_CODES
 from gnnreduce.ops.backends.plan import Plan
@@ -50,7 +50,7 @@ def scatter_softmax(src: Tensor, index: Tensor, dim: Any, size: Any) -> Tensor |
     if index.numel() > _MOST_SORTED_ANEW:
         return None
     job = _by_index(src, index, dim, size, _FLOAT_CODES)
-    if job is None or job[3] <= DIRECT_WIDTH or job[4] > _MOST_SORTED_ANEW:
+    if job is None or job[4] > _MOST_SORTED_ANEW:
         return None
     out = src.new_empty(*src.shape)
     output = _LOGSUMEXP, (out.data_ptr(), *job[5][1:]), 0

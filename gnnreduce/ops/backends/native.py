@@ -178,23 +178,15 @@ class NativeBackend(Backend):
         assert plan.source is None and not target.is_pointer
         # A target's peaks and totals lie side by side: an edge then misses the cache once.
         statistics = frame.new(target.size, accumulator(x.dtype), (2, frame.width))
-        self._find_statistics(statistics, frame, plan, x)
-        if log:
-            statistics[..., 1, :].log_()
-        return self._normalise(frame, plan, x, statistics, "log_softmax" if log else "softmax")
-
-    def _find_statistics(self, statistics: Tensor, frame: Frame, plan: Plan, x: Tensor) -> None:
-        matrix = _statistics_matrix(statistics, frame, plan)
+        matrix = statistics.data_ptr(), target.size * 2 * frame.width, 2 * frame.width
         totals = matrix[0] + frame.width * statistics.element_size()
         outputs = [(REDUCTION_CODES["logsumexp"], matrix, totals)]
         self._aggregate_into(outputs, frame, plan, x, None, None, "add", False)
-
-    def _normalise(
-        self, frame: Frame, plan: Plan, x: Tensor, statistics: Tensor, op: str
-    ) -> Tensor:
+        if log:
+            statistics[..., 1, :].log_()
         out = frame.new(plan.num_edges, x.dtype)
         scores = frame.read(x, plan.num_edges, frame.width, x.dtype)
-        matrix, at = _statistics_matrix(statistics, frame, plan), ids_of(plan.target.tensor)
+        op, at = "log_softmax" if log else "softmax", ids_of(target.tensor)
         self._pairwise_into(out, frame, x.dtype, op, 1, scores, matrix, NO_IDS, at, NO_IDS)
         return out
 
@@ -260,7 +252,3 @@ def _rows(plan: Plan) -> tuple[Any, ...]:
     target = plan.built_target
     indptr, order = target.grouped()
     return indptr.data_ptr(), target.size, ids_of(plan.grouped_sources()), ids_of(order)
-
-
-def _statistics_matrix(statistics: Tensor, frame: Frame, plan: Plan) -> Matrix:
-    return statistics.data_ptr(), plan.num_targets * 2 * frame.width, 2 * frame.width

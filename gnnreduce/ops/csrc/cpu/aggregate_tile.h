@@ -43,6 +43,8 @@ struct TileShape {
   using R = Reducer<V, L>;
   static constexpr bool kHasArg = R::kYields == Yields::kValueAndArg;
   static constexpr bool kSpansLines = N * kCount * sizeof(T) > 64;
+  // A loop over one column runs far enough ahead by itself, unless it has an exp to work out.
+  static constexpr bool kFetches = N > 1 || R::kYields == Yields::kStatistics;
   static constexpr bool kCanStream = std::is_same_v<T, float> && M != Message::kGeneral &&
                                      kSpansLines && R::kYields != Yields::kStatistics;
 
@@ -53,7 +55,7 @@ struct TileShape {
   // Asks for the tile's part of a row, and for its last element if that is `straddle` > 0 along.
   static GNNREDUCE_INLINE void fetch(const T* row, int64_t straddle) {
     prefetch<N * kCount * sizeof(T)>(row);
-    if (kSpansLines && straddle) prefetch(row + straddle);
+    if ((kSpansLines || kCount > 1) && straddle) prefetch(row + straddle);
   }
 
   // On Zen 4, and for the widest tiles, one line leads the hardware on and asking for all is
@@ -132,7 +134,7 @@ struct TileShape {
         if constexpr (M != Message::kGeneral) {
           // The usual edge, in as few instructions as can be: a busy core runs out of those first.
           for (const int64_t stop = std::min(end, usual_end); at < stop; ++at) {
-            if constexpr (N > 1) fetch(x + ids[at + kAhead] * stride, straddle);
+            if constexpr (kFetches) fetch(x + ids[at + kAhead] * stride, straddle);
             if (kSpansLines && !kPrefetchesNear) __builtin_prefetch(x + ids[at + kSoon] * stride);
             if (N > 1 && M == Message::kWeighted && weight_at.data) {
               prefetch(weight + id_at<M>(weight_at, at + kAhead) * weight_stride);

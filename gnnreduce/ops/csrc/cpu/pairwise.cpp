@@ -39,6 +39,7 @@ bool gather_range(const GatherJob job, int64_t batch, int64_t begin, int64_t end
       const uint64_t soon = ids[std::min(e + kAhead, end - 1)];
       const char* const row = x + (soon < uint64_t(job.rows) ? soon : 0) * stride;
       kIsNarrow ? prefetch(row) : prefetch(row, std::min(width, kMostPrefetched));
+      if (kIsNarrow && !kExact) prefetch(row + width - 1);
     }
     const uint64_t row = ids[e];
     if (row >= uint64_t(job.rows)) [[unlikely]] {
