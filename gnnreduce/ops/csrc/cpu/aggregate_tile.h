@@ -9,8 +9,8 @@ namespace gnnreduce::GNNREDUCE_ISA {
 // How a message is made. The first two are the tuned cases and take int32 ids only.
 enum class Message { kPlain, kWeighted, kGeneral };
 
-// How many edges ahead a row's first line is drawn into the first-level cache, and how many rows
-// ahead the output is asked for.
+// How many edges ahead a row's first line is drawn from the second-level cache into the first, and
+// how many rows ahead the output is asked for.
 constexpr int64_t kSoon = 8;
 
 struct Tile;
