@@ -7,12 +7,16 @@
 namespace gnnreduce {
 namespace {
 
-bool is_zen5_or_later() {
+bool prefers_first_level() {
 #ifdef __x86_64__
-  unsigned a, b, c, d;
-  if (!__get_cpuid(0, &a, &b, &c, &d) || b != signature_AMD_ebx) return false;
-  // The family is the sum of two fields.
-  return __get_cpuid(1, &a, &b, &c, &d) && (a >> 8 & 0xf) + (a >> 20 & 0xff) >= 0x1a;
+  unsigned a, b, c, d, vendor;
+  if (!__get_cpuid(0, &a, &vendor, &c, &d) || !__get_cpuid(1, &a, &b, &c, &d)) return false;
+  // The family and the model each have two fields.
+  const unsigned family = (a >> 8 & 0xf) + (a >> 20 & 0xff);
+  const unsigned model = (a >> 4 & 0xf) | (a >> 12 & 0xf0);
+  const bool zen5_or_later = vendor == signature_AMD_ebx && family >= 0x1a;
+  const bool skylake_xeon = vendor == signature_INTEL_ebx && family == 6 && model == 0x55;
+  return zen5_or_later || skylake_xeon;
 #else
   return false;
 #endif
@@ -20,6 +24,6 @@ bool is_zen5_or_later() {
 
 }  // namespace
 
-const bool kPrefetchesNear = is_zen5_or_later();
+const bool kPrefetchesNear = prefers_first_level();
 
 }  // namespace gnnreduce

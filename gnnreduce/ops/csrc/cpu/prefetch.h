@@ -9,7 +9,8 @@ namespace gnnreduce {
 constexpr int64_t kAhead = 32;
 
 // On Zen 4 the second-level cache can wait for more misses at once than the first, and asking into
-// it halves the time of a gather from memory. On Zen 5 it is up to a third slower than the first.
+// it halves the time of a gather from memory. On Zen 5 and on a Skylake Xeon it is up to a third
+// slower than the first.
 __attribute__((visibility("hidden"))) extern const bool kPrefetchesNear;
 
 // Asks for every cache line of `kBytes` bytes.
