@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.18...3.30)
 project(gnnreduce LANGUAGES CXX)
 
-option(GNNREDUCE_EMULATE "Add 512-bit vectors compiled for the baseline, for tests" OFF)
+option(GNNREDUCE_EMULATE "For tests: emulate 512-bit vectors if this processor has none" OFF)
 option(GNNREDUCE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -49,7 +49,12 @@ set_source_files_properties(${cpu}/index.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 add_engine(baseline 16)
 if(GNNREDUCE_EMULATE)
-  add_engine(emulated512 64 -O1)
+  include(CheckCXXSourceRuns)
+  check_cxx_source_runs([[int main() { return !__builtin_cpu_supports("avx512bw"); }]]
+                        GNNREDUCE_RUNS_AVX512)
+  if(NOT GNNREDUCE_RUNS_AVX512)
+    add_engine(emulated512 64 -O1)
+  endif()
 endif()
 
 include(CheckCXXSymbolExists)
