@@ -38,6 +38,7 @@ class _Entry:
 
 
 _ENTRIES: dict[Hashable, _Entry] = {}  # The least recently used first.
+_SEEN: list[int] = []
 
 
 def find_side(
@@ -79,8 +80,19 @@ def find_side(
     return side
 
 
+def is_first_sight(edge_index: Tensor) -> bool:
+    """Whether a contiguous CPU index seems new, and so may never repay a sort. It is a guess."""
+    fingerprint = CPU.fingerprint(edge_index.view(-1))
+    if fingerprint in _SEEN:
+        return False
+    _SEEN.append(fingerprint)
+    del _SEEN[:-MOST_ENTRIES]
+    return True
+
+
 def clear() -> None:
     _ENTRIES.clear()
+    _SEEN.clear()
 
 
 def _matches(entry: _Entry, tensor: Tensor, owner: Tensor, version: int | None) -> bool:

@@ -78,8 +78,8 @@ class _Slot(NamedTuple):
 def _release(plan: Plan, weight: Tensor) -> None:
     """Undoes `plan.fix_weight(weight)`."""
     for memo in plan.memo(), plan.transposed().memo():
-        memo.pop(("fixed", id(weight)), None)
-        memo.pop(("grouped", id(weight)), None)
+        for form in "fixed", "grouped", "banded":
+            memo.pop((form, id(weight)), None)
 
 
 def _unweighted(plan: Plan, dtype: torch.dtype) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce.ops import _checks as checks
+from gnnreduce.ops._cache import is_first_sight
 from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._graph import Graph, checked_edge_index, plan_of
 from gnnreduce.ops._linear import PAIRWISE
@@ -79,8 +80,8 @@ def propagate(
     [[4.0], [0.0], [2.0]]
     """
     checks.check_choice("combine", combine, COMBINES)
-    if type(graph) is Graph and edge_weight is None and edge_attr is None and is_bare(x):
-        result = cpu_plain.propagate(graph._plan, x, reduce)
+    if edge_weight is None and edge_attr is None:
+        result = _plainly(x, graph, reduce)
         if result is not None:
             return result
     several = isinstance(reduce, (list, tuple))
@@ -95,6 +96,14 @@ def propagate(
     if not reductions:
         raise BadValueError("reduce is empty; expected at least one reduction")
     return tuple(reduce_many(plan, x, 0, reductions, edge_weight, edge_attr, combine))
+
+
+def _plainly(x: Tensor, graph: Any, reduce: Any) -> Tensor | None:
+    if type(graph) is Graph:
+        return cpu_plain.propagate(graph._plan, x, reduce) if is_bare(x) else None
+    if is_bare(x, graph) and cpu_plain.can_sum_unsorted(x, graph, reduce) and is_first_sight(graph):
+        return cpu_plain.sum_unsorted(x, graph)
+    return None
 
 
 @scriptable('sddmm(Tensor src, Tensor dst, Tensor graph, str op="dot") -> Tensor')

@@ -42,6 +42,13 @@ def on_backend(name):
             yield torch.device("cpu")
 
 
+def on_instruction_set(name):
+    before = CPU.engine.instruction_set()
+    CPU.engine.use_instruction_set(name)
+    yield torch.device("cpu")
+    CPU.engine.use_instruction_set(before)
+
+
 @pytest.fixture(params=["cpu", *OTHER_BACKENDS])
 def device(request):
     """A device, once for each backend."""
@@ -56,11 +63,13 @@ def engine(request):
     """As `device`, but the CPU comes once for each instruction set that it can run."""
     if request.param in OTHER_BACKENDS:
         yield from on_backend(request.param)
-        return
-    before = CPU.engine.instruction_set()
-    CPU.engine.use_instruction_set(request.param)
-    yield torch.device("cpu")
-    CPU.engine.use_instruction_set(before)
+    else:
+        yield from on_instruction_set(request.param)
+
+
+@pytest.fixture(params=CPU.engine.instruction_sets())
+def instruction_set(request):
+    yield from on_instruction_set(request.param)
 
 
 @pytest.fixture

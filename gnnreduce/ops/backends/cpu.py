@@ -6,12 +6,14 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gnnreduce.ops.backends import cpu_bands
 from gnnreduce.ops.backends.folding import Frame, ids_of
 from gnnreduce.ops.backends.interface import STATISTICS, Attending, Bounds
 from gnnreduce.ops.backends.native import DTYPE_CODES, NativeBackend
@@ -60,6 +62,12 @@ class CpuBackend(NativeBackend):
         arg_dtype: torch.dtype | None,
     ) -> list[tuple[Tensor, Tensor | None]]:
         frame, target = Frame(x, dim), plan.built_target
+        size = cpu_bands.band_size(plan, x, frame.width)
+        if size and attr is None and tuple(reductions) in (("sum",), ("mean",)):
+            # One weight a column is as large as the messages, and so is best read in order.
+            if weight is None or prod(weight.shape[dim + 1 :]) < frame.width:
+                mean = reductions[0] == "mean"
+                return [(cpu_bands.sum_in_bands(self, plan, frame, weight, size, mean), None)]
         results, outputs = self._allocate(frame, x.dtype, target.size, reductions, arg_dtype)
         wide_arg = arg_dtype is torch.int64
         if not (plan.source is None and weight is None and attr is None) or not _goes_directly(

@@ -15,12 +15,15 @@ from torch import Tensor
 
 from gnnreduce.ops.backends import BACKENDS, interface
 from gnnreduce.ops.backends.cpu import CPU, DIRECT_SUM_WIDTH
+from gnnreduce.ops.backends.cpu_bands import band_size
 from gnnreduce.ops.backends.folding import NO_IDS, NO_MATRIX, ids_of
 from gnnreduce.ops.backends.native import DTYPE_CODES, PAIR_OP_CODES, REDUCTION_CODES
 from gnnreduce.ops.backends.plan import Plan
 
 # Up to this many entries, sorting an index takes about as long as finding it in the cache.
 _MOST_SORTED_ANEW = 2**14
+# One thread sums without a sort, which pays while its table stays in the cache.
+_MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**20, 4
 
 _DEVICE = torch.device("cpu")
 _FLOAT_CODES = {dtype: code for dtype, code in DTYPE_CODES.items() if dtype.is_floating_point}
@@ -98,9 +101,10 @@ def propagate(plan: Plan, x: Tensor, reduce: Any) -> Tensor | None:
     if code is None or reduction is None or not shape or not _suits(plan):
         return None
     sources, *row = shape
-    if sources != plan.num_sources:
+    width = prod(row)
+    if sources != plan.num_sources or band_size(plan, x, width):
         return None
-    targets, width, rows = plan.num_targets, prod(row), CPU.rows(plan)
+    targets, rows = plan.num_targets, CPU.rows(plan)
     out = x.new_empty(targets, *row)
     CPU.engine.aggregate(
         *(code, 1, width, 1, rows, (x.data_ptr(), 0, width)),
@@ -109,6 +113,27 @@ def propagate(plan: Plan, x: Tensor, reduce: Any) -> Tensor | None:
         ((reduction, (out.data_ptr(), targets * width, width), 0),),
     )
     return out
+
+
+def can_sum_unsorted(x: Tensor, edge_index: Tensor, reduce: Any) -> bool:
+    if x.dtype is not torch.float32 or type(reduce) is not str or reduce != "sum" or not x.dim():
+        return False
+    nodes = x.shape[0]
+    return (
+        0 < nodes <= _MOST_UNSORTED_NODES
+        and 0 < x.numel() <= _MOST_UNSORTED_WIDTH * nodes
+        and edge_index.dtype in _IS_WIDE
+        and edge_index.shape[:-1] == (2,)
+        and BACKENDS[_DEVICE] is CPU
+    )
+
+
+def sum_unsorted(x: Tensor, edge_index: Tensor) -> Tensor | None:
+    nodes, edges, out = x.shape[0], edge_index.shape[1], x.new_empty(x.shape)
+    in_range = CPU.engine.unsorted_sum(
+        nodes, edges, x.numel() // nodes, ids_of(edge_index), x.data_ptr(), out.data_ptr()
+    )
+    return out if in_range else None
 
 
 def dots(plan: Plan, src: Tensor, dst: Tensor) -> Tensor | None:

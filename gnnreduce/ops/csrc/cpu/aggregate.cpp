@@ -105,13 +105,13 @@ void aggregate_as(const AggregateJob& job) {
                              0;
     for (int64_t head = 0; head < job.heads; ++head) {
       for (int64_t done = 0; done < head_width;) {
-        // A short tail steps back over finished columns to fill a vector.
-        if (head_width >= kFull<T>) done = std::min(done, head_width - kFull<T>);
+        // A short tail steps back over finished columns to fill a vector, unless it adds to them.
+        if (head_width >= kFull<T> && job.bands == 1) done = std::min(done, head_width - kFull<T>);
         Tile tile = choose_tile<T>(job, output, head_width - done);
         tile.column = head * head_width + done;
         tile.head = head;
         tile.output = &output;
-        tile.streams = streams;
+        tile.streams = streams && job.bands == 1;
         tile.state_offset = slot_bytes;
         slot_bytes += tile.state_bytes;
         done += tile.columns;
@@ -127,11 +127,14 @@ void aggregate_as(const AggregateJob& job) {
   // several reductions read memory once.
   constexpr int64_t kRunBytes = 64 << 10;
   const int64_t run_edges = tiles.size() == 1 ? kBlock : kRunBytes / (job.width * sizeof(T));
-  const Schedule schedule{job.rows, job.batch, std::max<int64_t>(job.width, 16), slot_bytes,
-                          run_edges};
-  schedule.run(schedule.threads(), [&](const Run& run) {
-    for (const Tile& tile : tiles) tile.kernel(job, tile, run);
-  });
+  Schedule schedule{job.rows, job.batch, std::max<int64_t>(job.width, 16), slot_bytes, run_edges};
+  for (int64_t band = 0; band < job.bands; ++band) {
+    schedule.rows.indptr = job.rows.indptr + band * job.rows.count;
+    for (Tile& tile : tiles) tile.adds = band > 0;
+    schedule.run(schedule.threads(), [&](const Run& run) {
+      for (const Tile& tile : tiles) tile.kernel(job, tile, run);
+    });
+  }
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ struct Tile {
   int64_t column = 0, head = 0, state_offset = 0;
   const Output* output = nullptr;
   bool streams = false;  // The tile writes whole cache lines of a very large result.
+  bool adds = false;     // The result holds the sums of earlier bands.
 };
 
 template <Message M>
@@ -45,8 +46,8 @@ struct TileShape {
   static constexpr bool kSpansLines = N * kCount * sizeof(T) > 64;
   // A loop over one column runs far enough ahead by itself, unless it has an exp to work out.
   static constexpr bool kFetches = N > 1 || R::kYields == Yields::kStatistics;
-  static constexpr bool kCanStream = std::is_same_v<T, float> && M != Message::kGeneral &&
-                                     kSpansLines && R::kYields != Yields::kStatistics;
+  static constexpr bool kCanAdd = std::is_same_v<T, float> && M != Message::kGeneral;
+  static constexpr bool kCanStream = kCanAdd && kSpansLines && R::kYields != Yields::kStatistics;
 
   static GNNREDUCE_INLINE int64_t offset(int vector, int64_t last) {
     return vector + 1 < kCount ? vector * N : (kCount == 1 ? 0 : last);
@@ -72,7 +73,7 @@ struct TileShape {
     // Copies, since the compiler must assume that a store to the output changes the job.
     const T* const x = job.x.batch<T>(run.batch) + tile.column;
     const int64_t stride = job.x.row_stride, last = tile.last;
-    const int64_t last_position = job.rows.indptr[job.rows.count] - 1;
+    const int64_t last_position = job.rows.indptr[job.bands * job.rows.count] - 1;
     const Ids source = job.rows.source, edge = job.rows.edge, label = job.label;
     const Ids weight_at = job.weight_at;
     const A* const weight = job.weight.data ? job.weight.batch<A>(run.batch) + tile.head : nullptr;
@@ -181,6 +182,12 @@ struct TileShape {
           const int64_t count = std::max<int64_t>(end - begin, 1);
           GNNREDUCE_UNROLL
           for (int v = 0; v < kCount; ++v) state[v].total = average(state[v].total, count);
+        }
+        if (kCanAdd && tile.adds) {
+          if (empty) continue;
+          const T* const earlier = static_cast<const T*>(output.value.data) + at;
+          GNNREDUCE_UNROLL
+          for (int v = 0; v < kCount; ++v) state[v].total += load<N>(earlier + offset(v, last));
         }
       }
       GNNREDUCE_UNROLL

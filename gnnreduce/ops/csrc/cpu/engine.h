@@ -13,8 +13,9 @@ struct Engine {
   // with four numbers a head in `recap`.
   void (*additive_backward)(const AttentionJob&, const Matrix& grad_query, int64_t targets);
   void (*dense)(const DenseJob&);
-  // These two are true if they saw every id, and found each in range.
+  // These three are true if they saw every id, and found each in range.
   bool (*gather)(const GatherJob&);
+  bool (*unsorted_sum)(const UnsortedSumJob&);
   bool (*scatter_elements)(const ElementsJob&);
   // scatter_elements where no two entries share a place, and all other places are 0.
   void (*place_elements)(const ElementsJob&);
@@ -36,6 +37,7 @@ void additive_forward(const AttentionJob&);
 void additive_backward(const AttentionJob&, const Matrix& grad_query, int64_t targets);
 void dense(const DenseJob&);
 bool gather(const GatherJob&);
+bool unsorted_sum(const UnsortedSumJob&);
 bool scatter_elements(const ElementsJob&);
 void place_elements(const ElementsJob&);
 void gather_elements(const ElementsJob&);

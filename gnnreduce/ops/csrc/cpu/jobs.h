@@ -103,6 +103,8 @@ struct AggregateJob {
   bool wide_arg;
   bool wide;  // some position or label does not fit in int32
   std::vector<Output> outputs;
+  // A float32 sum may come in several sets of `rows.count` rows, whose results are added in order.
+  int64_t bands = 1;
 };
 
 // The first four are those of Combine.
@@ -217,6 +219,14 @@ struct Bounds {
     high = other.high > high ? other.high : high;
     sorted = sorted && other.sorted;
   }
+};
+
+// A float32 sum of at most four columns. `edge_index` holds the sources and then the targets.
+struct UnsortedSumJob {
+  int64_t nodes, edges, width;
+  Ids edge_index;
+  const float* x;
+  float* out;
 };
 
 // Groups edges by their keys, which lie in [0, rows). With no `edge` the keys are sorted and only

@@ -197,6 +197,37 @@ void bind_kernels(nb::module_& m) {
       },
       ReleaseGil());
   m.def(
+      "sum_bands",
+      [](int64_t batch, int64_t width, int64_t heads, PyRows grouped, int64_t bands, PyMatrix x,
+         PyMatrix weight, PyIds weight_at, PyOutput out) {
+        AggregateJob job{DType::kF32,
+                         batch,
+                         width,
+                         heads,
+                         rows(grouped),
+                         matrix(x),
+                         matrix(weight),
+                         ids(weight_at),
+                         {},
+                         false,
+                         0,
+                         {},
+                         0,
+                         false,
+                         false,
+                         {output(out)},
+                         bands};
+        engine->aggregate(job);
+      },
+      ReleaseGil());
+  m.def(
+      "unsorted_sum",
+      [](int64_t nodes, int64_t edges, int64_t width, PyIds edge_index, Address x, Address out) {
+        return engine->unsorted_sum(
+            {nodes, edges, width, ids(edge_index), pointer<float>(x), pointer<float>(out)});
+      },
+      ReleaseGil());
+  m.def(
       "pairwise",
       [](int dtype, int op, int64_t batch, int64_t edges, int64_t width, int64_t heads, PyMatrix a,
          PyMatrix b, PyMatrix out, PyIds a_at, PyIds b_at, PyIds out_at) {

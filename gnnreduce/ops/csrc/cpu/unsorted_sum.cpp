@@ -1,0 +1,53 @@
+// Sums narrow float32 rows along an edge list that has been neither checked nor sorted. It adds in
+// the order and in the blocks that a plan would, and so gives the same bits.
+
+#include <algorithm>
+#include <stdexcept>
+#include <vector>
+
+#include "engine.h"
+#include "simd.h"
+
+namespace gnnreduce::GNNREDUCE_ISA {
+namespace {
+
+template <class I, int kWidth = 4>
+bool sum_as(const UnsortedSumJob job) {
+  if (job.width != kWidth) {
+    if constexpr (kWidth > 1) return sum_as<I, kWidth - 1>(job);
+    throw std::invalid_argument("this width has no unsorted kernel");
+  }
+  // A target's unfinished block. The result holds the sum of its finished ones.
+  struct Block {
+    float total[kWidth];
+    int32_t count;
+  };
+  std::vector<Block> blocks(job.nodes);
+  std::fill_n(job.out, job.nodes * kWidth, 0.0f);
+  const auto finish = [&](uint64_t node) {
+    for (int k = 0; k < kWidth; ++k) job.out[node * kWidth + k] += blocks[node].total[k];
+    blocks[node] = {};
+  };
+  const I* const ids = static_cast<const I*>(job.edge_index.data);
+  const uint64_t nodes = job.nodes;
+  for (int64_t e = 0; e < job.edges; ++e) {
+    const uint64_t source = ids[e], target = ids[job.edges + e];
+    if (source >= nodes || target >= nodes) return false;
+    Block& block = blocks[target];
+    GNNREDUCE_UNROLL
+    for (int k = 0; k < kWidth; ++k) block.total[k] += job.x[source * kWidth + k];
+    if (++block.count == kBlock) [[unlikely]] {
+      finish(target);
+    }
+  }
+  for (uint64_t node = 0; node < nodes; ++node) finish(node);
+  return true;
+}
+
+}  // namespace
+
+bool unsorted_sum(const UnsortedSumJob& job) {
+  return job.edge_index.wide ? sum_as<int64_t>(job) : sum_as<int32_t>(job);
+}
+
+}  // namespace gnnreduce::GNNREDUCE_ISA

@@ -1,0 +1,46 @@
+"""The first narrow sum over a raw edge_index, which sorts nothing."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gnnreduce as gr
+from gnnreduce.ops import _cache
+
+
+@given(
+    seed=st.integers(0, 2**16),
+    nodes=st.integers(1, 40),
+    edges=st.sampled_from([0, 1, 50, 2047, 2048, 2049, 4096, 30_000]),
+    row=st.sampled_from([(), (1,), (2,), (3,), (4,), (2, 2)]),
+    ids=st.sampled_from([torch.int32, torch.int64]),
+)
+def test_it_gives_the_bits_of_the_sorted_sum(seed, nodes, edges, row, ids):
+    torch.manual_seed(seed)
+    edge_index, x = (torch.rand(2, edges) ** 3 * nodes).to(ids), torch.randn(nodes, *row)
+    _cache.clear()
+    first = gr.propagate(x, edge_index)
+    assert not _cache._ENTRIES
+    assert torch.equal(first, gr.propagate(x, edge_index))
+    assert _cache._ENTRIES
+    source, target = edge_index
+    wanted = torch.zeros_like(x).double().index_add(0, target, x.double()[source])
+    torch.testing.assert_close(first, wanted.float(), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("ids", [torch.int32, torch.int64])
+@pytest.mark.parametrize("bad", [-1, 3, 2**31 - 1])
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_bad_id_is_named(ids, bad, side):
+    edge_index = torch.tensor([[0, 1, 2], [1, 2, 0]], dtype=ids)
+    edge_index[side, 1] = bad
+    _cache.clear()
+    with pytest.raises(IndexError, match=f"edge_index.*{bad}"):
+        gr.propagate(torch.ones(3, 2), edge_index)
+
+
+def test_only_so_many_indices_are_remembered():
+    for edges in range(2 * _cache.MOST_ENTRIES):
+        gr.propagate(torch.ones(3), torch.zeros(2, edges, dtype=torch.long))
+    assert len(_cache._SEEN) == _cache.MOST_ENTRIES
