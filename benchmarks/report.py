@@ -51,7 +51,9 @@ def line(row: Row) -> str:
     if row.target is not None:
         text += f"  target {row.target:g}{'' if row.ratio >= row.target else ' MISSED'}"
     if row.peer in outcome.megabytes:
-        text += f"  {outcome.megabytes[OURS]:.0f} MB against {outcome.megabytes[row.peer]:.0f}"
+        mine, other = (outcome.megabytes[name] for name in (OURS, row.peer))
+        text += f"  {mine.later:.1f} MB against {other.later:.1f}"
+        text += f" (first call {mine.first:.1f} against {other.first:.1f})"
     if row.peer in outcome.differs:
         text += f"  RESULTS DIFFER by {outcome.differs[row.peer]:.1e}"
     return text

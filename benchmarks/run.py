@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
@@ -17,6 +18,11 @@ from benchmarks.timing import Timing, disagreement, interleave
 CONTESTS = OPERATORS | LAYERS
 
 
+class Peaks(NamedTuple):
+    first: float
+    later: float
+
+
 @dataclass
 class Outcome:
     contest: str
@@ -25,7 +31,7 @@ class Outcome:
     dtype: str
     threads: int
     timings: dict[str, Timing] = field(default_factory=dict)
-    megabytes: dict[str, float] = field(default_factory=dict)
+    megabytes: dict[str, Peaks] = field(default_factory=dict)
     absent: dict[str, str] = field(default_factory=dict)  # peers that did not run, and why
     differs: dict[str, float] = field(default_factory=dict)  # peers whose result is not ours
 
