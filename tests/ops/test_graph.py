@@ -29,7 +29,7 @@ WRITES = {
 
 @pytest.mark.parametrize("write", WRITES)
 def test_a_changed_edge_index_is_seen_but_a_graph_keeps_its_own(write):
-    x, edge_index = torch.randn(50, 4), torch.randint(1, 50, (2, 1000))
+    x, edge_index = torch.randn(50, 8), torch.randint(1, 50, (2, 1000))
     graph, before = gr.Graph(edge_index, 50), gr.propagate(x, edge_index)
     WRITES[write](edge_index)
     assert_close(gr.propagate(x, edge_index), summed(x, edge_index))
@@ -48,7 +48,7 @@ def test_a_write_between_forward_and_backward_does_not_reach_the_gradient(device
 def test_the_cache_is_bounded_and_keeps_no_index_alive():
     kept = [torch.randint(9, (2, 30)) for _ in range(200)]
     for edge_index in kept:
-        gr.propagate(torch.ones(9), edge_index)
+        gr.propagate(torch.ones(9, 8), edge_index)
     assert len(_cache._ENTRIES) == _cache.MOST_ENTRIES
     last = weakref.ref(edge_index)
     del kept, edge_index

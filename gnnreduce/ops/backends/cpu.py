@@ -62,11 +62,10 @@ class CpuBackend(NativeBackend):
         arg_dtype: torch.dtype | None,
     ) -> list[tuple[Tensor, Tensor | None]]:
         frame, target = Frame(x, dim), plan.built_target
-        size = cpu_bands.band_size(plan, x, frame.width)
-        if size and attr is None and tuple(reductions) in (("sum",), ("mean",)):
+        if attr is None and len(reductions) == 1 and reductions[0] in ("sum", "mean"):
+            size, mean = cpu_bands.band_size(plan, x, frame.width), reductions[0] == "mean"
             # One weight a column is as large as the messages, and so is best read in order.
-            if weight is None or prod(weight.shape[dim + 1 :]) < frame.width:
-                mean = reductions[0] == "mean"
+            if size and (weight is None or prod(weight.shape[dim + 1 :]) < frame.width):
                 return [(cpu_bands.sum_in_bands(self, plan, frame, weight, size, mean), None)]
         results, outputs = self._allocate(frame, x.dtype, target.size, reductions, arg_dtype)
         wide_arg = arg_dtype is torch.int64
