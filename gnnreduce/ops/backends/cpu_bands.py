@@ -18,7 +18,7 @@ from gnnreduce.ops.backends.native import REDUCTION_CODES, NativeBackend
 from gnnreduce.ops.backends.plan import Plan, remember
 
 # The bands depend on the graph alone, so that one grouping serves every width.
-FEWEST_SOURCES = 2**15
+FEWEST_SOURCES, MOST_SOURCES = 2**15, 2**16  # in a band
 FEWEST_BANDS = 3
 FEWEST_EDGES_A_ROW = 10  # in a band, on average
 # These are fixed, and not this machine's cache sizes, since they decide the order of a sum.
@@ -92,7 +92,7 @@ def _size_for(plan: Plan) -> int:
     if not edges or target.is_pointer or target.is_wide or source.tensor.dtype is torch.int64:
         return 0
     size = FEWEST_SOURCES
-    while _count(plan, size) >= FEWEST_BANDS:
+    while size <= MOST_SOURCES and _count(plan, size) >= FEWEST_BANDS:
         if _count(plan, size) * plan.num_targets * FEWEST_EDGES_A_ROW <= edges:
             # Where most edges lie near the diagonal, as in a batch, the cache does well unaided.
             step = max(edges // _SAMPLE, 1)

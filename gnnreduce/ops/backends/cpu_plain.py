@@ -23,7 +23,7 @@ from gnnreduce.ops.backends.plan import Plan
 # Up to this many entries, sorting an index takes about as long as finding it in the cache.
 _MOST_SORTED_ANEW = 2**14
 # One thread sums without a sort, which pays while its table stays in the cache.
-_MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**20, 4
+_MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**16, 4
 
 _DEVICE = torch.device("cpu")
 _FLOAT_CODES = {dtype: code for dtype, code in DTYPE_CODES.items() if dtype.is_floating_point}
