@@ -83,6 +83,7 @@ def cold(call: Call) -> Call:
         _cache.clear()
         return call()
 
+    run.is_cold = True
     return run
 
 

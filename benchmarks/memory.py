@@ -37,6 +37,8 @@ def _peaks(outcome: Outcome, name: str, data: Path, scale: int, device: torch.de
     prepared(graphs.make("tiny", data))()  # Loads the code and starts the threads.
     call = prepared(graphs.make(outcome.graph, data, scale))
     first = _peak(call, device)
+    if getattr(call, "is_cold", False):
+        return Peaks(first, first)  # A later one would hide its plan in the memory of the last.
     call()  # Some parts of a plan wait for a second use.
     return Peaks(first, _peak(call, device))
 

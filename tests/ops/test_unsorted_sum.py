@@ -40,6 +40,16 @@ def test_a_bad_id_is_named(ids, bad, side):
         gr.propagate(torch.ones(3, 2), edge_index)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 4])
+def test_a_nan_has_the_same_sign_on_every_call(instruction_set, width):
+    edge_index = torch.tensor([[0, 1, 2], [0, 0, 0]])
+    x = torch.tensor([[torch.inf], [-torch.inf], [torch.nan]]).repeat(1, width)
+    _cache.clear()
+    first, second = (gr.propagate(x, edge_index) for _ in range(2))
+    assert first[0].isnan().all()
+    assert torch.equal(first.view(torch.int32), second.view(torch.int32))
+
+
 def test_only_so_many_indices_are_remembered():
     for edges in range(2 * _cache.MOST_ENTRIES):
         gr.propagate(torch.ones(3), torch.zeros(2, edges, dtype=torch.long))

@@ -130,10 +130,10 @@ def can_sum_unsorted(x: Tensor, edge_index: Tensor, reduce: Any) -> bool:
 
 def sum_unsorted(x: Tensor, edge_index: Tensor) -> Tensor | None:
     nodes, edges, out = x.shape[0], edge_index.shape[1], x.new_empty(x.shape)
-    in_range = CPU.engine.unsorted_sum(
+    done = CPU.engine.unsorted_sum(
         nodes, edges, x.numel() // nodes, ids_of(edge_index), x.data_ptr(), out.data_ptr()
     )
-    return out if in_range else None
+    return out if done else None
 
 
 def dots(plan: Plan, src: Tensor, dst: Tensor) -> Tensor | None:

@@ -41,11 +41,13 @@ bool sum_as(const UnsortedSumJob job) {
     }
   }
   for (uint64_t node = 0; node < nodes; ++node) finish(node);
-  return true;
+  // Which NaN a sum of two keeps is the compiler's choice, so the plan's kernel decides.
+  return std::none_of(job.out, job.out + nodes * kWidth, [](float sum) { return sum != sum; });
 }
 
 }  // namespace
 
+// False if an id is out of range or a sum is NaN.
 bool unsorted_sum(const UnsortedSumJob& job) {
   return job.edge_index.wide ? sum_as<int64_t>(job) : sum_as<int32_t>(job);
 }
