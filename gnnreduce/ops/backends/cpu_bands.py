@@ -18,9 +18,9 @@ from gnnreduce.ops.backends.native import REDUCTION_CODES, NativeBackend
 from gnnreduce.ops.backends.plan import Plan, remember
 
 # The bands depend on the graph alone, so that one grouping serves every width.
-FEWEST_SOURCES, MOST_SOURCES = 2**15, 2**16  # in a band
+FEWEST_SOURCES, MOST_SOURCES = 2**14, 2**16  # in a band
 FEWEST_BANDS = 3
-FEWEST_EDGES_A_ROW = 10  # in a band, on average
+FEWEST_EDGES_A_ROW = 5  # in a band, on average
 # These are fixed, and not this machine's cache sizes, since they decide the order of a sum.
 FEWEST_COLUMNS = 16  # a cache line
 FEWEST_BYTES = 24 << 20  # of all the features
