@@ -9,9 +9,10 @@ from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._grouped import extreme_of_groups, gather_groups, reduce_groups, segment_dim
 from gnnreduce.ops._grouping import Grouping, by_pointer
-from gnnreduce.ops._modes import is_eager
-from gnnreduce.ops._plans import in_range, size_of
+from gnnreduce.ops._modes import is_bare, is_eager
+from gnnreduce.ops._plans import in_range, pointer_plan, size_of
 from gnnreduce.ops._script import scriptable
+from gnnreduce.ops.backends import cpu_plain
 from gnnreduce.ops.backends.interface import EXTREMES
 
 _ARGUMENTS = "Tensor src, Tensor indptr, Tensor? out, str reduce"
@@ -28,6 +29,10 @@ def _groups(src: Tensor, indptr: Tensor, out: Tensor | None) -> Grouping:
 @scriptable(f"segment_csr({_ARGUMENTS}) -> Tensor")
 def _segment(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> Tensor:
     reduction = checks.reduction(reduce)
+    if out is None and is_bare(src, indptr) and cpu_plain.can_segment(src, indptr):
+        result = cpu_plain.propagate(pointer_plan(indptr, src.shape[0]), src, reduction)
+        if result is not None:
+            return result
     result = reduce_groups(_groups(src, indptr, out), src, reduction)
     return result if out is None else out.copy_(result)
 

@@ -10,13 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gnnreduce as gr
-from gnnreduce.ops import _kernel, _propagate, _scatter, _segment_coo, _statistics
+from gnnreduce.ops import _kernel, _propagate, _scatter, _segment_coo, _segment_csr, _statistics
 
 CALLS = {
     "scatter_sum": lambda c: gr.scatter_sum(c.src, c.index, c.dim, dim_size=c.size),
     "into out": lambda c: gr.scatter_sum(c.messages, c.index, 0, c.x.clone()),
     "scatter_softmax": lambda c: gr.scatter_softmax(c.src, c.index, c.dim, c.size),
     "gather_coo": lambda c: gr.gather_coo(c.x, c.index),
+    "segment_csr": lambda c: gr.segment_csr(c.messages, c.indptr, reduce=c.reduce),
+    "any pointers": lambda c: gr.segment_csr(c.messages, c.index[:3].sort().values, None, c.reduce),
     "propagate": lambda c: gr.propagate(c.x, c.graph, c.reduce),
     "sddmm": lambda c: gr.sddmm(c.x, c.x.flip(0), c.graph),
 }
@@ -30,6 +32,7 @@ class Case:
             (torch.randn(*shape, *row) * 9).to(dtype)
             for shape in ((nodes,), (edges,), (*batch, edges))
         )
+        self.indptr = torch.searchsorted(self.index.sort().values, torch.arange(nodes + 1))
         self.dim, self.size, self.reduce = len(batch), nodes, "sum"
 
 
@@ -42,7 +45,7 @@ def outcome(call, case):
 
 def in_general(call, case):
     with ExitStack() as stack:
-        for module in _propagate, _scatter, _segment_coo, _statistics:
+        for module in _propagate, _scatter, _segment_coo, _segment_csr, _statistics:
             stack.enter_context(mock.patch.object(module, "is_bare", return_value=False))
         return outcome(call, case)
 
@@ -77,6 +80,9 @@ def test_same_results_and_errors(case, sort, narrow, from_the_end, size, reduce,
     if stray is not None and len(case.index) and not (size is None and stray > 7):
         case.index[len(case.index) // 2] = stray
     case.index = case.index.int() if narrow else case.index
+    case.indptr = case.indptr.int() if narrow else case.indptr
+    if stray is not None:
+        case.indptr[3] = stray
     case.dim -= case.src.dim() * from_the_end
     case.size, case.reduce = size, reduce
     for call in CALLS.values():

@@ -115,6 +115,18 @@ def propagate(plan: Plan, x: Tensor, reduce: Any) -> Tensor | None:
     return out
 
 
+def can_segment(src: Tensor, indptr: Tensor) -> bool:
+    """Whether `propagate` can reduce `src` by the plan of `indptr`."""
+    return (
+        indptr.dtype in _IS_WIDE
+        and indptr.dim() == 1
+        and indptr.numel() > 1
+        and src.dtype in DTYPE_CODES
+        and src.dim() > 0
+        and 0 < src.shape[0] <= interface.NARROW_LIMIT
+    )
+
+
 def can_sum_unsorted(x: Tensor, edge_index: Tensor, reduce: Any) -> bool:
     if x.dtype is not torch.float32 or type(reduce) is not str or reduce != "sum" or not x.dim():
         return False
