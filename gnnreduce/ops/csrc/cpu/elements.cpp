@@ -116,6 +116,18 @@ struct Scatter {
             update(state, load<1>(x + e * stride), e);
           }
           table[hub] = state;
+        } else if (kSumsFloats && row_stride == 1 && stride == 1 && stop - e == kStretch) {
+          // With a fixed count and no strides, the loop costs little beside its additions.
+#pragma GCC unroll 8
+          for (int64_t k = 0; k < kStretch; ++k) {
+            const uint64_t group = index[e + k];
+            if (group >= size) [[unlikely]] {
+              valid = false;
+              continue;
+            }
+            update(table[group], load<1>(x + e + k), e + k);
+          }
+          e = stop;
         }
         for (; e < stop; ++e) {
           const uint64_t group = index[e * row_stride];

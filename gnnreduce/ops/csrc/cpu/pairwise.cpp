@@ -22,6 +22,8 @@ GNNREDUCE_INLINE void cover(int64_t width, Step step) {
 constexpr int64_t kMostPrefetched = 512;
 // A table this small stays in the second-level cache, where prefetching only costs time.
 constexpr int64_t kMostBytesInCache = 1 << 18;
+// A store waits for its cache line, so the result's lines are asked for this many bytes early.
+constexpr int64_t kWrittenAhead = 2048;
 
 // With kExact, a row is one chunk.
 template <int kBytes, bool kExact, class I>
@@ -52,7 +54,10 @@ bool gather_range(const GatherJob job, int64_t batch, int64_t begin, int64_t end
       store_raw(to, load_raw<Chunk>(from));
       if (!kExact) store_raw(to + width - kBytes, load_raw<Chunk>(from + width - kBytes));
     } else {
-      cover<kBytes>(width, [&](int64_t at) { store_raw(to + at, load_raw<Chunk>(from + at)); });
+      cover<kBytes>(width, [&](int64_t at) {
+        __builtin_prefetch(to + at + kWrittenAhead, 1);
+        store_raw(to + at, load_raw<Chunk>(from + at));
+      });
     }
   }
   return in_range;
