@@ -15,10 +15,11 @@ from gnnreduce.ops import _cache
     edges=st.sampled_from([0, 1, 50, 2047, 2048, 2049, 4096, 30_000]),
     row=st.sampled_from([(), (1,), (2,), (3,), (4,), (2, 2)]),
     ids=st.sampled_from([torch.int32, torch.int64]),
+    dtype=st.sampled_from([torch.float32, torch.float32, torch.bfloat16, torch.float16]),
 )
-def test_it_gives_the_bits_of_the_sorted_sum(seed, nodes, edges, row, ids):
+def test_it_gives_the_bits_of_the_sorted_sum(seed, nodes, edges, row, ids, dtype):
     torch.manual_seed(seed)
-    edge_index, x = (torch.rand(2, edges) ** 3 * nodes).to(ids), torch.randn(nodes, *row)
+    edge_index, x = (torch.rand(2, edges) ** 3 * nodes).to(ids), torch.randn(nodes, *row).to(dtype)
     _cache.clear()
     first = gr.propagate(x, edge_index)
     assert not _cache._ENTRIES
@@ -26,7 +27,8 @@ def test_it_gives_the_bits_of_the_sorted_sum(seed, nodes, edges, row, ids):
     assert _cache._ENTRIES
     source, target = edge_index
     wanted = torch.zeros_like(x).double().index_add(0, target, x.double()[source])
-    torch.testing.assert_close(first, wanted.float(), atol=1e-3, rtol=1e-3)
+    tolerance = max(torch.finfo(dtype).eps, 1e-3)
+    torch.testing.assert_close(first, wanted.to(dtype), atol=1e-3, rtol=tolerance)
 
 
 @pytest.mark.parametrize("ids", [torch.int32, torch.int64])

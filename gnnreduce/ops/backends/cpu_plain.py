@@ -27,6 +27,7 @@ _MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**16, 4
 
 _DEVICE = torch.device("cpu")
 _FLOAT_CODES = {dtype: code for dtype, code in DTYPE_CODES.items() if dtype.is_floating_point}
+_SUMMED_AS_FLOAT = torch.float32, torch.bfloat16, torch.float16
 _IS_WIDE = {torch.int64: True, torch.int32: False}
 _SINGLE_REDUCTIONS = {name: REDUCTION_CODES[name] for name in ("sum", "mean", "min", "max")}
 _SUM, _LOGSUMEXP = REDUCTION_CODES["sum"], REDUCTION_CODES["logsumexp"]
@@ -128,7 +129,7 @@ def can_segment(src: Tensor, indptr: Tensor) -> bool:
 
 
 def can_sum_unsorted(x: Tensor, edge_index: Tensor, reduce: Any) -> bool:
-    if x.dtype is not torch.float32 or type(reduce) is not str or reduce != "sum" or not x.dim():
+    if x.dtype not in _SUMMED_AS_FLOAT or type(reduce) is not str or reduce != "sum" or not x.dim():
         return False
     nodes = x.shape[0]
     return (
@@ -141,6 +142,9 @@ def can_sum_unsorted(x: Tensor, edge_index: Tensor, reduce: Any) -> bool:
 
 
 def sum_unsorted(x: Tensor, edge_index: Tensor) -> Tensor | None:
+    if x.dtype is not torch.float32:
+        total = sum_unsorted(x.float(), edge_index)
+        return None if total is None else total.to(x.dtype)
     nodes, edges, out = x.shape[0], edge_index.shape[1], x.new_empty(x.shape)
     done = CPU.engine.unsorted_sum(
         nodes, edges, x.numel() // nodes, ids_of(edge_index), x.data_ptr(), out.data_ptr()
