@@ -29,7 +29,7 @@ def _groups(src: Tensor, indptr: Tensor, out: Tensor | None) -> Grouping:
 @scriptable(f"segment_csr({_ARGUMENTS}) -> Tensor")
 def _segment(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> Tensor:
     reduction = checks.reduction(reduce)
-    if out is None and is_bare(src, indptr) and cpu_plain.can_segment(src, indptr):
+    if out is None and is_bare(src, indptr) and cpu_plain.can_segment(src, indptr, reduction):
         result = cpu_plain.propagate(pointer_plan(indptr, src.shape[0]), src, reduction)
         if result is not None:
             return result

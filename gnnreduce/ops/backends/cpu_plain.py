@@ -27,7 +27,7 @@ _MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**16, 4
 
 _DEVICE = torch.device("cpu")
 _FLOAT_CODES = {dtype: code for dtype, code in DTYPE_CODES.items() if dtype.is_floating_point}
-_SUMMED_AS_FLOAT = torch.float32, torch.bfloat16, torch.float16
+_SUMMED_AS_FLOAT = {d for d in _FLOAT_CODES if interface.accumulator(d) is torch.float32}
 _IS_WIDE = {torch.int64: True, torch.int32: False}
 _SINGLE_REDUCTIONS = {name: REDUCTION_CODES[name] for name in ("sum", "mean", "min", "max")}
 _SUM, _LOGSUMEXP = REDUCTION_CODES["sum"], REDUCTION_CODES["logsumexp"]
@@ -116,10 +116,11 @@ def propagate(plan: Plan, x: Tensor, reduce: Any) -> Tensor | None:
     return out
 
 
-def can_segment(src: Tensor, indptr: Tensor) -> bool:
+def can_segment(src: Tensor, indptr: Tensor, reduction: str) -> bool:
     """Whether `propagate` can reduce `src` by the plan of `indptr`."""
     return (
-        indptr.dtype in _IS_WIDE
+        reduction in _SINGLE_REDUCTIONS
+        and indptr.dtype in _IS_WIDE
         and indptr.dim() == 1
         and indptr.numel() > 1
         and src.dtype in DTYPE_CODES

@@ -119,24 +119,10 @@ struct Scatter {
         } else if (kSumsFloats && row_stride == 1 && stride == 1 && stop - e == kStretch) {
           // With a fixed count and no strides, the loop costs little beside its additions.
 #pragma GCC unroll 8
-          for (int64_t k = 0; k < kStretch; ++k) {
-            const uint64_t group = index[e + k];
-            if (group >= size) [[unlikely]] {
-              valid = false;
-              continue;
-            }
-            update(table[group], load<1>(x + e + k), e + k);
-          }
+          for (int64_t k = 0; k < kStretch; ++k) add(index[e + k], e + k, 0);
           e = stop;
         }
-        for (; e < stop; ++e) {
-          const uint64_t group = index[e * row_stride];
-          if (group < size) [[likely]] {
-            update(table[group], load<1>(x + e * stride), e);
-          } else {
-            valid = false;
-          }
-        }
+        for (; e < stop; ++e) add(index[e * row_stride], e, 0);
       }
     } else if (kSumsFloats && column_stride == 0 && columns <= 8) {
       if constexpr (kSumsFloats) {
