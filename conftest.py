@@ -17,6 +17,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--backend", help="run only the tests of this backend, such as cuda")
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run every Nth test")
+
+
 @pytest.fixture(autouse=True)
 def _seed(doctest_namespace):
     doctest_namespace["torch"] = torch

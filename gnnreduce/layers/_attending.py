@@ -15,9 +15,8 @@ from gnnreduce.layers._messages import Messages
 from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._attention import Attended
 from gnnreduce.ops._checks import BadTypeError, BadValueError
-from gnnreduce.ops._loops import ends, with_self_loops
+from gnnreduce.ops._loops import by_target_without_loops, with_self_loops
 from gnnreduce.ops._nonlinear import reduce_one
-from gnnreduce.ops._plans import index_plan
 from gnnreduce.ops.backends.plan import Plan
 
 
@@ -58,9 +57,8 @@ class Attending(Convolution):
         attr, fill = looped.without_old_loops(attr), self.fill_value
         if isinstance(fill, str):
             # PyG reduces by edge_index[1], whichever way the messages flow.
-            side = looped.plan.by_source() if self._is_reversed else looped.plan.by_target()
-            ids = ends(looped.plan)[not self._is_reversed][: attr.shape[0]]
-            groups = index_plan(ids, side.num_targets, "edge_index")
+            as_given = looped.plan.transposed() if self._is_reversed else looped.plan
+            groups = by_target_without_loops(as_given, attr.shape[0])
             own = reduce_one(groups, attr, 0, checks.reduction(fill))[:count]
         elif isinstance(fill, Tensor):
             own = fill.to(attr).expand(count, *attr.shape[1:])

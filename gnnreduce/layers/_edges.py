@@ -17,7 +17,8 @@ from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._plans import edge_plan, size_of
 from gnnreduce.ops._propagate import check_row_count, check_rows
 from gnnreduce.ops._sides import build_side
-from gnnreduce.ops.backends.plan import Plan, remember
+from gnnreduce.ops.backends.memo import remember
+from gnnreduce.ops.backends.plan import Plan
 
 # A 2 × E index (or PyG's EdgeIndex), a torch sparse matrix with a row for each target, or a Graph.
 Adjacency = Tensor | Graph

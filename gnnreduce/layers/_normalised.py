@@ -10,7 +10,9 @@ from gnnreduce.layers._edges import Adjacency, checked_weight, edge_index_of, is
 from gnnreduce.ops._checks import BadTypeError, BadValueError
 from gnnreduce.ops._modes import is_differentiated, is_eager
 from gnnreduce.ops._normalise import Loops, normalised
+from gnnreduce.ops.backends import streams_of
 from gnnreduce.ops.backends.plan import Plan
+from gnnreduce.ops.backends.streams import is_capturing
 
 
 class Normalised(Convolution):
@@ -75,7 +77,7 @@ class Normalised(Convolution):
         plan, weight = self._normalised(x, edge_index, edge_weight, loop_weight)
         if torch.compiler.is_compiling():
             self._cached_edge_index = edge_index_of(plan, self._is_reversed), weight
-        elif is_eager(weight):
+        elif is_eager(weight) and not is_capturing(streams_of(weight)):
             with torch.inference_mode(False):
                 self._cached_edge_index = edge_index_of(plan, self._is_reversed), weight.clone()
             self._cached_plan = self._cached_edge_index, plan, weight
@@ -92,5 +94,6 @@ class Normalised(Convolution):
             plan, weight = self._plan_as_given(x, moved[0], moved[1])  # type: ignore[arg-type]
             assert weight is not None
             weight = weight.clone()
-        self._cached_plan = cached, plan, weight
+        if not is_capturing(streams_of(x)):
+            self._cached_plan = cached, plan, weight
         return plan, weight

@@ -8,6 +8,8 @@ from gnnreduce.layers._dense import through
 from gnnreduce.layers._edges import Adjacency, for_pyg
 from gnnreduce.layers._normalised import Normalised
 from gnnreduce.ops._modes import is_eager
+from gnnreduce.ops.backends import streams_of
+from gnnreduce.ops.backends.streams import is_capturing
 
 
 class SGConv(pyg.SGConv, Normalised):
@@ -34,7 +36,7 @@ class SGConv(pyg.SGConv, Normalised):
             x = self._aggregated(plan, x, weight)
         if torch.compiler.is_compiling():
             self._cached_x = x.detach()
-        elif is_eager(x):
+        elif is_eager(x) and not is_capturing(streams_of(x)):
             with torch.inference_mode(False):
                 self._cached_x = x.clone() if x.is_inference() else x.detach()
         return through(self.lin, x)

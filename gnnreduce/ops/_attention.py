@@ -188,9 +188,11 @@ def attend(
 
 
 def _sums_pay(value: Tensor, query: Tensor, key: Tensor, attr: Tensor | None) -> bool:
-    """Whether the gradient is likely to be wanted, and to take the CPU's single pass."""
+    """Whether the gradient is likely to be wanted, and to take a single pass over the edges."""
     # A trace is checked against a second one, made with no gradients.
-    if not (value.is_cpu and torch.is_grad_enabled()) or torch.jit.is_tracing():
+    if not torch.is_grad_enabled() or torch.jit.is_tracing():
+        return False
+    if not (value.is_cpu or value.is_cuda):
         return False
     is_learned = value.requires_grad or query.requires_grad or key.requires_grad
     return is_learned and (attr is None or not attr.requires_grad)

@@ -11,7 +11,9 @@ from torch import Tensor
 from gnnreduce.ops._linear import GATHER_ELEMENTS, along, gather
 from gnnreduce.ops._sides import build_side
 from gnnreduce.ops.backends.interface import DTYPES, resized
-from gnnreduce.ops.backends.plan import Plan, remember
+from gnnreduce.ops.backends.memo import remember
+from gnnreduce.ops.backends.plan import Plan
+from gnnreduce.ops.backends.streams import WARM_UP, refuse_capture
 
 
 class Block(NamedTuple):
@@ -51,6 +53,7 @@ def blocks_of(plan: Plan, limit: int) -> Blocks:
 
 def _build(plan: Plan, limit: int) -> Blocks:
     target = plan.built_target
+    refuse_capture(target.streams, "cutting edges into chunks", WARM_UP)
     indptr, order = target.grouped()
     sources, targets = plan.grouped_sources(), target.grouped_ids()
     assert sources is not None

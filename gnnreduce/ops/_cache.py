@@ -3,7 +3,8 @@
 On the CPU the contents decide: a sample of the ids picks one candidate, which is then compared in
 full with the side's own copy. That sees writes that torch's version counter misses, and unlike a
 hash it cannot collide. Comparing on a GPU would synchronise in every layer, so there the tensor's
-identity and version decide.
+identity and version decide. While a CUDA graph is captured, a side is built inside it, and is found
+again only in that capture.
 
 No lock is taken, since a tensor may die, and so call `_evict`, at any point in any thread. Each
 step on the dict is atomic, and a lost race only costs a sort.
@@ -18,11 +19,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gnnreduce.ops._sides import build_side
-from gnnreduce.ops.backends import CPU
-from gnnreduce.ops.backends.plan import BuiltSide
+from gnnreduce.ops._sides import build_side, build_sides
+from gnnreduce.ops.backends import CPU, streams_of
+from gnnreduce.ops.backends.plan import BuiltSide, Plan
+from gnnreduce.ops.backends.streams import Streams
 
-# Two to an edge_index; a heterogeneous model has one of those for each edge type.
+# On the CPU, two to an edge_index; a heterogeneous model has one of those for each edge type.
 MOST_ENTRIES = 128
 # An index that is recomputed for each call, as `edge_index.flip(0)` is, dies between its uses. A
 # few such sides are kept, while they are small enough not to be missed from memory.
@@ -32,52 +34,114 @@ MOST_ORPHAN_IDS = 2**24
 
 @dataclass(slots=True)
 class _Entry:
-    side: BuiltSide
+    sides: list[BuiltSide]  # of an index; or on a GPU, of an edge_index's targets and sources
     owner: weakref.ref[Tensor]
     version: int | None  # None when the contents decide
 
 
 _ENTRIES: dict[Hashable, _Entry] = {}  # The least recently used first.
 _SEEN: list[int] = []
+# Tensors that a CUDA graph has read, by `id`. Its replays may write to them too, uncounted.
+_REPLAYED: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
 def find_side(
-    tensor: Tensor,
-    size: int | None,
-    edges: int,
-    role: str,
-    *,
-    whole: Tensor | None = None,
-    trust_version: bool = True,
+    tensor: Tensor, size: int | None, edges: int, role: str, *, trust_version: bool = True
 ) -> BuiltSide:
-    """As `build_side`, but cached for as long as `tensor`, or the `whole` it is part of, lives.
+    """As `build_side`, but cached for as long as `tensor` lives.
 
     Compiled code refills its buffers unseen, so it cannot `trust_version`.
     """
-    owner = tensor if whole is None else whole
-    owner = owner if owner._base is None else owner._base
-    version = None
-    identity: Hashable
-    if tensor.is_cpu:
-        identity = CPU.fingerprint(tensor)
-    elif trust_version and not tensor.is_inference():
-        identity = id(owner), tensor.data_ptr(), tensor.stride(0), tensor.dtype
-        version = tensor._version
-    else:
-        identity = tensor.device, tensor.storage_offset()  # The rows of an edge_index differ.
-    key = identity, size, edges, role
+    streams = streams_of(tensor)
+    if streams is None and tensor.is_cpu:
+        return _find_on_cpu(tensor, _owner(tensor), size, edges, role)
+    return _find_on_gpu(tensor, streams, (size,), edges, role, trust_version)[0]
+
+
+def find_edges(edge_index: Tensor, num_sources: int, num_targets: int) -> Plan:
+    """As `find_side`, for both rows of an `edge_index`."""
+    streams, edges, role = streams_of(edge_index), edge_index.shape[1], "edge_index"
+    if streams is not None or not edge_index.is_cpu:
+        sizes = num_targets, num_sources
+        return Plan(*_find_on_gpu(edge_index, streams, sizes, edges, role, True))
+    # The rows are kept apart, so that they are found again in `edge_index.flip(0)`.
+    (source, target), owner = edge_index.unbind(), _owner(edge_index)
+    return Plan(
+        _find_on_cpu(target, owner, num_targets, edges, role),
+        _find_on_cpu(source, owner, num_sources, edges, role),
+    )
+
+
+def trusted_version(tensor: Tensor) -> int | None:
+    """The version of a tensor on a GPU, unless it may be written to without a new one."""
+    if tensor.is_inference() or id(_owner(tensor)) in _REPLAYED:
+        return None
+    return tensor._version
+
+
+def note_captured(tensor: Tensor) -> None:
+    owner = _owner(tensor)
+    _REPLAYED[id(owner)] = owner
+
+
+def _owner(tensor: Tensor) -> Tensor:
+    base = tensor._base
+    return tensor if base is None else base
+
+
+def _find_on_cpu(
+    tensor: Tensor, owner: Tensor, size: int | None, edges: int, role: str
+) -> BuiltSide:
+    key = CPU.fingerprint(tensor), size, edges, role
+    entry = _ENTRIES.pop(key, None)
+    if entry is None or not CPU.equal(tensor, entry.sides[0].tensor):
+        entry = _Entry([build_side(tensor, size, edges, role)], weakref.ref(owner, _evict), None)
+    return _keep(key, entry, owner)[0]
+
+
+def _find_on_gpu(
+    tensor: Tensor,
+    streams: Streams | None,
+    sizes: tuple[int | None, ...],
+    edges: int,
+    role: str,
+    trust_version: bool,
+) -> list[BuiltSide]:
+    owner, capture = _owner(tensor), None if streams is None else streams.capture()
+    place = id(owner), tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+    # The rows of an edge_index differ in their offsets.
+    by_contents = tensor.device, tensor.storage_offset(), sizes, edges, role
+    by_version = place, sizes, edges, role
+    version = trusted_version(tensor) if trust_version else None
+    key: Hashable = by_contents if version is None else by_version
+    if capture is not None:
+        # A replay must read the index itself, so nothing from outside this capture is used but a
+        # size: the shapes in a CUDA graph are fixed.
+        warm = _ENTRIES.get(by_version) or _ENTRIES.get(by_contents)
+        if sizes == (None,) and warm is not None and warm.owner() is owner:
+            sizes = (warm.sides[0].size,)
+        note_captured(tensor)
+        if tensor.is_inference() or not trust_version:
+            return _build(tensor, sizes, edges, role)
+        key, version = (by_version, capture), tensor._version
 
     entry = _ENTRIES.pop(key, None)
-    if entry is not None and _matches(entry, tensor, owner, version):
-        if entry.owner() is None:
-            entry.owner = weakref.ref(owner, _evict)
-        _ENTRIES[key] = entry
-        return entry.side
-    side = build_side(tensor, size, edges, role)
-    _ENTRIES[key] = _Entry(side, weakref.ref(owner, _evict), version)
+    if entry is None or not _matches(entry, tensor, owner, version):
+        entry = _Entry(_build(tensor, sizes, edges, role), weakref.ref(owner, _evict), version)
+    return _keep(key, entry, owner)
+
+
+def _build(tensor: Tensor, sizes: tuple[int | None, ...], edges: int, role: str) -> list[BuiltSide]:
+    return build_sides(tensor.unbind()[::-1] if len(sizes) == 2 else [tensor], sizes, edges, role)
+
+
+def _keep(key: Hashable, entry: _Entry, owner: Tensor) -> list[BuiltSide]:
+    if entry.owner() is None:
+        entry.owner = weakref.ref(owner, _evict)
+    _ENTRIES[key] = entry
     if len(_ENTRIES) > MOST_ENTRIES:
         _evict()
-    return side
+    return entry.sides
 
 
 def is_first_sight(edge_index: Tensor) -> bool:
@@ -96,12 +160,10 @@ def clear() -> None:
 
 
 def _matches(entry: _Entry, tensor: Tensor, owner: Tensor, version: int | None) -> bool:
-    copy = entry.side.tensor
-    if tensor.is_cpu:
-        return CPU.equal(tensor, copy)
-    if version is None:
-        return torch.equal(tensor.long(), copy.long())
-    return entry.owner() is owner and entry.version == version and copy.shape == tensor.shape
+    if version is not None:
+        return entry.owner() is owner and entry.version == version
+    copies = torch.stack(Plan(*entry.sides).take().tensors()[::-1])
+    return torch.equal(torch.atleast_2d(tensor).long(), copies.long())
 
 
 def _evict(_: object = None) -> None:
@@ -110,7 +172,7 @@ def _evict(_: object = None) -> None:
         keep = kept < MOST_ENTRIES
         if entry.owner() is None:
             orphans += 1
-            orphan_ids += entry.side.edges + entry.side.size
+            orphan_ids += sum(side.edges + side.size for side in entry.sides)
             findable = entry.version is None
             keep = keep and findable and orphans <= MOST_ORPHANS and orphan_ids <= MOST_ORPHAN_IDS
         if keep:

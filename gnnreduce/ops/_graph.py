@@ -13,7 +13,7 @@ from gnnreduce.ops._checks import BadTypeError, BadValueError
 from gnnreduce.ops._kernel import unbuilt_plan
 from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._plans import edge_plan, size_of
-from gnnreduce.ops._sides import build_side
+from gnnreduce.ops._sides import build_edges
 from gnnreduce.ops.backends.plan import Plan
 
 _FORMAT_VERSION = 1
@@ -50,11 +50,7 @@ class Graph:
             raise BadValueError(f"num_nodes is {num_nodes}; expected an int or (sources, targets)")
         sources, targets = (checks.size("num_nodes", count) for count in num_nodes)
         if is_eager(edge_index):
-            edges = edge_index.shape[1]
-            self._plan = Plan(
-                build_side(edge_index[1], targets, edges, "edge_index"),
-                build_side(edge_index[0], sources, edges, "edge_index"),
-            )
+            self._plan = build_edges(edge_index[0], edge_index[1], sources, targets)
         else:
             self._plan = edge_plan(edge_index.clone(), sources, targets)
         self.node_ids: list[Any] | None = None

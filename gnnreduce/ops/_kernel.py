@@ -87,6 +87,8 @@ class Kernel:
     def __call__(self, plan: Plan | None, *args: Any) -> Any:
         tensors = args[: self.count]
         if is_eager(*tensors) and (plan is None or plan.is_built):
+            if plan is not None and plan.built_target.held is not None:
+                plan.take()
             if is_differentiated(*tensors):
                 return _Differentiated.apply(self, plan, True, *args)
             return self.run(plan, *args)
@@ -138,10 +140,10 @@ def unbuilt_plan(
 def build_plan(plan: Plan, like: Tensor) -> Plan:
     """The built form of a plan that came through an operator, whose tensors are now real."""
     if plan.source is None:
-        return Plan(_build(plan.target, like))
+        return Plan(_build(plan.target, like)).take()
     if plan.target.role in POINTER_ROLES:
         raise BadValueError("a plan with sources takes ids, not pointers")
-    return Plan(_build(plan.target, like), _build(plan.source, like))
+    return Plan(_build(plan.target, like), _build(plan.source, like)).take()
 
 
 def _build(side: Side, like: Tensor) -> BuiltSide:

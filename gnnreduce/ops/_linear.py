@@ -13,7 +13,8 @@ from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._sides import check_range
 from gnnreduce.ops.backends import backend_for
 from gnnreduce.ops.backends.interface import accumulator, resized
-from gnnreduce.ops.backends.plan import Plan, remember
+from gnnreduce.ops.backends.memo import remember
+from gnnreduce.ops.backends.plan import Plan
 
 
 class Gather(Kernel):
@@ -190,8 +191,30 @@ class GatherElements(Kernel):
         return GATHER_ELEMENTS(None, tangents[0], saved[0], *options)
 
 
+class ScatterToSources(Kernel):
+    """`Backend.scatter_to_sources`: the gradient of a min or max, by its winners' ids."""
+
+    name, tensors, options = "scatter_to_sources", "Tensor x, Tensor index", "int dim"
+
+    def run(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
+        return plan.built_target.backend.scatter_to_sources(plan, x, index, dim)
+
+    def fake(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
+        return x.new_empty(resized(x.shape, dim, plan.num_sources))
+
+    def save(self, tensors: Any, options: Any, needs: Any, result: Any) -> Tensors:
+        return (tensors[1],)
+
+    def backward(self, plan: Plan, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
+        return GATHER_ELEMENTS(None, grads[0], saved[0], *options, plan.num_sources, False), None
+
+    def jvp(self, plan: Plan, saved: Any, options: Any, *tangents: Any) -> Tensor:
+        return SCATTER_TO_SOURCES(plan, tangents[0], saved[0], *options)
+
+
 GATHER, SUM, PAIRWISE = Gather(), Sum(), Pairwise()
 SCATTER_ELEMENTS, GATHER_ELEMENTS = ScatterElements(), GatherElements()
+SCATTER_TO_SOURCES = ScatterToSources()
 
 
 def gather(plan: Plan, x: Tensor, dim: int = 0) -> Tensor:

@@ -10,9 +10,11 @@ from torch import Tensor
 from gnnreduce.ops._kernel import LIBRARY, TAGS, build_plan, unbuilt_plan
 from gnnreduce.ops._linear import gather
 from gnnreduce.ops._modes import is_eager
-from gnnreduce.ops._plans import edge_plan
-from gnnreduce.ops._sides import build_side
-from gnnreduce.ops.backends.plan import Plan, remember
+from gnnreduce.ops._plans import edge_plan, index_plan
+from gnnreduce.ops._sides import build_edges, derived_side
+from gnnreduce.ops.backends.memo import remember
+from gnnreduce.ops.backends.plan import BuiltSide, Plan
+from gnnreduce.ops.backends.streams import WARM_UP, refuse_capture
 
 # A plan with sources as an operator's first arguments.
 ENDS_SCHEMA = "Tensor target, Tensor source, SymInt num_targets, SymInt num_sources"
@@ -48,11 +50,7 @@ def private_plan(source: Tensor, target: Tensor, num_sources: int, num_targets: 
     """The plan of derived edges. It stays out of the cache, as its memo is how it is found."""
     if not is_eager(source, target):
         return edge_plan(torch.stack([source, target]), num_sources, num_targets)
-    edges = source.shape[0]
-    return Plan(
-        build_side(target, num_targets, edges, "edge_index"),
-        build_side(source, num_sources, edges, "edge_index"),
-    )
+    return build_edges(source, target, num_sources, num_targets)
 
 
 def with_self_loops(plan: Plan, count: int) -> Looped:
@@ -66,20 +64,45 @@ def with_self_loops(plan: Plan, count: int) -> Looped:
     )
 
 
+def by_target_without_loops(looped: Plan, edges: int) -> Plan:
+    """Groups the first `edges` edges of a `Looped.plan`, which are no loops, by their targets."""
+    ids = looped.target.tensor[:edges]
+    if not (looped.is_built and is_eager()):
+        return index_plan(ids, looped.num_targets, "edge_index")
+    side = looped.built_target
+    facts = side.size, edges, side.role, False, side.backend, side.longest
+    return remember(side.memo, "without loops", lambda: Plan(BuiltSide(ids, *facts)))
+
+
 def _remembered(plan: Plan, count: int) -> Looped:
     return remember(plan.memo(), ("self-loops", count), lambda: _build(plan, count))
 
 
 def _build(plan: Plan, count: int) -> Looped:
     source, target = ends(plan)
-    is_proper, kept = source != target, None
-    if not is_proper.all():
-        ids = is_proper.nonzero().view(-1)
-        kept = Plan(build_side(ids, plan.num_edges, ids.shape[0], "index"))
+    ids, kept = _proper_edges(plan), None
+    if ids is not None:
+        kept = Plan(derived_side(ids, plan.num_edges, "index", True, 1))
         source, target = gather(kept, source), gather(kept, target)
     nodes = torch.arange(count, dtype=target.dtype, device=target.device)
-    source, target = torch.cat([source, nodes]), torch.cat([target, nodes])
-    return Looped(private_plan(source, target, plan.num_sources, plan.num_targets), kept)
+
+    def looped(old: BuiltSide, ids: Tensor) -> BuiltSide:
+        return derived_side(torch.cat([ids, nodes]), old.size, "edge_index", False, old.longest + 1)
+
+    sides = looped(plan.built_target, target), looped(plan.transposed().built_target, source)
+    return Looped(Plan(*sides), kept)
+
+
+def _proper_edges(plan: Plan) -> Tensor | None:
+    """The edges that are not loops, or None if that is all of them."""
+    loops = plan.noted_loops()
+    if loops == 0:
+        return None
+    is_proper = torch.ne(*ends(plan))
+    if loops is not None:
+        return is_proper.nonzero_static(size=plan.num_edges - loops).view(-1)
+    refuse_capture(plan.built_target.streams, "adding self-loops to a raw edge_index", WARM_UP)
+    return None if is_proper.all() else is_proper.nonzero().view(-1)
 
 
 def _self_loops(target: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,6 +12,7 @@ from gnnreduce.ops._kernel import Kernel, Tensors
 from gnnreduce.ops._linear import (
     GATHER_ELEMENTS,
     SCATTER_ELEMENTS,
+    SCATTER_TO_SOURCES,
     SUM,
     EdgeMessages,
     along,
@@ -90,8 +91,7 @@ class Reduce(Kernel):
                 slope = _slope(name, plan.by_target(), messages.values(), dim)
                 part = messages.backward(slope * gather(plan, grad, dim), needs)
             elif operands[1] is None and operands[2] is None:
-                rows = dim, plan.num_sources, plan.source is None
-                part = SCATTER_ELEMENTS(None, grad, arg, *rows, False), None, None
+                part = _to_sources(plan, grad, arg, dim), None, None
             else:
                 part = _Winners(plan, arg, operands, dim, combine).backward(grad, needs)
             parts.append(part)
@@ -246,6 +246,13 @@ def _product_of_others(plan: Plan, factors: Tensor, dim: int) -> Tensor:
     return others
 
 
+def _to_sources(plan: Plan, grad: Tensor, winners: Tensor, dim: int) -> Tensor:
+    """Each element of the targets' `grad`, added to the source that `winners` names."""
+    if plan.source is None:  # An edge has one target, so no two elements meet.
+        return SCATTER_ELEMENTS(None, grad, winners, dim, plan.num_edges, True, False)
+    return SCATTER_TO_SOURCES(plan, grad, winners, dim)
+
+
 class _Winners(Messages):
     """The message that won each element of a min or max; `arg` holds its edge."""
 
@@ -264,8 +271,7 @@ class _Winners(Messages):
         return GATHER_ELEMENTS(None, x, self.sources, self.dim, self.plan.num_sources, False)
 
     def put_rows(self, grad: Tensor) -> Tensor:
-        rows = self.plan.num_sources
-        return SCATTER_ELEMENTS(None, grad, self.sources, self.dim, rows, False, False)
+        return _to_sources(self.plan, grad, self.sources, self.dim)
 
     def take_edges(self, values: Tensor) -> Tensor:
         rank, dim = values.dim(), self.dim
@@ -280,9 +286,11 @@ class _Winners(Messages):
 
     def put_edges(self, grad: Tensor, like: Tensor) -> Tensor:
         rank = like.dim()
+        edges = self.plan.by_target()
+        if rank == self.arg.dim():
+            return _to_sources(edges, grad, self.arg, self.dim)
         stacked = self._stack(grad, rank), self._stack(self.arg, rank)
-        unique = rank == self.arg.dim()
-        return SCATTER_ELEMENTS(None, *stacked, self.dim, self.plan.num_edges, unique, False)
+        return SCATTER_TO_SOURCES(edges, *stacked, self.dim)
 
     def _move(self, tensor: Tensor, rank: int) -> Tensor:
         """The axes that a per-edge tensor of `rank` lacks, moved to just before the rows."""

@@ -8,13 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gnnreduce.ops._cache import note_captured, trusted_version
 from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._kernel import LIBRARY, TAGS
 from gnnreduce.ops._linear import PAIRWISE, counts, total
 from gnnreduce.ops._loops import ENDS_SCHEMA, built_from_ends, ends, flat_ends, with_self_loops
 from gnnreduce.ops._modes import is_differentiated, is_eager
 from gnnreduce.ops._nonlinear import reduce_one
-from gnnreduce.ops.backends.plan import Plan, remember
+from gnnreduce.ops._sides import assert_none
+from gnnreduce.ops.backends import streams_of
+from gnnreduce.ops.backends.memo import recall, remember
+from gnnreduce.ops.backends.plan import Plan
+from gnnreduce.ops.backends.streams import is_capturing
 
 
 class Loops(NamedTuple):
@@ -35,13 +40,16 @@ def normalised(
         if can_remember:
             return plan, _unweighted(plan, dtype)
         return plan, torch.ops.gnnreduce.degree_weight(*flat_ends(plan), dtype)
+    if can_remember and is_capturing(plan.built_target.streams):
+        note_captured(weight)
+        can_remember = False  # A replay must read the weights that are there then.
     if not can_remember or weight.requires_grad or is_differentiated(weight):
         return _weighted(plan, weight.to(dtype), loops)
 
     # One slot: weights that change on every step then take no more memory than constant ones.
     memo, key = plan.memo(), ("normalised", loops, dtype)
     result = plan if loops is None else with_self_loops(plan, plan.num_targets).plan
-    last = memo.get(key)
+    last = recall(memo, key)
     if last is not None and not last.seen.matches(weight):
         memo.pop(key, None)
         _release(result, last.weight)
@@ -59,15 +67,15 @@ class _Seen:
     """Recognises a tensor as the plan cache does: by contents on the CPU, else by version."""
 
     def __init__(self, tensor: Tensor) -> None:
-        by_contents = tensor.is_cpu or tensor.is_inference()
-        self.copy = tensor.clone() if by_contents else None
+        is_host = tensor.is_cpu and streams_of(tensor) is None
+        self.version = None if is_host else trusted_version(tensor)
+        self.copy = tensor.clone() if self.version is None else None
         self.tensor = weakref.ref(tensor)
-        self.version = None if by_contents else tensor._version
 
     def matches(self, tensor: Tensor) -> bool:
         if self.copy is not None:
             return self.copy.dtype == tensor.dtype and torch.equal(self.copy, tensor)
-        return self.tensor() is tensor and self.version == tensor._version
+        return self.tensor() is tensor and self.version == trusted_version(tensor)
 
 
 class _Slot(NamedTuple):
@@ -124,7 +132,9 @@ def _scales(plan: Plan, degree: Tensor, isolated: Tensor) -> Tensor:
 def _is_isolated(degree: Tensor) -> Tensor:
     """Where a degree is 0, once none is negative. The result makes a compiler keep the check."""
     negative = degree < 0
-    if negative.any():
+    if is_capturing(streams_of(degree)):
+        assert_none(negative, "edge_weight gives a node a negative weighted degree")
+    elif negative.any():
         at = tuple(negative.nonzero()[0].tolist())
         raise BadValueError(
             f"edge_weight gives node {at[-1]} a weighted degree of {degree[at].item():g}; "

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce.ops._cache import find_side
+from gnnreduce.ops._cache import find_edges, find_side
 from gnnreduce.ops._kernel import LIBRARY, TAGS, unbuilt_plan
 from gnnreduce.ops._modes import is_eager
-from gnnreduce.ops._sides import check_range
+from gnnreduce.ops._sides import check_range, refuse_captured_size
 from gnnreduce.ops.backends.plan import Plan
 
 
@@ -33,13 +33,7 @@ def edge_plan(edge_index: Tensor, num_sources: int, num_targets: int) -> Plan:
     """The plan of a 2 × E index whose dtype and shape have been checked."""
     if not is_eager(edge_index):
         return unbuilt_plan(edge_index[1], edge_index[0], num_targets, num_sources, "edge_index")
-    source, target = edge_index.unbind()
-    edges = source.shape[0]
-    # Views of an inference tensor have no base, and would die with this call.
-    return Plan(
-        find_side(target, num_targets, edges, "edge_index", whole=edge_index),
-        find_side(source, num_sources, edges, "edge_index", whole=edge_index),
-    )
+    return find_edges(edge_index, num_sources, num_targets)
 
 
 def size_of(index: Tensor) -> int:
@@ -50,6 +44,7 @@ def size_of(index: Tensor) -> int:
         size = index.max().item() + 1
         torch._check(size >= 0)
         return size  # type: ignore[return-value]
+    refuse_captured_size(index)
     return max(int(index.max()) + 1, 0) if index.numel() else 0
 
 

@@ -14,7 +14,9 @@ from gnnreduce.ops._loops import ends, private_plan
 from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._plans import in_range, index_plan
 from gnnreduce.ops._sides import build_side
-from gnnreduce.ops.backends.plan import Plan, remember
+from gnnreduce.ops.backends.memo import Memo, remember
+from gnnreduce.ops.backends.plan import Plan
+from gnnreduce.ops.backends.streams import is_capturing
 
 T = TypeVar("T")
 
@@ -32,11 +34,14 @@ class Relations:
 
     def __init__(self, plan: Plan, edge_type: Tensor, count: int) -> None:
         self.plan, self.count = plan, count
-        self.is_built = plan.is_built and is_eager(edge_type)
+        is_built = plan.is_built and is_eager(edge_type)
+        # A CUDA graph takes the route of traced code, on which no shape depends on the types.
+        self.is_built = is_built and not is_capturing(plan.built_target.streams)
         if self.is_built:
             side = index_plan(edge_type, count, "edge_type").target
             memos = remember(plan.memo(), "relations", WeakKeyDictionary)  # type: ignore[var-annotated]
-            self.memo, self.types = memos.setdefault(side, {}), side.tensor
+            self.memo = memos.setdefault(side, Memo(plan.built_target.streams))
+            self.types = side.tensor
         else:
             self.types = in_range(edge_type, count, "edge_type")
 

@@ -12,8 +12,10 @@ from gnnreduce.ops._grouping import Grouping, by_pointer
 from gnnreduce.ops._modes import is_bare, is_eager
 from gnnreduce.ops._plans import in_range, pointer_plan, size_of
 from gnnreduce.ops._script import scriptable
-from gnnreduce.ops.backends import cpu_plain
+from gnnreduce.ops._sides import assert_none
+from gnnreduce.ops.backends import cpu_plain, streams_of
 from gnnreduce.ops.backends.interface import EXTREMES
+from gnnreduce.ops.backends.streams import is_capturing
 
 _ARGUMENTS = "Tensor src, Tensor indptr, Tensor? out, str reduce"
 
@@ -168,6 +170,8 @@ def _offsets(lengths: Tensor, rows: int) -> Tensor:
     if not is_eager(lengths):
         # Only a total of exactly `rows` leaves a remainder in range.
         return offsets + in_range(rows - offsets[-1:], 1, "len(src) - sum(lengths)")
-    if offsets[-1] != rows:
+    if is_capturing(streams_of(lengths)):
+        assert_none(offsets[-1:] != rows, f"lengths do not add up to len(src), {rows}")
+    elif offsets[-1] != rows:
         raise BadValueError(f"lengths add up to {int(offsets[-1])}; expected len(src), {rows}")
     return offsets

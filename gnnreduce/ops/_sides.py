@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
 from gnnreduce.ops._checks import BadIndexError, BadValueError
-from gnnreduce.ops.backends import backend_for, interface
-from gnnreduce.ops.backends.interface import Bounds
-from gnnreduce.ops.backends.plan import POINTER_ROLES, BuiltSide
+from gnnreduce.ops.backends import backend_for, interface, streams_of
+from gnnreduce.ops.backends.composed_index import out_of_range
+from gnnreduce.ops.backends.interface import Bounds, Copying
+from gnnreduce.ops.backends.memo import outside_inference
+from gnnreduce.ops.backends.plan import POINTER_ROLES, BuiltSide, Plan
+from gnnreduce.ops.backends.streams import is_capturing, refuse_capture
 
 SORTED_ROLE = "sorted index"
 
@@ -20,22 +24,84 @@ _BY_ADDRESS: WeakValueDictionary[int, BuiltSide] = WeakValueDictionary()
 
 def build_side(tensor: Tensor, size: int | None, edges: int, role: str) -> BuiltSide:
     """A side from a 1-D index or pointer. With no `size`, the largest id decides it."""
-    backend = backend_for(tensor.device)
-    is_pointer = role in POINTER_ROLES
-    copy = _blank(tensor, wide=is_pointer or max(size or 0, edges) > interface.NARROW_LIMIT)
-    bounds = backend.scan(tensor, copy)
+    return build_sides([tensor], [size], edges, role)[0]
+
+
+def build_edges(
+    source: Tensor, target: Tensor, num_sources: int, num_targets: int, role: str = "edge_index"
+) -> Plan:
+    """A plan from the two ends of some edges."""
+    return Plan(*build_sides([target, source], [num_targets, num_sources], source.shape[0], role))
+
+
+def build_sides(
+    tensors: Sequence[Tensor], sizes: Sequence[int | None], edges: int, role: str
+) -> list[BuiltSide]:
+    """One side, or those of the targets and the sources, with one wait for a GPU."""
+    backend, is_pointer = backend_for(tensors[0].device), role in POINTER_ROLES
+    ends = [
+        Copying(tensor, _blank(tensor, is_pointer, max(size or 0, edges)), size)
+        for tensor, size in zip(tensors, sizes, strict=True)
+    ]
+    if is_capturing(backend.streams(tensors[0])):
+        return [_captured_side(end, edges, role) for end in ends]
+    found, loops = backend.survey(ends, is_pointer)
+    sides = []
+    for (tensor, copy, size), bounds in zip(ends, found, strict=True):
+        if size is None:
+            size = max(bounds.high + 1, 0)
+            if size > interface.NARROW_LIMIT:
+                copy = _blank(tensor, is_pointer, size).copy_(tensor)
+        check_bounds(tensor, bounds, edges + 1 if is_pointer else size, role)
+        if size >= 2**62:
+            raise BadIndexError(f"{_name(role)} holds {bounds.high}; expected ids below 2**62")
+        if not bounds.is_sorted and (is_pointer or role == SORTED_ROLE):
+            raise _unsorted(tensor, role)
+        side = BuiltSide(copy, size, edges, role, bounds.is_sorted, backend, bounds.longest)
+        sides.append(_registered(side))
+    if len(sides) == 2 and loops is not None:
+        Plan(*sides).note_loops(loops)
+    return sides
+
+
+def derived_side(ids: Tensor, size: int, role: str, is_sorted: bool, longest: int) -> BuiltSide:
+    """A side that takes over new, contiguous ids of ours, which need no check."""
+    edges, backend = ids.shape[0], backend_for(ids.device)
+    ids = ids.to(_id_dtype(False, max(size, edges)))
+    return _registered(BuiltSide(ids, size, edges, role, is_sorted, backend, longest))
+
+
+def refuse_captured_size(index: Tensor) -> None:
+    advice = "pass the size, or a gnnreduce.Graph that was built before the capture"
+    refuse_capture(streams_of(index), "taking a size from the largest id", advice)
+
+
+def _captured_side(end: Copying, edges: int, role: str) -> BuiltSide:
+    """A side that each replay of a CUDA graph checks and groups anew."""
+    tensor, copy, size = end
     if size is None:
-        size = max(bounds.high + 1, 0)
-        if size > interface.NARROW_LIMIT:
-            copy = _blank(tensor, wide=True)
-            bounds = backend.scan(tensor, copy)
-    check_bounds(tensor, bounds, edges + 1 if is_pointer else size, role)
-    if size >= 2**62:
-        raise BadIndexError(f"{_name(role)} holds {bounds.high}; expected ids below 2**62")
-    if not bounds.is_sorted and (is_pointer or role == SORTED_ROLE):
-        raise _unsorted(tensor, role)
-    side = BuiltSide(copy, size, edges, role, bounds.is_sorted, backend)
-    _BY_ADDRESS[copy.data_ptr()] = side
+        refuse_captured_size(tensor)
+    assert size is not None
+    is_pointer = role in POINTER_ROLES
+    is_sorted = is_pointer or role == SORTED_ROLE
+    _assert_in_range(tensor, edges + 1 if is_pointer else size, role)
+    if is_sorted:
+        assert_none(tensor[1:] < tensor[:-1], f"{_name(role)} is not sorted")
+    backend = backend_for(tensor.device)
+    return _registered(BuiltSide(copy.copy_(tensor), size, edges, role, is_sorted, backend))
+
+
+def assert_none(is_wrong: Tensor, message: str) -> None:
+    """A check with no wait, for a CUDA graph. As torch's own do, it stops the GPU if it fails."""
+    torch._assert_async(is_wrong.any().logical_not(), message)
+
+
+def _assert_in_range(ids: Tensor, limit: int, role: str) -> None:
+    assert_none(out_of_range(ids, limit), f"{_name(role)} holds a value outside [0, {limit})")
+
+
+def _registered(side: BuiltSide) -> BuiltSide:
+    _BY_ADDRESS[side.tensor.data_ptr()] = side
     return side
 
 
@@ -54,7 +120,10 @@ def check_range(index: Tensor, limit: int, role: str) -> None:
     for dim in range(index.dim()):
         if index.shape[dim] > 1 and index.stride(dim) == 0:
             index = index.narrow(dim, 0, 1)
-    check_bounds(index, backend_for(index.device).scan(index.reshape(-1), None), limit, role)
+    if is_capturing(streams_of(index)):
+        _assert_in_range(index, limit, role)
+    else:
+        check_bounds(index, backend_for(index.device).scan(index.reshape(-1), None), limit, role)
 
 
 def check_bounds(tensor: Tensor, bounds: Bounds, limit: int, role: str) -> None:
@@ -69,12 +138,13 @@ def check_bounds(tensor: Tensor, bounds: Bounds, limit: int, role: str) -> None:
     raise BadIndexError(f"{_name(role)} holds {value} at position {position}; expected {expected}")
 
 
-def _blank(like: Tensor, wide: bool) -> Tensor:
-    dtype = torch.int64 if wide else torch.int32
-    if torch.is_inference_mode_enabled():
-        with torch.inference_mode(False):  # The side may outlive the mode.
-            return torch.empty(like.numel(), dtype=dtype, device=like.device)
-    return torch.empty(like.numel(), dtype=dtype, device=like.device)
+def _id_dtype(is_pointer: bool, largest: int) -> torch.dtype:
+    return torch.int64 if is_pointer or largest > interface.NARROW_LIMIT else torch.int32
+
+
+def _blank(like: Tensor, is_pointer: bool, largest: int) -> Tensor:
+    dtype = _id_dtype(is_pointer, largest)
+    return outside_inference(lambda: torch.empty(like.numel(), dtype=dtype, device=like.device))
 
 
 def _name(role: str) -> str:

@@ -12,9 +12,10 @@ from gnnreduce.ops._checks import BadIndexError, BadValueError
 from gnnreduce.ops._kernel import unbuilt_plan
 from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._plans import size_of
-from gnnreduce.ops._sides import build_side, check_range
+from gnnreduce.ops._sides import build_edges, build_side, check_range
 from gnnreduce.ops.backends import backend_for
-from gnnreduce.ops.backends.plan import BuiltSide, Plan, Side, remember
+from gnnreduce.ops.backends.memo import remember
+from gnnreduce.ops.backends.plan import BuiltSide, Plan
 
 ROLE = "indices"
 
@@ -40,7 +41,7 @@ def pattern(row: Tensor, col: Tensor, shape: Any, names: tuple[str, str] = ("row
     if not is_eager(row, col):
         return unbuilt_plan(row.clone(), col.clone(), rows, columns, ROLE)
     try:
-        return Plan(_side(row, rows), _side(col, columns))
+        return build_edges(col, row, columns, rows, ROLE)
     except BadIndexError:
         check_range(row, rows, names[0])
         check_range(col, columns, names[1])
@@ -104,9 +105,5 @@ def meetings(left: Plan, right: Plan) -> tuple[Tensor, Tensor]:
 def grouping(ids: Tensor, size: int) -> Plan:
     """A plan for an index that is used once, and so would only crowd the cache."""
     if is_eager(ids):
-        return Plan(_side(ids, size))
+        return Plan(build_side(ids, size, ids.shape[0], ROLE))
     return unbuilt_plan(ids, None, size, ids.shape[0], ROLE)
-
-
-def _side(ids: Tensor, size: int) -> Side:
-    return build_side(ids, size, ids.shape[0], ROLE)

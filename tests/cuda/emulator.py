@@ -20,6 +20,7 @@ import torch
 from gnnreduce.ops import _cache
 from gnnreduce.ops.backends import BACKENDS, cuda_launch, cuda_source
 from gnnreduce.ops.backends.cuda import CudaBackend
+from gnnreduce.ops.backends.streams import Streams
 
 HERE = Path(__file__).parent
 CPU = torch.device("cpu")
@@ -72,10 +73,27 @@ extern "C" void __ubsan_handle_type_mismatch_v1(void* a, void* b) {{ emulated_mi
     return _load(source, *flags).entry
 
 
+class SimulatedStreams(Streams):
+    """A test sets the current stream and the capture, and reads what was handed over."""
+
+    def __init__(self):
+        self.stream, self.capture_id, self.handed_over = 0, None, []
+
+    def current(self):
+        return self.stream
+
+    def capture(self):
+        return None if self.capture_id is None else (self.stream, self.capture_id)
+
+    def hand_over(self, origin, tensors):
+        self.handed_over.append((origin, self.stream, [tensor.data_ptr() for tensor in tensors]))
+
+
 class EmulatedGpu:
     device = CPU
 
     def __init__(self):
+        self.streams = SimulatedStreams()
         self.reversed = False
         self.programs = []
 

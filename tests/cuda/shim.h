@@ -19,6 +19,17 @@ struct Index {
 extern Index blockIdx, blockDim, threadIdx;
 
 unsigned __shfl_xor_sync(unsigned mask, unsigned value, int flip);
+int __any_sync(unsigned mask, int holds);
 float half_to_float(unsigned short bits);
 unsigned short float_to_half(float value);
+}
+
+// One lane runs at a time.
+template <class T>
+T atomicAdd(T* to, T value) {
+  return (*to += value) - value;
+}
+template <class T>
+void atomicMax(T* to, T value) {
+  if (value > *to) *to = value;
 }

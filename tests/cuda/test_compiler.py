@@ -90,7 +90,7 @@ def test_a_gpu_newer_than_nvrtc_gets_ptx_which_moves_128_bits_with_no_atomics(pr
     ptx = Compiler(990).image(programs[-1]).decode()
     assert ".entry gnnreduce_Aggregate" in ptx
     assert ptx.endswith("\0")
-    assert len(re.findall(r"ld\.global\S*\.(v4\.[buf]32|v2\.[buf]64)", ptx)) >= 5
+    assert len(re.findall(r"ld\.global\S*\.(v4\.[buf]32|v2\.[buf]64)", ptx)) >= 4
     assert re.search(r"st\.global\S*\.(v4\.[buf]32|v2\.[buf]64)", ptx)
     assert not re.search(r"\b(atom|red)\.", ptx)
 

@@ -18,6 +18,7 @@ from gnnreduce.ops.backends.cuda_engine import CudaEngine
 from gnnreduce.ops.backends.cuda_source import program_for
 
 torch.cuda.get_device_capability = lambda device: (9, 0)
+torch.cuda.current_stream = lambda device: None
 torch._C._cuda_getCurrentRawStream = lambda index: [0, 2**40][index]
 first, second = (CudaEngine(Gpu(torch.device("cuda", index))) for index in range(2))
 

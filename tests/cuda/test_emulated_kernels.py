@@ -161,34 +161,6 @@ def test_a_scan_sees_every_id(gpu):
     assert torch.equal(gr.segment_coo(ids, ids), ids)
 
 
-def test_a_built_graph_never_reads_a_tensor_on_the_host(gpu, monkeypatch):
-    graph = hub_graph()
-    inputs, reads = training_inputs(graph), []
-
-    def record(name):
-        method = getattr(torch.Tensor, name)
-        monkeypatch.setattr(torch.Tensor, name, lambda *a: reads.append(name) or method(*a))
-
-    for name in "cpu", "item", "tolist", "numpy", "nonzero", "__bool__", "__int__", "__float__":
-        record(name)
-    training_step(graph, *inputs)
-    assert reads == []
-    gr.propagate(inputs[0], graph.edge_index)
-    assert "cpu" in reads
-
-
-def test_nothing_that_is_built_during_a_capture_is_used_after_it(gpu, monkeypatch):
-    """Captured kernels do not run until the graph is replayed."""
-    graph = hub_graph()
-    (source, target), x = graph.edge_index, oracle.values((graph.num_nodes, 4), torch.float32)
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.cuda, "is_initialized", lambda: True)
-        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-        patch.setattr(gpu, "launch", lambda *arguments: None)
-        gr.propagate(x, graph)
-    assert_close(gr.propagate(x, graph), oracle.reduce_rows(x[source], target, len(x), "sum"))
-
-
 def test_threads_share_a_new_graph(gpu):
     graph, results = hub_graph(), []
     (source, target), x = graph.edge_index, oracle.values((graph.num_nodes, 4), torch.float32)

@@ -22,8 +22,8 @@ extern "C" void probe(const Argument argument) {{
     return out
 
 
-def test_teams_shuffle_apart_from_each_other():
-    out = run("if (thread / 8 % 2) out[thread] = Team(thread, 3).sum(float(thread));")
+def test_teams_shuffle_after_others_have_exited():
+    out = run("if (thread / 8 % 2) out[thread] = team_sum(float(thread), 8);")
     totals = torch.arange(float(BLOCK_THREADS)).view(-1, 8).sum(1)
     totals[::2] = 0
     assert torch.equal(out, totals.repeat_interleave(8))
@@ -32,9 +32,9 @@ def test_teams_shuffle_apart_from_each_other():
 @pytest.mark.parametrize(
     ("body", "fault"),
     [
-        ("if (thread != 5) Team(thread, 3).sum(1.0f);", "never made that shuffle"),
-        ("Team(thread, thread == 5 ? 2 : 3).sum(1.0f);", "never made that shuffle"),
-        ("Team(thread, 2).exchange(1.0f, 4);", "leaves out the caller or the lane it reads"),
+        ("if (thread != 5) team_sum(1.0f, 8);", "read a lane that never made it"),
+        ("team_sum(1.0f, thread < 8 ? 4 : 8), anywhere_in_warp(true);", "different shuffles"),
+        ("__shfl_xor_sync(3, 0, 1);", "not among the whole warp"),
         ("out[0] = load<4, true>(out + 2).at[0];", "misaligned"),
         ("store(out + 1, Vector<float, 2>{});", "misaligned"),
     ],

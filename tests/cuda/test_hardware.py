@@ -1,17 +1,23 @@
-"""What only a real GPU can show. `make test-gpu` runs these."""
+"""What only a real GPU can show. `make gpu-report` runs these."""
 
+import subprocess
+import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from oracle import assert_close
+from torch_geometric import nn as pyg
 from workloads import NODES, assert_same_bits, hub_graph, training_inputs, training_step
 
 import gnnreduce as gr
+from gnnreduce import layers
+from gnnreduce.ops import _cache
 from gnnreduce.ops.backends import backend_for
 from gnnreduce.ops.doctor import run_doctor
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
@@ -72,6 +78,125 @@ def test_a_training_step_can_be_captured(step, warm_graph):
         expected = training_step(graph, *fresh(*step)[1:])
         captured.replay()
         assert_same_bits(results, expected)
+
+
+def captured(function):
+    """A CUDA graph of `function`, after a first run as torch advises, and its result."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        function()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = function()
+    return graph, result
+
+
+def random_edges(hub=0):
+    edges = torch.randint(500, (2, 4000), device="cuda")
+    edges[:, :hub] = torch.tensor([[1], [2]])
+    return edges
+
+
+@pytest.mark.parametrize("aggr", ["mean", "max"])
+def test_a_replay_follows_a_raw_index(aggr):
+    x, edges = torch.randn(500, 8, device="cuda", requires_grad=True), random_edges()
+    convs = [layers.SAGEConv(8, 8, aggr).cuda(), layers.TransformerConv(8, 4, 2).cuda()]
+    batch = torch.randint(9, (500,), device="cuda")
+
+    def step():
+        out = layers.global_add_pool(convs[1](convs[0](x, edges), edges), batch)
+        return out.detach(), *torch.autograd.grad(out.square().sum(), x)
+
+    graph, results = captured(step)
+    for hub in 0, 700:
+        edges.copy_(random_edges(hub)), batch.random_(9)
+        expected = step()
+        _cache.clear()
+        litter = [torch.full((4000,), 2**30, dtype=torch.int32, device="cuda") for _ in range(50)]
+        graph.replay()
+        assert_same_bits(results, expected)
+        del litter
+
+
+def test_a_replay_follows_edge_weights_and_types():
+    x, edges = torch.randn(500, 8, device="cuda"), random_edges()
+    weight, types = torch.rand(4000, device="cuda"), torch.randint(3, (4000,), device="cuda")
+    built = gr.Graph(edges, 500)
+    gcn, rgcn = layers.GCNConv(8, 8).cuda(), layers.RGCNConv(8, 8, 3).cuda()
+    with torch.no_grad():
+        graph, results = captured(lambda: (gcn(x, built, weight), rgcn(x, built, types)))
+        weight.uniform_(), types.random_(3)
+        expected = gcn(x, edges, weight), pyg.RGCNConv.forward(rgcn, x, edges, types)
+    graph.replay()
+    torch.testing.assert_close(results, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_an_eager_call_sees_an_index_that_a_replay_wrote():
+    x, edges, staged = torch.randn(500, 8, device="cuda"), random_edges(), random_edges()
+    graph, result = captured(lambda: gr.propagate(x, edges.copy_(staged)))
+    for _ in range(2):
+        staged.random_(500)
+        graph.replay()
+        assert_same_bits([result, gr.propagate(x, edges)], [gr.propagate(x, staged)] * 2)
+
+
+def test_self_loops_on_a_raw_index_are_refused_in_a_capture():
+    x, edges, conv = torch.ones(500, 8, device="cuda"), random_edges(), layers.GCNConv(8, 8).cuda()
+    with pytest.raises(RuntimeError, match=r"gnnreduce\.Graph"):
+        captured(lambda: conv(x, edges))
+    assert conv(x, edges).isfinite().all()
+
+
+def test_a_bad_id_stops_a_replay():
+    script = """
+import torch, gnnreduce
+x, ids = torch.ones(2, device="cuda"), torch.tensor([0, 1], device="cuda")
+gnnreduce.scatter_sum(x, ids, dim_size=2)
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    gnnreduce.scatter_sum(x, ids, dim_size=2)
+ids.fill_(2)
+graph.replay()
+torch.cuda.synchronize()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "index holds a value outside [0, 2)" in done.stderr + done.stdout
+
+
+def test_another_stream_waits_for_the_sort():
+    x, edges = torch.randn(500, 8, device="cuda"), random_edges(700)
+    expected, graph = gr.propagate(x, edges), gr.Graph(edges, 500)
+    first, second = torch.cuda.Stream(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(first):
+        torch.cuda._sleep(400_000_000)
+        gr.propagate(x, graph)
+    with torch.cuda.stream(second):
+        result = gr.propagate(x, graph)
+    second.synchronize()
+    assert first.query()
+    assert torch.equal(result, expected)
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
+def test_torch_counts_one_wait_for_a_new_edge_index(name):
+    convs = [getattr(layers, name)(8, 8).cuda() for _ in range(3)]
+    for _ in range(2):  # The first pass compiles.
+        x = torch.randn(20_000, 8, device="cuda", requires_grad=True)
+        edges = torch.randint(20_000, (2, 200_000), device="cuda")
+        edges[:, 0] = 5
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                for conv in convs:
+                    x = conv(x, edges)
+                x.sum().backward()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+    assert sum("called a synchronizing" in str(warning.message) for warning in caught) == 1
 
 
 def test_a_new_thread_has_no_context_yet(step):

@@ -1,7 +1,8 @@
 // Runs a kernel's threads on the host, a warp at a time, each lane on a stack of its own.
 //
-// It is stricter than a GPU. A shuffle is a fault unless its mask names the caller and the lane it
-// reads, and every lane in the mask makes it too; so is a misaligned access.
+// It is stricter than a GPU. A shuffle or a vote is a fault unless it names the whole warp, every
+// lane that has not exited makes the same one, and it reads no lane that has; so is a misaligned
+// access.
 
 #include <ucontext.h>
 
@@ -15,12 +16,12 @@ struct Index {
 
 namespace {
 
-constexpr int kWarp = 32;
+constexpr int kWarp = 32, kVote = -1;
 
 struct Lane {
   enum { kReady, kWaiting, kExited } state;
-  unsigned mask, sent, received;
-  int flip;
+  unsigned sent, received;
+  int flip;  // or kVote
   void* resume[5];
   alignas(16) char stack[1 << 18];
 } lanes[kWarp];
@@ -55,37 +56,37 @@ void serve() {
   if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-// Completes the shuffle that lane `first` waits in, if the rest of its mask has arrived.
-bool complete_shuffle(int first) {
-  const unsigned mask = lanes[first].mask;
-  for (unsigned rest = mask; rest; rest &= rest - 1) {
-    const Lane& lane = lanes[__builtin_ctz(rest)];
-    if (lane.state != Lane::kWaiting || lane.mask != mask) return false;
+// Completes the shuffle or vote that the lanes wait in. Returns false if all have exited.
+bool complete() {
+  const Lane* first = nullptr;
+  unsigned any = 0;
+  for (const Lane& lane : lanes) {
+    if (lane.state == Lane::kExited) continue;
+    if (!first) first = &lane;
+    if (lane.flip != first->flip) fault = "the lanes of a warp made different shuffles";
+    any |= lane.sent;
   }
-  for (unsigned rest = mask; rest; rest &= rest - 1) {
-    const int i = __builtin_ctz(rest);
-    lanes[i].received = lanes[i ^ lanes[i].flip].sent;
-    lanes[i].state = Lane::kReady;
+  for (int i = 0; i < kWarp && !fault; ++i) {
+    Lane& lane = lanes[i];
+    if (lane.state == Lane::kExited) continue;
+    if (lane.flip != kVote && lanes[i ^ lane.flip].state == Lane::kExited) {
+      fault = "a shuffle read a lane that never made it";
+    }
+    lane.received = lane.flip == kVote ? any : lanes[i ^ lane.flip].sent;
+    lane.state = Lane::kReady;
   }
-  return true;
+  return first && !fault;
 }
 
 void run_warp(unsigned first_thread, bool reversed) {
   for (Lane& lane : lanes) lane.state = Lane::kReady;
-  for (bool moved = true; moved && !fault;) {
+  do {
     for (int i = 0; i < kWarp && !fault; ++i) {
       running = reversed ? kWarp - 1 - i : i;
       threadIdx.x = first_thread + running;
       if (lanes[running].state == Lane::kReady) transfer(scheduler, lanes[running].resume);
     }
-    bool waits = moved = false;
-    for (int i = 0; i < kWarp && !fault; ++i) {
-      if (lanes[i].state != Lane::kWaiting) continue;
-      waits = true;
-      moved |= complete_shuffle(i);
-    }
-    if (waits && !moved) fault = "a lane in a shuffle's mask never made that shuffle";
-  }
+  } while (!fault && complete());
 }
 
 void stop(const char* reason) {
@@ -93,19 +94,23 @@ void stop(const char* reason) {
   yield();
 }
 
+unsigned meet(unsigned mask, unsigned value, int flip) {
+  if (mask != 0xffffffffu || flip >= kWarp) stop("a shuffle is not among the whole warp");
+  Lane& lane = lanes[running];
+  lane.state = Lane::kWaiting, lane.sent = value, lane.flip = flip;
+  yield();
+  return lane.received;
+}
+
 }  // namespace
 
 extern "C" {
 
 unsigned __shfl_xor_sync(unsigned mask, unsigned value, int flip) {
-  if (flip < 0 || flip >= kWarp || !(mask >> running & mask >> (running ^ flip) & 1)) {
-    stop("a shuffle's mask leaves out the caller or the lane it reads");
-  }
-  Lane& lane = lanes[running];
-  lane.state = Lane::kWaiting, lane.mask = mask, lane.sent = value, lane.flip = flip;
-  yield();
-  return lane.received;
+  return meet(mask, value, flip);
 }
+
+int __any_sync(unsigned mask, int holds) { return meet(mask, holds != 0, kVote); }
 
 // Kernels are compiled with -fsanitize=alignment, which calls this.
 void emulated_misalignment(void*, void*) { stop("a misaligned access"); }

@@ -39,6 +39,7 @@ def training_step(graph, x, weight, score, vector):
         gr.propagate(x, graph, edge_weight=weight),
         gr.propagate(x, graph, "mean"),
         gr.propagate(x, graph, "max"),
+        gr.propagate(x, graph, "min", edge_weight=weight),
         gr.sddmm(x, x, graph, "sub"),
         gr.edge_softmax(weight, graph),
         gr.gat_attention(x, score, score, graph),

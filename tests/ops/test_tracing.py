@@ -216,7 +216,7 @@ def opcheck(names, device):
 def test_opcheck_of_every_kernel(device):
     assert opcheck(calls.CALLS, device) == {
         *("gather", "sum", "pairwise", "reduce", "softmax", "attention", "attention_backward"),
-        *("scatter_elements", "gather_elements", "in_range"),
+        *("scatter_elements", "scatter_to_sources", "gather_elements", "in_range"),
     }
 
 

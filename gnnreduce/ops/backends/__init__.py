@@ -8,6 +8,7 @@ import torch
 
 from gnnreduce.ops.backends.cpu import CPU
 from gnnreduce.ops.backends.interface import Backend
+from gnnreduce.ops.backends.streams import Streams
 
 # The backend of each device that has been used.
 BACKENDS: dict[torch.device, Backend] = {torch.device("cpu"): CPU}
@@ -21,6 +22,11 @@ def backend_for(device: torch.device) -> Backend:
         with _CHOOSING:
             backend = BACKENDS[device] = BACKENDS.get(device) or _choose(device)
     return backend
+
+
+def streams_of(tensor: torch.Tensor) -> Streams | None:
+    """The streams of a tensor's device, if it has any."""
+    return backend_for(tensor.device).streams(tensor)
 
 
 def _choose(device: torch.device) -> Backend:

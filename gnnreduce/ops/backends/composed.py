@@ -7,6 +7,7 @@ input, as some devices have none.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from math import inf
 
 import torch
@@ -36,6 +37,7 @@ from gnnreduce.ops.backends.interface import (
     resized,
 )
 from gnnreduce.ops.backends.plan import Plan
+from gnnreduce.ops.backends.streams import Streams
 
 _OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,
@@ -45,10 +47,14 @@ _OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "dot": torch.mul,
 }
 _EMPTY_VALUES = {"mul": 1, "logsumexp": -inf}
+_streams_of = cache(Streams)
 
 
 class ComposedBackend(Backend):
     name = "composed"
+
+    def streams(self, tensor: Tensor) -> Streams | None:
+        return _streams_of(tensor.device) if tensor.is_cuda else None
 
     def scan(self, ids: Tensor, copy: Tensor | None) -> Bounds:
         if ids.numel() == 0:

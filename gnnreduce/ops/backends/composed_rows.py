@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from gnnreduce.ops.backends.interface import EXTREMES
-from gnnreduce.ops.backends.plan import BuiltSide, remember
+from gnnreduce.ops.backends.memo import remember
+from gnnreduce.ops.backends.plan import BuiltSide
+from gnnreduce.ops.backends.streams import WARM_UP, refuse_capture
 
 # The most entries that one call of torch.sum adds, since a device may add them one by one.
 _BLOCK = 1024
@@ -31,7 +33,11 @@ class Buckets(NamedTuple):
 
 
 def buckets_of(side: BuiltSide) -> Buckets:
-    return remember(side.memo, "buckets", lambda: _bucket(side.grouped()[0], side.edges))
+    def build() -> Buckets:
+        refuse_capture(side.streams, "grouping edges on the composed backend", WARM_UP)
+        return _bucket(side.grouped()[0], side.edges)
+
+    return remember(side.memo, "buckets", build)
 
 
 def _bucket(indptr: Tensor, edges: int) -> Buckets:

@@ -15,9 +15,8 @@ from torch import Tensor
 
 from gnnreduce.ops.backends import cpu_bands
 from gnnreduce.ops.backends.folding import Frame, ids_of
-from gnnreduce.ops.backends.interface import STATISTICS, Attending, Bounds
+from gnnreduce.ops.backends.interface import STATISTICS, Bounds
 from gnnreduce.ops.backends.native import DTYPE_CODES, NativeBackend
-from gnnreduce.ops.backends.native_attention import AttentionCall
 from gnnreduce.ops.backends.plan import BuiltSide, Plan
 
 # Up to these widths, a direct loop over an unsorted index beats sorting it. Sums are vectorised.
@@ -82,21 +81,6 @@ class CpuBackend(NativeBackend):
                 DTYPE_CODES[x.dtype], *shape, values, *index, output, wide_arg
             )
         return results
-
-    def attention_backward(
-        self,
-        plan: Plan,
-        operands: Attending,
-        out: Tensor,
-        statistics: Tensor,
-        grad: Tensor,
-        grad_scores: Tensor | None,
-        with_attr: bool,
-    ) -> list[Tensor | None]:
-        call = AttentionCall(self.engine, self.rows, plan, operands)
-        if statistics.shape[1] == 2 or with_attr or grad_scores is not None:
-            return call.backward(out, statistics, grad, grad_scores, with_attr)
-        return call.backward_from_sums(out, statistics, grad)
 
 
 def _goes_directly(target: BuiltSide, width: int, reductions: Sequence[str]) -> bool:

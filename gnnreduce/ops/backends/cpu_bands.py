@@ -14,8 +14,9 @@ import torch
 from torch import Tensor
 
 from gnnreduce.ops.backends.folding import NO_IDS, NO_MATRIX, Frame, ids_of
+from gnnreduce.ops.backends.memo import remember
 from gnnreduce.ops.backends.native import REDUCTION_CODES, NativeBackend
-from gnnreduce.ops.backends.plan import Plan, remember
+from gnnreduce.ops.backends.plan import Plan
 
 # The bands depend on the graph alone, so that one grouping serves every width.
 FEWEST_SOURCES, MOST_SOURCES = 2**14, 2**16  # in a band

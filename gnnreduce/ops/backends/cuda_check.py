@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gnnreduce.ops.backends.interface import Attending, Backend
+from gnnreduce.ops.backends.interface import Attending, Backend, Copying
 from gnnreduce.ops.backends.plan import BuiltSide, Plan
 
 # Row 0 is a hub of several chunks, and the last row is empty.
@@ -43,14 +43,17 @@ def _results(backend: Backend, device: torch.device) -> Iterator[tuple[str, list
 
     ends = draw(_NODES - 1, 2, _EDGES)
     ends[0, -_HUB:] = 0
-    sides = []
-    for ids in ends:
-        copy = torch.empty_like(ids, dtype=torch.int32)
-        bounds = torch.tensor(backend.scan(ids, copy), device="cpu")
-        # Nothing may follow an id until the copy is known to be right.
-        yield "scan", [bounds, copy]
-        sides.append(BuiltSide(copy, _NODES, _EDGES, "index", False, backend))
-    plan = Plan(*sides)
+    copies = [torch.empty_like(ids, dtype=torch.int32) for ids in ends]
+    found, loops = backend.survey(list(map(Copying, ends, copies, (_NODES, _NODES))), False)
+    loops = int(torch.eq(*ends).sum()) if loops is None else loops
+    facts = [loops, *found[0][:3], *found[1][:3]]
+    # Nothing may follow an id until the copies are known to be right.
+    yield "scan", [torch.tensor(facts, device="cpu"), *copies]
+    target, source = (
+        BuiltSide(copy, _NODES, _EDGES, "index", False, backend, bounds.longest)
+        for copy, bounds in zip(copies, found, strict=True)
+    )
+    plan = Plan(target, source)
 
     x, weight = numbers(_NODES, 2, 8), numbers(_EDGES)
     yield "sum", [*backend.aggregate(plan, x, weight, None, 0, ("sum",), "add", None)[0]]

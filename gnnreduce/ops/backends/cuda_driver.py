@@ -9,6 +9,12 @@ import torch
 
 from gnnreduce.ops.backends.cuda_compiler import Compiler, bindings, checked
 from gnnreduce.ops.backends.cuda_source import BLOCK_THREADS, Program
+from gnnreduce.ops.backends.streams import Streams
+
+
+class _DriverStreams(Streams):
+    def _capture_id(self, stream: int) -> int:
+        return int(checked(bindings("driver").cuStreamGetCaptureInfo, stream)[1])
 
 
 class Gpu:
@@ -16,6 +22,7 @@ class Gpu:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self.streams: Streams = _DriverStreams(device)
         major, minor = torch.cuda.get_device_capability(device)
         self._compiler = Compiler(10 * major + minor)
         self._images: list[bytes] = []
@@ -33,8 +40,7 @@ class Gpu:
         return self._call(self._driver.cuModuleGetFunction, module, program.entry.encode())
 
     def launch(self, function: Any, blocks: int, argument: array[int]) -> None:
-        # Unlike `torch.cuda.current_stream`, this makes no object.
-        stream = torch._C._cuda_getCurrentRawStream(self.device.index)
+        stream = self.streams.current()
         # The driver has copied the argument by the time it returns, also into a captured graph.
         pointers = array("Q", [argument.buffer_info()[0]])
         sizes = blocks, 1, 1, BLOCK_THREADS, 1, 1

@@ -18,31 +18,53 @@ from gnnreduce.ops.backends.cuda_launch import (
     Launcher,
     Rows,
     lane_bits_for,
+    longest_from,
     slots_for,
 )
 from gnnreduce.ops.backends.cuda_source import Variant
 from gnnreduce.ops.backends.folding import NO_MATRIX, Ids, Matrix
-from gnnreduce.ops.backends.interface import EXTREMES, REDUCTIONS, SCORES
+from gnnreduce.ops.backends.interface import EXTREMES, REDUCTIONS, SCORES, Bounds
 from gnnreduce.ops.backends.native import PAIR_OP_CODES, Output
+from gnnreduce.ops.backends.native_attention import FORWARD
 
 # More reductions than this would not fit in registers, and take another pass.
 _MOST_OUTPUTS = 4
 # The numbers in a reducer of csrc/reducers.h, an arg aside, where it has more than one.
 _STATE_NUMBERS = {"var": 3, "logsumexp": 2}
 # A scan's warps each take this many ids, until there are enough warps to fill a GPU.
-_SCAN_IDS, _MOST_SCAN_WARPS = 256, 4096
+_SCAN_IDS, _MOST_SCAN_WARPS = 64, 8192
+_FINDINGS = 4  # words for each end, as in csrc/cuda/index.cuh
+_SIGN, _WORD = 2**63, 2**64
 
 
 class CudaEngine(Launcher):
-    def scan(self, ids: Ids, count: int, stride: int, copy: Ids) -> tuple[int, int, bool]:
-        """The one kernel that the host waits for."""
+    def scan(
+        self, ends: Sequence[tuple[Ids, int, Ids, int]], count: int
+    ) -> tuple[list[Bounds], int]:
+        """The one kernel that the host waits for: the bounds of each end, and the self-loops.
+
+        An end is its ids, their stride, their copy, and the most distinct ids whose repeats are to
+        be counted. If that is 0, the longest row is that of pointers.
+        """
         if count == 0:
-            return 0, -1, True
-        warps = min(-(-count // _SCAN_IDS), _MOST_SCAN_WARPS)
-        bounds, threads = self.new(3 * warps, torch.int64), warps << WARP_BITS
-        self.launch(("Scan",), threads, *ids, count, stride, threads, *copy, bounds.data_ptr())
-        lows, highs, descents = bounds.cpu().view(warps, 3).unbind(1)
-        return int(lows.min()), int(highs.max()), not descents.any()
+            return [Bounds(0, -1, True, 0)] * len(ends), 0
+        words = _FINDINGS * len(ends) + 1
+        tallies = [distinct and 1 << (distinct - 1).bit_length() for *_, distinct in ends]
+        found = torch.zeros(words + sum(tallies) // 2 + 1, dtype=torch.int64, device=self.place)
+        fields: list[int] = []
+        address = found.data_ptr() + 8 * words
+        for (ids, stride, copy, _), tally in zip(ends, tallies, strict=True):
+            fields += *ids, stride, *copy, tally and address, tally - 1
+            address += 4 * tally
+        threads = min(-(-count // _SCAN_IDS), _MOST_SCAN_WARPS) << WARP_BITS
+        self.launch(("Scan", len(ends)), threads, count, threads, *fields, found.data_ptr())
+        *findings, loops = (word % _WORD for word in found[:words].tolist())
+        bounds = []
+        for at, tally in enumerate(tallies):
+            low, high, descends, longest = findings[_FINDINGS * at : _FINDINGS * (at + 1)]
+            longest = longest_from(longest, count) if tally else longest
+            bounds.append(Bounds(_SIGN - 1 - low, high - _SIGN, not descends, longest))
+        return bounds, loops
 
     def expand(self, indptr: int, rows: int, edges: int, out: Ids) -> None:
         self.launch(("Expand",), edges, indptr, rows, *out)
@@ -138,23 +160,61 @@ class CudaEngine(Launcher):
             variant = "Pairwise", *loads, op > PAIR_OP_CODES["dot"]
             self.launch(variant, batch * edges * width // columns, op, edges, width, *operands)
 
-    def attention(self, job: tuple[Any, ...]) -> None:
+    def attention(self, job: tuple[Any, ...], has_recap: bool = False) -> None:
         dtype, score, which, heads, width, rows, factor, dropout, seed, matrices = job
         element = ELEMENTS[dtype]
         columns = element.columns(width)
-        value, query, key, attr, vector, out, _, _, grad = matrices[:9]
+        value, query, key, attr, vector, out, statistics, _, grad = matrices[:9]
+        with_sums = statistics[2] > 2 * heads if which == FORWARD else has_recap
         ends = () if SCORES[score] == "additive" else (query, key, attr)
         aligned = element.is_aligned(columns, value, out, grad, *ends)
         aligned &= vector[0] % min(columns * element.accumulator_size, PACKET_BYTES) == 0
         lane_bits = lane_bits_for(width // columns)
         pieces = -(-width // (columns << lane_bits))
-        state_bytes = (2 * columns + 1) * element.accumulator_size
-        loads = element.name, columns, aligned, rows[2][1] or rows[3][1], pieces == 1, attr[0] != 0
+        state_bytes = (2 * columns + 1 + 2 * with_sums) * element.accumulator_size
+        loads = element.name, columns, aligned, rows.is_wide, 1 << lane_bits, pieces == 1
         kept = 1 / (1 - dropout) if dropout < 1 else 0
         numbers = array("q", array("d", (factor, dropout, kept)).tobytes())
         fields = heads, width, pieces, *numbers, seed, *chain.from_iterable(matrices)
-        variant = "Attention", *loads, state_bytes, score, which
+        variant = "Attention", *loads, attr[0] != 0, with_sums, state_bytes, score, which
         self.walk(variant, rows, 1, lane_bits, heads * pieces, state_bytes, *fields)
+
+    def additive_backward(self, job: tuple[Any, ...], of_query: Matrix, targets: int) -> None:
+        dtype, _, _, heads, width, *_, matrices = job
+        _, query, _, _, _, out, statistics, _, grad, recap = matrices[:10]
+        element = ELEMENTS[dtype]
+        columns = element.columns(width)
+        bits = lane_bits_for(width // columns)
+        variant = "AdditiveTargets", element.name, columns, element.is_aligned(columns, out, grad)
+        operands = *query, *statistics, *out, *grad, *recap, *of_query
+        self.launch(variant, targets * heads << bits, bits, heads, width, *operands)
+        self.attention(job, has_recap=True)
+
+    def claim_by_source(
+        self,
+        dtypes: tuple[int, int],
+        batch: int,
+        width: int,
+        rows: Rows,
+        x: Matrix,
+        index: Matrix,
+        out: Matrix,
+    ) -> None:
+        """`dtypes` are those of x and of the index."""
+        element, winner = (ELEMENTS[dtype] for dtype in dtypes)
+        columns = element.columns(width)
+        aligned = element.is_aligned(columns, x) and winner.is_aligned(columns, index)
+        lane_bits = lane_bits_for(width // columns)
+        tiles = -(-width // (columns << lane_bits))
+        variant = "ClaimBySource", element.name, winner.name, columns, aligned, rows.is_wide
+        shape = rows, batch, lane_bits, tiles, columns * element.accumulator_size
+        self.walk(variant, *shape, width, *x, *index, *out, 0)
+
+    def claim_by_edge(
+        self, dtypes: tuple[int, int], batch: int, edges: int, width: int, *fields: int
+    ) -> None:
+        variant = "ClaimByEdge", *(ELEMENTS[dtype].name for dtype in dtypes)
+        self.launch(variant, batch * edges * width, edges, width, *fields)
 
     def _move_elements(
         self,

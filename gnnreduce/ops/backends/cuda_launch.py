@@ -1,6 +1,7 @@
 """Chooses how threads share a job, and launches it.
 
-Whatever can change a result's bits is chosen from shapes alone, never from an address or the GPU.
+Whatever can change a result's bits is chosen from shapes alone: never from an address, the GPU or
+the bound on the longest row.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from gnnreduce.ops.backends.cuda_source import (
 )
 from gnnreduce.ops.backends.folding import Ids, Matrix
 from gnnreduce.ops.backends.interface import DTYPES, accumulator
+from gnnreduce.ops.backends.streams import Streams
 
 WARP_BITS = 5
 MOST_BLOCKS = 2**31 - 1  # along a grid's first axis
@@ -27,14 +29,30 @@ PACKET_BYTES = 16  # the widest load
 # A row is only sliced while each slice has this many edges, as many as it keeps in flight.
 _SLICE_EDGES = 4
 
-# `Rows` of csrc/cuda/rows.cuh: the CPU's four fields, then the slots' rows and their number.
-Rows = tuple[int, int, Ids, Ids, int, int]
+
+class Rows(NamedTuple):
+    """A plan as the kernels walk it. The first four fields are the CPU's."""
+
+    indptr: int
+    targets: int
+    source: Ids
+    edge: Ids
+    slot_rows: int
+    slots: int
+    edges: int
+    longest: int
+    held: tuple[torch.Tensor | None, ...]  # the tensors at those addresses
+
+    @property
+    def is_wide(self) -> bool:
+        return self.source[1] or self.edge[1]
 
 
 class Device(Protocol):
     """What runs kernels: a GPU, or in the tests an emulation of one."""
 
     device: torch.device
+    streams: Streams
 
     def load(self, program: Program) -> Any: ...
 
@@ -87,12 +105,21 @@ def lane_bits_for(vectors: int) -> int:
 
 def slots_for(edges: int) -> int:
     """The number of slots that the chunks of any long rows among `edges` edges fit in."""
-    return 2 * (edges // CHUNK + 1) if edges > CHUNK else 0
+    return 2 * (edges // CHUNK + 1)
+
+
+def has_chunks(longest: int) -> bool:
+    return longest > CHUNK
+
+
+def longest_from(repeats: int, edges: int) -> int:
+    """A bound on the longest row from a scan, which stops counting where a second merge is due."""
+    return repeats if repeats <= CHUNK * FAN_IN else edges
 
 
 class Launcher:
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self.device, self.place = device, device.device
         self._functions: dict[Variant, Any] = {}
 
     def launch(self, variant: Variant, threads: int, *fields: int) -> None:
@@ -121,14 +148,13 @@ class Launcher:
         *fields: int,
     ) -> None:
         """Runs a kernel whose first fields are the `Walk` and `Rows` of csrc/cuda/rows.cuh."""
-        indptr, count, source, edge, slot_rows, slots = rows
+        indptr, count, source, edge, slot_rows, slots, edges, longest, _ = rows
         if count == 0:
             return
         lanes = batch * tiles << lane_bits
-        most_chunks = slots // 2
         # Slices take the part of a warp that the columns leave, if rows are long enough for them.
         spare_bits = WARP_BITS - lane_bits_for(tiles << lane_bits)
-        useful = max(most_chunks * CHUNK // (count * _SLICE_EDGES), 1)
+        useful = max(edges // (count * _SLICE_EDGES), 1)
         slice_bits = min(spare_bits, useful.bit_length() - 1)
         # Freed on return: torch hands memory out again only to later work on the same stream.
         states = self.new(lanes * slots * state_bytes, torch.uint8) if slots else None
@@ -138,11 +164,11 @@ class Launcher:
         items = slots + count
         self.launch(variant, lanes * items << slice_bits, 0, items, slice_bits, *rest)
         span = 1
-        while span < most_chunks:
+        while span * CHUNK < longest:
             # The first merge has many slots and most are unused, so it gives each few threads.
-            items, bits = (slots, 0) if span == 1 else (2 * (most_chunks // span + 1), spare_bits)
+            items, bits = (slots, 0) if span == 1 else (slots_for(edges // span), spare_bits)
             self.launch(variant, lanes * items << bits, span, items, bits, *rest)
             span *= FAN_IN
 
     def new(self, count: int, dtype: torch.dtype) -> torch.Tensor:
-        return torch.empty(count, dtype=dtype, device=self.device.device)
+        return torch.empty(count, dtype=dtype, device=self.place)

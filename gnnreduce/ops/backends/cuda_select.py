@@ -13,6 +13,7 @@ from gnnreduce.ops.backends.cuda_check import disagreement
 from gnnreduce.ops.backends.cuda_compiler import CudaError
 from gnnreduce.ops.backends.cuda_driver import Gpu
 from gnnreduce.ops.backends.interface import Backend
+from gnnreduce.ops.backends.streams import WARM_UP, Streams, refuse_capture
 
 _SETTING = "GNNREDUCE_CUDA_BACKEND"
 
@@ -37,6 +38,8 @@ def checked_kernels(device: torch.device) -> Backend:
 def select_backend(device: torch.device) -> Backend:
     if not wants_kernels():
         return COMPOSED
+    if torch.cuda.is_initialized():
+        refuse_capture(Streams(device), "the first use of a GPU", WARM_UP)
     try:
         return checked_kernels(device)
     except torch.OutOfMemoryError:

@@ -19,6 +19,9 @@ FAN_IN = 256
 HEADERS = {
     "Aggregate": "aggregate.cuh",
     "Attention": "attention.cuh",
+    "AdditiveTargets": "attention.cuh",
+    "ClaimBySource": "winners.cuh",
+    "ClaimByEdge": "winners.cuh",
     "Gather": "pairwise.cuh",
     "Pairwise": "pairwise.cuh",
     "Dot": "pairwise.cuh",

@@ -15,6 +15,7 @@ from torch import Tensor
 
 if TYPE_CHECKING:
     from gnnreduce.ops.backends.plan import Plan
+    from gnnreduce.ops.backends.streams import Streams
 
 # In the order of the enums in csrc/reducers.h and csrc/cpu/jobs.h.
 DTYPES = (
@@ -69,6 +70,15 @@ class Bounds(NamedTuple):
     low: int
     high: int
     is_sorted: bool
+    longest: int | None = None  # a bound on the edges of one row, from a backend that uses it
+
+
+class Copying(NamedTuple):
+    """1-D ids or pointers that are to become a side with `size` rows, if that is known."""
+
+    ids: Tensor
+    copy: Tensor
+    size: int | None
 
 
 class Attending(NamedTuple):
@@ -98,9 +108,17 @@ class Backend(ABC):
 
     name: str
 
+    def streams(self, tensor: Tensor) -> Streams | None:
+        """The streams of a tensor's device, if it has any."""
+        return None
+
     @abstractmethod
     def scan(self, ids: Tensor, copy: Tensor | None) -> Bounds:
         """The bounds of 1-D int32 or int64 `ids`, which are also cast into a contiguous `copy`."""
+
+    def survey(self, ends: Sequence[Copying], is_pointer: bool) -> tuple[list[Bounds], int | None]:
+        """`scan` of one index or of both ends of some edges, and any count of their self-loops."""
+        return [self.scan(ids, copy) for ids, copy, _ in ends], None
 
     @abstractmethod
     def group(self, ids: Tensor, size: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
@@ -185,6 +203,14 @@ class Backend(ABC):
 
         `unique` promises that no two elements meet.
         """
+
+    def scatter_to_sources(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
+        """`scatter_elements` into the plan's sources, by ids that its edges can carry.
+
+        Row r of x is of target r % targets, and each id in range is a source of that target. Only
+        a plan without sources takes more rows than targets.
+        """
+        return self.scatter_elements(x, index, dim, plan.num_sources, False)
 
     @abstractmethod
     def gather_elements(self, x: Tensor, index: Tensor, dim: int) -> Tensor:

@@ -22,8 +22,9 @@ from gnnreduce.ops.backends.interface import (
     accumulator,
     labels_sources,
 )
+from gnnreduce.ops.backends.memo import remember
 from gnnreduce.ops.backends.native_attention import AttentionCall
-from gnnreduce.ops.backends.plan import Plan, remember
+from gnnreduce.ops.backends.plan import Plan
 
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 REDUCTION_CODES = {name: code for code, name in enumerate(REDUCTIONS)}
@@ -222,7 +223,9 @@ class NativeBackend(Backend):
         with_attr: bool,
     ) -> list[Tensor | None]:
         call = AttentionCall(self.engine, self.rows, plan, operands)
-        return call.backward(out, statistics, grad, grad_scores, with_attr)
+        if statistics.shape[1] == 2 or with_attr or grad_scores is not None:
+            return call.backward(out, statistics, grad, grad_scores, with_attr)
+        return call.backward_from_sums(out, statistics, grad)
 
     def scatter_elements(
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool

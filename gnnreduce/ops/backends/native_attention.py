@@ -82,7 +82,7 @@ class AttentionCall:
     def backward_from_sums(
         self, out: Tensor, statistics: Tensor, grad: Tensor
     ) -> list[Tensor | None]:
-        """The single pass of csrc/cpu/additive.cpp, after a forward pass `with_sums`."""
+        """A single pass over the edges, after a forward pass `with_sums`."""
         frame, plan, targets = self.frame, self.plan, self.plan.num_targets
         recap = frame.new(targets, self.wide, (4, self.heads))
         known = self._known(out, statistics, grad, None, recap)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from gnnreduce.ops.backends import interface
+from gnnreduce.ops.backends.memo import Held, Memo, remember
 
 if TYPE_CHECKING:
     from gnnreduce.ops.backends.interface import Backend
-
-T = TypeVar("T")
 
 POINTER_ROLES = ("indptr", "offsets")
 
@@ -37,19 +35,32 @@ class Side:
 
 
 class BuiltSide(Side):
-    """A side whose tensor is our own checked, contiguous copy. Nothing may write to it."""
+    """A side whose tensor is our own checked, contiguous copy. Nothing may write to it.
+
+    No row has more edges than `longest`. That bound only spares work, and never changes a result.
+    """
 
     def __init__(
-        self, tensor: Tensor, size: int, edges: int, role: str, is_sorted: bool, backend: Backend
+        self,
+        tensor: Tensor,
+        size: int,
+        edges: int,
+        role: str,
+        is_sorted: bool,
+        backend: Backend,
+        longest: int | None = None,
     ) -> None:
         super().__init__(tensor, size, edges, role)
         self.is_sorted = is_sorted
         self.backend = backend
+        self.longest = edges if longest is None else min(longest, edges)
+        self.streams = streams = backend.streams(tensor)
+        self.held = None if streams is None else Held(tensor, streams)
         self.is_pointer = role in POINTER_ROLES
         self.is_wide = max(size, edges) > interface.NARROW_LIMIT
         # What was derived from this side alone, and from it together with each source side.
-        self.memo: dict[Hashable, Any] = {}
-        self.pair_memos: WeakKeyDictionary[Side, dict[Hashable, Any]] = WeakKeyDictionary()
+        self.memo = Memo(streams)
+        self.pair_memos: WeakKeyDictionary[Side, Memo] = WeakKeyDictionary()
 
     def grouped(self) -> tuple[Tensor, Tensor | None]:
         """Row pointers, and the edge at each grouped position (None when that is the position)."""
@@ -78,26 +89,6 @@ class BuiltSide(Side):
         ids = self.tensor.new_empty(self.edges, dtype=torch.int64 if self.is_wide else torch.int32)
         self.backend.expand(self.grouped()[0], ids)
         return ids
-
-
-def remember(memo: dict[Hashable, Any], key: Hashable, build: Callable[[], T]) -> T:
-    """`memo[key]`, built if need be, in a form that autograd can use whatever mode is on now.
-
-    The value must need no gradient. Threads that race build equal values, and all get the first.
-    """
-    value = memo.get(key)
-    if value is None:
-        if torch.is_inference_mode_enabled():
-            with torch.inference_mode(False):
-                value = build()
-        else:
-            value = build()
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            # It holds nothing until the CUDA graph is replayed, so no other call may find it.
-            memo.setdefault("captured", []).append(value)
-        else:
-            value = memo.setdefault(key, value)
-    return value
 
 
 class Plan:
@@ -131,13 +122,32 @@ class Plan:
         assert self.source is not None
         return Plan(self.source)
 
-    def memo(self) -> dict[Hashable, Any]:
+    def tensors(self) -> list[Tensor]:
+        return [side.tensor for side in (self.target, self.source) if side is not None]
+
+    def take(self) -> Plan:
+        """This built plan, for work on the current stream."""
+        for side in self.target, self.source:
+            if type(side) is BuiltSide and side.held is not None:
+                side.held.take()
+        return self
+
+    def memo(self) -> Memo:
         """Values derived from a built plan, kept while its sides are. None may refer to them."""
         target = self.built_target
         if self.source is None:
             return target.memo
         memo = target.pair_memos.get(self.source)
-        return target.pair_memos.setdefault(self.source, {}) if memo is None else memo
+        if memo is None:
+            memo = target.pair_memos.setdefault(self.source, Memo(target.streams))
+        return memo
+
+    def note_loops(self, count: int) -> None:
+        """Keeps the number of self-loops, which a GPU would otherwise be waited for to count."""
+        self.memo()["loops"] = self.transposed().memo()["loops"] = count
+
+    def noted_loops(self) -> int | None:
+        return self.memo().get("loops")
 
     def grouped_sources(self) -> Tensor | None:
         """The row that each grouped position reads (None when that is the position)."""

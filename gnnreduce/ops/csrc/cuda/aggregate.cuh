@@ -139,8 +139,10 @@ struct Aggregate {
   Output outputs[sizeof...(kReductions)];
 
   struct Task {
-    using State = Together<Columns<T, N, Either<kWide, int64, int>, kArgs, Reduce(kReductions)>...>;
+    using Index = Either<kWide, int64, int>;
+    using State = Together<Columns<T, N, Index, kArgs, Reduce(kReductions)>...>;
     static constexpr int kUnroll = 4;
+    static constexpr bool kShuffles = false;
 
     const Aggregate& kernel;
     const Place place;
@@ -159,8 +161,8 @@ struct Aggregate {
 
     // The ids are loaded together, and then the rows, so that few round trips are waited for.
     template <int kCount>
-    GNNREDUCE_INLINE void update(State& state, int64 first, int step) const {
-      const auto ids = [&](const Ids& of) { return of.get_each<kWide, kCount>(first, step); };
+    GNNREDUCE_INLINE void update(State& state, const Flight<Index, kCount>& flight) const {
+      const auto ids = [&](const Ids& of) { return of.get_each(flight.positions); };
       const auto sources = ids(kernel.rows.source);
       [[maybe_unused]] const auto edges = kAttrColumns ? ids(kernel.rows.edge) : sources;
       [[maybe_unused]] const auto weight_rows = kWeighted ? ids(kernel.weight_at) : sources;
@@ -187,7 +189,7 @@ struct Aggregate {
           }
           if constexpr (kWeighted) message *= weights[k];
         }
-        state.update(messages[k], first + k * step);
+        if (k < flight.count) state.update(messages[k], flight.positions.at[k]);
       }
     }
 

@@ -3,6 +3,10 @@
 // A thread owns N columns of one head, and a head's lanes add up its dot products by shuffles. The
 // softmax is rescaled as its peak rises, so the edges are read once, in the order of rows.cuh. The
 // backward passes work the weights out again: nothing is kept for each edge.
+//
+// With an additive score, the gradient of a target's query is grad . (its result's derivative by
+// the query). A forward pass with kSums keeps that derivative, and AdditiveTargets then takes the
+// place of the pass over the targets' edges.
 #pragma once
 
 #include "rows.cuh"
@@ -22,7 +26,7 @@ GNNREDUCE_INLINE A inverse_or_zero(A total) {
   return total == 0 ? A(0) : A(1) / total;
 }
 
-// The peak score, and the sums of exp(score - peak) and of that times the values.
+// The peak score, and the sums of exp(score - peak) and of that times each of the values.
 template <class A, int N>
 struct SoftSum {
   A peak, total;
@@ -56,10 +60,24 @@ struct Gradients {
   }
 };
 
+// What the backward passes need to know of a target's head. Only with kSums is the query kept here,
+// and the four are then side by side for one load.
+template <class A>
+struct Recap {
+  A peak, inverse, alignment, query;
+};
+
+// Where a target's `statistics` hold the derivative of its result by its query.
+template <class A>
+GNNREDUCE_INLINE A* derivative_at(const Matrix<A>& statistics, int64 row, int64 heads,
+                                  int64 column) {
+  return statistics.at(0, row, 3 * heads + column);
+}
+
 // A head that is wider than a warp's vectors is cut into `pieces` tiles, and each of them works out
 // the whole score; kWhole says that there is one piece. Without kWide, every id fits in int32.
-template <class T, int N, bool kAligned, bool kWide, bool kWhole, bool kHasAttr, int kStateBytes,
-          int kScore, int kPass>
+template <class T, int N, bool kAligned, bool kWide, int kLanes, bool kWhole, bool kHasAttr,
+          bool kSums, int kStateBytes, int kScore, int kPass>
 struct Attention {
   using A = Acc<T>;
   using Numbers = Vector<A, N>;
@@ -72,6 +90,8 @@ struct Attention {
   using End = Either<kAdditive, A, T>;  // of a query, a key or an attr
   static constexpr int kEnd = kAdditive ? 1 : N;
   static constexpr bool kHasRows = kSources || kMixed;
+  // With kSums, the values are followed by their products with the score's gain, and by the gain.
+  static constexpr int kSummed = kSums ? 2 * N + 1 : N;
 
   Walk walk;
   Rows rows;
@@ -105,34 +125,29 @@ struct Attention {
     A raw, pull;
   };
 
-  // What the backward passes need to know of a target's head.
-  struct Recap {
-    A peak, inverse, alignment;
-  };
-
   struct Task {
-    using State = Either<kForward, SoftSum<A, N>, Gradients<A, kEnd, kHasRows ? N : 1>>;
+    using Index = Either<kWide, int64, int>;
+    using State = Either<kForward, SoftSum<A, kSummed>, Gradients<A, kEnd, kHasRows ? N : 1>>;
     // As many edges as leave room in the registers for two blocks to a multiprocessor.
     static constexpr int kUnroll = !kWhole ? 1 : (kAdditive ? 4 : 2) / (N > 4 ? 2 : 1);
+    static constexpr bool kShuffles = kLanes > 1 && !(kAdditive && kForward);
 
     const Attention& kernel;
     const int64 row;
-    const Team lanes;
     const int lane;
     const A factor;
     int64 head, column;  // the column is counted from the start of the row
     bool is_spare;       // past the head's last column: it stays for the shuffles
     bool is_leader;      // it writes what there is one of for each head
-    Recap recap;         // for kTargets
+    Recap<A> recap;      // for kTargets
 
     GNNREDUCE_INLINE Task(const Attention& kernel, const Place& place)
         : kernel(kernel),
           row(place.row),
-          lanes(place.thread, kernel.walk.lane_bits),
           lane(int(place.lane)),
           factor(A(kernel.factor)),
           head(place.tile) {
-      const int64 within = ((kWhole ? 0 : take_digit(head, kernel.pieces)) * lanes.size + lane) * N;
+      const int64 within = ((kWhole ? 0 : take_digit(head, kernel.pieces)) * kLanes + lane) * N;
       is_spare = within >= kernel.width;
       is_leader = within == 0;
       column = head * kernel.width + (is_spare ? 0 : within);
@@ -145,7 +160,7 @@ struct Attention {
           for (int i = 0; i < N; ++i) alignment = multiply_add(grads.at[i], outs.at[i], alignment);
         });
         const A* const own = kernel.statistics.at(0, row, head);
-        recap = {own[0], inverse_or_zero(own[kernel.heads]), lanes.sum(alignment)};
+        recap = {own[0], inverse_or_zero(own[kernel.heads]), team_sum(alignment, kLanes), 0};
       }
     }
 
@@ -155,17 +170,21 @@ struct Attention {
       if constexpr (kWhole) {
         if (!is_spare) visit(column);
       } else {
-        for (int64 at = lane * N; at < kernel.width; at += lanes.size * N) {
+        for (int64 at = lane * N; at < kernel.width; at += kLanes * N) {
           visit(head * kernel.width + at);
         }
       }
     }
 
-    GNNREDUCE_INLINE Operands read(const Edge& edge, int64 at) const {
+    GNNREDUCE_INLINE Operands read(const Edge& edge, int64 at, const Recap<A>& target = {}) const {
       Operands o{};
       const int64 end_at = kAdditive ? head : at;
       o.value = load<N, kAligned>(kernel.value.at(0, edge.source, at));
-      o.query = load<kEnd, kAligned>(kernel.query.at(0, edge.target, end_at));
+      if constexpr (kSums && kSources) {
+        o.query.at[0] = target.query;
+      } else {
+        o.query = load<kEnd, kAligned>(kernel.query.at(0, edge.target, end_at));
+      }
       o.key = load<kEnd, kAligned>(kernel.key.at(0, edge.source, end_at));
       if constexpr (!kForward) o.grad = load<N, kAligned>(kernel.grad.at(0, edge.target, at));
       if constexpr (kMixed) o.vector = load<N, kAligned>(kernel.vector.at(0, 0, at));
@@ -203,7 +222,8 @@ struct Attention {
           if constexpr (!kForward) sums.pull = multiply_add(o.grad.at[i], o.value.at[i], sums.pull);
         }
       });
-      return {kAdditive ? own.key.at[0] : lanes.sum(sums.raw), kForward ? 0 : lanes.sum(sums.pull)};
+      return {kAdditive ? own.key.at[0] : team_sum(sums.raw, kLanes),
+              kForward ? 0 : team_sum(sums.pull, kLanes)};
     }
 
     // What dropout multiplies an edge's weight by.
@@ -215,47 +235,57 @@ struct Attention {
 
     // All the loads come first, so that they are in flight together.
     template <int kCount>
-    GNNREDUCE_INLINE void update(State& state, int64 first, int step) const {
+    GNNREDUCE_INLINE void update(State& state, const Flight<Index, kCount>& flight) const {
       const bool names_edges = kHasAttr || kernel.seed || kernel.scores.data;
-      const auto ends = kernel.rows.source.template get_each<kWide, kCount>(first, step);
-      const auto names =
-          names_edges ? kernel.rows.edge.template get_each<kWide, kCount>(first, step) : ends;
+      const auto ends = kernel.rows.source.get_each(flight.positions);
+      const auto names = names_edges ? kernel.rows.edge.get_each(flight.positions) : ends;
       Edge edges[kCount];
       Operands operands[kCount];
-      Recap recaps[kCount] = {};
+      Recap<A> recaps[kCount] = {};
 #pragma unroll
       for (int k = 0; k < kCount; ++k) {
         const int64 far = ends.at[k];
         edges[k] = {kSources ? row : far, kSources ? far : row, names.at[k]};
-        operands[k] = read(edges[k], column);
         if constexpr (kTargets) recaps[k] = recap;
-        if constexpr (kSources) {
+        if constexpr (kSources && kSums) {
+          recaps[k] = reinterpret<Recap<A>>(load<4, true>(kernel.recap.at(0, far, 4 * head)));
+        } else if constexpr (kSources) {
           const A* const theirs = kernel.recap.at(0, far, head);
-          recaps[k] = {theirs[0], theirs[kernel.heads], theirs[2 * kernel.heads]};
+          recaps[k] = {theirs[0], theirs[kernel.heads], theirs[2 * kernel.heads], 0};
         }
+        operands[k] = read(edges[k], column, recaps[k]);
       }
+      Products sums[kCount];
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) sums[k] = products(edges[k], operands[k]);
 #pragma unroll
       for (int k = 0; k < kCount; ++k) {
-        const Products sums = products(edges[k], operands[k]);
+        if (k >= flight.count) continue;
         if constexpr (kForward) {
-          attend(state, edges[k].edge, operands[k].value, sums.raw * gain(sums.raw));
+          attend(state, edges[k].edge, operands[k].value, sums[k].raw);
         } else {
-          differentiate(state, edges[k].edge, operands[k], sums, recaps[k]);
+          differentiate(state, edges[k].edge, operands[k], sums[k], recaps[k]);
         }
       }
     }
 
-    GNNREDUCE_INLINE void attend(SoftSum<A, N>& state, int64 edge, Numbers values, A score) const {
-      if (kernel.scores.data && is_leader) *kernel.scores.at(0, edge, head) = score;
-      const A kept = survival(edge);
+    GNNREDUCE_INLINE void attend(SoftSum<A, kSummed>& state, int64 edge, Numbers values,
+                                 A raw) const {
+      const A slope = gain(raw), kept = survival(edge);
+      SoftSum<A, kSummed> own{raw * slope, 1, {}};
+      if (kernel.scores.data && is_leader) *kernel.scores.at(0, edge, head) = own.peak;
 #pragma unroll
-      for (int i = 0; i < N; ++i) values.at[i] *= kept;
-      state.merge({score, 1, values});
+      for (int i = 0; i < N; ++i) {
+        own.values.at[i] = values.at[i] * kept;
+        if constexpr (kSums) own.values.at[N + i] = own.values.at[i] * slope;
+      }
+      if constexpr (kSums) own.values.at[2 * N] = slope;
+      state.merge(own);
     }
 
     template <class Sums>
     GNNREDUCE_INLINE void differentiate(Sums& state, int64 edge, const Operands& o, Products sums,
-                                        Recap target) const {
+                                        Recap<A> target) const {
       const A gap = below_peak(sums.raw * gain(sums.raw), target.peak);
       const A share = exp_nonpositive(gap) * target.inverse, weight = share * survival(edge);
       A slope = weight * sums.pull - share * target.alignment;
@@ -299,8 +329,24 @@ struct Attention {
       if constexpr (kForward) {
         const A inverse = inverse_or_zero(state.total);
 #pragma unroll
-        for (int i = 0; i < N; ++i) state.values.at[i] *= inverse;
-        store(kernel.out.at(0, row, column), state.values);
+        for (int i = 0; i < kSummed; ++i) state.values.at[i] *= inverse;
+        Numbers result;
+#pragma unroll
+        for (int i = 0; i < N; ++i) result.at[i] = state.values.at[i];
+        store(kernel.out.at(0, row, column), result);
+        if constexpr (kSums) {
+#pragma unroll
+          for (int i = 0; i < N; ++i) {
+            result.at[i] = state.values.at[N + i] - state.values.at[2 * N] * result.at[i];
+          }
+          A* const to = derivative_at(kernel.statistics, row, kernel.heads, column);
+          if (kernel.heads % N == 0) {
+            store(to, result);
+          } else {
+#pragma unroll
+            for (int i = 0; i < N; ++i) to[i] = result.at[i];
+          }
+        }
         if (is_leader) {
           A* const own = kernel.statistics.at(0, row, head);
           own[0] = state.peak;
@@ -321,5 +367,42 @@ struct Attention {
 
   GNNREDUCE_INLINE void run(int64 thread) const {
     walk.template run<Task, kStateBytes>(*this, rows, thread);
+  }
+};
+
+// The gradient of an additive score's queries and the recap, after a forward pass with kSums. A
+// team owns one head of one target, and visits no edge.
+template <class T, int N, bool kAligned>
+struct AdditiveTargets {
+  using A = Acc<T>;
+
+  int64 lane_bits, heads, width;
+  Matrix<const A> query, statistics;
+  Matrix<const T> out, grad;
+  Matrix<A> recap, grad_query;
+
+  GNNREDUCE_INLINE void run(int64 thread) const {
+    const int lanes = 1 << lane_bits, lane = int(thread) & (lanes - 1);
+    int64 row = thread >> lane_bits;
+    const int64 head = take_digit(row, heads);
+    A alignment = 0, slope = 0;
+    for (int64 at = head * width + lane * N; at < (head + 1) * width; at += lanes * N) {
+      const auto grads = load<N, kAligned>(grad.at(0, row, at));
+      const auto outs = load<N, kAligned>(out.at(0, row, at));
+      const auto changes = load<N, false>(derivative_at(statistics, row, heads, at));
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        alignment = multiply_add(grads.at[i], outs.at[i], alignment);
+        slope = multiply_add(grads.at[i], changes.at[i], slope);
+      }
+    }
+    const A* const own = statistics.at(0, row, head);
+    const Recap<A> known{own[0], inverse_or_zero(own[heads]), team_sum(alignment, lanes),
+                         *query.at(0, row, head)};
+    slope = team_sum(slope, lanes);
+    if (lane != 0) return;
+    store(recap.at(0, row, 4 * head), reinterpret<Vector<A, 4>>(known));
+    // No weight depends on the query of a target without edges, whatever its `grad` is.
+    *grad_query.at(0, row, head) = known.inverse == 0 ? A(0) : slope;
   }
 };

@@ -158,12 +158,12 @@ struct Ids {
     return static_cast<const int*>(data)[at];
   }
 
-  // The ids at first, first + step, ...
-  template <bool kMayBeWide, int kCount>
-  GNNREDUCE_INLINE Vector<int64, kCount> get_each(int64 first, int step) const {
-    Vector<int64, kCount> ids;
+  template <class Index, int kCount>
+  GNNREDUCE_INLINE Vector<Index, kCount> get_each(const Vector<Index, kCount>& positions) const {
+    Vector<Index, kCount> ids = positions;
+    if (!data) return ids;
 #pragma unroll
-    for (int k = 0; k < kCount; ++k) ids.at[k] = get<kMayBeWide>(first + k * step);
+    for (int k = 0; k < kCount; ++k) ids.at[k] = Index(get<kSame<Index, int64>>(positions.at[k]));
     return ids;
   }
 
@@ -211,33 +211,29 @@ GNNREDUCE_INLINE void store(T* to, const Vector<V, N>& values) {
   *reinterpret_cast<Whole*>(to) = reinterpret<Whole>(elements);
 }
 
-// The `2^bits` neighbouring threads of a warp that `thread` is one of. All of them must make each
-// call together; what the rest of the warp does, or whether it has exited, does not matter.
-struct Team {
-  unsigned mask;
-  int size;
+// Every thread of a warp that has not exited must make each of these calls together. A mask for
+// part of a warp would not be a constant, and would put a match and a branch before each shuffle.
+constexpr unsigned kWholeWarp = 0xffffffffu;
 
-  GNNREDUCE_INLINE Team(int64 thread, int64 bits) : size(1 << bits) {
-    mask = (0xffffffffu >> (32 - size)) << (int(thread & 31) & -size);
-  }
+GNNREDUCE_INLINE bool anywhere_in_warp(bool holds) { return __any_sync(kWholeWarp, holds); }
 
-  // The value of the thread whose number differs from this one's in the bits of `flip` < size.
-  template <class Value>
-  GNNREDUCE_INLINE Value exchange(const Value& value, int flip) const {
-    constexpr int kWords = sizeof(Value) / 4;
-    auto words = reinterpret<Vector<unsigned, kWords>>(value);
+// The value of the thread whose number differs from this one's in the bits of `flip` < 32.
+template <class Value>
+GNNREDUCE_INLINE Value exchange(const Value& value, int flip) {
+  constexpr int kWords = sizeof(Value) / 4;
+  auto words = reinterpret<Vector<unsigned, kWords>>(value);
 #pragma unroll
-    for (int i = 0; i < kWords; ++i) words.at[i] = __shfl_xor_sync(mask, words.at[i], flip);
-    return reinterpret<Value>(words);
-  }
+  for (int i = 0; i < kWords; ++i) words.at[i] = __shfl_xor_sync(kWholeWarp, words.at[i], flip);
+  return reinterpret<Value>(words);
+}
 
-  // Addition commutes, so every thread gets the same bits.
-  template <class V>
-  GNNREDUCE_INLINE V sum(V value) const {
-    for (int flip = 1; flip < size; flip *= 2) value += exchange(value, flip);
-    return value;
-  }
-};
+// The sum over `size` neighbouring threads, a power of two. Addition commutes, so every thread gets
+// the same bits.
+template <class V>
+GNNREDUCE_INLINE V team_sum(V value, int size) {
+  for (int flip = 1; flip < size; flip *= 2) value += exchange(value, flip);
+  return value;
+}
 
 // The argument of an entry point. A job too large for one grid is launched in several.
 template <class Kernel>

@@ -3,33 +3,72 @@
 
 #include "rows.cuh"
 
-// The bounds of some ids, which are also cast into `copy`. A thread takes every `threads`-th id,
-// and each warp leaves its bounds for the host, which is waiting for them anyway.
+// All that the host learns of one index, or of both ends of some edges, while they are cast into
+// their copies. A thread takes every `threads`-th position. The atomics are on integers, so the
+// findings do not depend on their order.
+template <int kEnds>
 struct Scan {
-  struct Bounds {
-    int64 low, high, descents;
+  using Word = unsigned long long;
+  static constexpr Word kSign = Word(1) << 63;
+
+  struct End {
+    Ids ids;
+    int64 stride;
+    Ids copy;
+    // Zeros, to count each id's repeats in at `id & mask`; ids that meet only loosen the bound.
+    // Without it, the longest row is that of pointers: their largest step.
+    unsigned* tally;
+    int64 mask;
   };
 
-  Ids ids;
-  int64 count, stride, threads;
-  Ids copy;
-  Bounds* bounds;
+  // Each only rises from 0. `high` is the largest id with kSign flipped, which keeps the order of
+  // signed numbers, and `low` is the complement of that for the least.
+  struct Findings {
+    Word low, high, descends, longest;
+  };
+
+  int64 count, threads;
+  End ends[kEnds];
+  Word* found;  // zeros: the Findings of each end, and then the number of self-loops
+
+  GNNREDUCE_INLINE static Word larger(Word a, Word b) { return a > b ? a : b; }
 
   GNNREDUCE_INLINE void run(int64 thread) const {
-    Bounds own{highest<int64>(), lowest<int64>(), 0};
-    const auto include = [&](const Bounds& other) {
-      own.low = other.low < own.low ? other.low : own.low;
-      own.high = other.high > own.high ? other.high : own.high;
-      own.descents += other.descents;
-    };
+    Findings own[kEnds] = {};
+    Word loops = 0;
     for (int64 at = thread; at < count; at += threads) {
-      const int64 id = ids.get(at * stride);
-      include({id, id, at > 0 && id < ids.get((at - 1) * stride)});
-      if (copy.data) copy.set(at, id);
+      int64 id[kEnds];
+#pragma unroll
+      for (int e = 0; e < kEnds; ++e) {
+        const End& end = ends[e];
+        id[e] = end.ids.get(at * end.stride);
+        const int64 before = at > 0 ? end.ids.get((at - 1) * end.stride) : id[e];
+        if (end.copy.data) end.copy.set(at, id[e]);
+        own[e].low = larger(own[e].low, ~(Word(id[e]) ^ kSign));
+        own[e].high = larger(own[e].high, Word(id[e]) ^ kSign);
+        own[e].descends |= id[e] < before;
+        if (!end.tally) {
+          own[e].longest = larger(own[e].longest, Word(id[e]) - Word(before));
+        } else if (own[e].longest <= kChunk * kFanIn) {  // A hub's atomics would queue up.
+          own[e].longest =
+              larger(own[e].longest, atomicAdd(end.tally + (id[e] & end.mask), 1u) + 1);
+        }
+      }
+      loops += kEnds == 2 && id[0] == id[kEnds - 1];
     }
-    const Team warp(thread, 5);
-    for (int flip = 1; flip < warp.size; flip *= 2) include(warp.exchange(own, flip));
-    if (thread % warp.size == 0) bounds[thread / warp.size] = own;
+    const auto report = [&](Word value, int at) {
+      for (int flip = 1; flip < 32; flip *= 2) value = larger(value, exchange(value, flip));
+      if (thread % 32 == 0 && value > found[at]) atomicMax(found + at, value);
+    };
+#pragma unroll
+    for (int e = 0; e < kEnds; ++e) {
+      report(own[e].low, 4 * e);
+      report(own[e].high, 4 * e + 1);
+      report(own[e].descends, 4 * e + 2);
+      report(own[e].longest, 4 * e + 3);
+    }
+    loops = team_sum(loops, 32);
+    if (thread % 32 == 0 && loops) atomicAdd(found + 4 * kEnds, loops);
   }
 };
 

@@ -72,20 +72,19 @@ struct Dot {
   Ids a_at, b_at, out_at;
 
   GNNREDUCE_INLINE void run(int64 thread) const {
-    const Team team(thread, lane_bits);
-    const int lane = int(thread) & (team.size - 1);
+    const int lanes = 1 << lane_bits, lane = int(thread) & (lanes - 1);
     int64 batch = thread >> lane_bits;
     const int64 head = take_digit(batch, heads);
     const int64 edge = take_digit(batch, edges);
     const T* const left = a.at(batch, a_at.get(edge), head * head_width);
     const T* const right = b.at(batch, b_at.get(edge), head * head_width);
     A total = 0;
-    for (int64 column = lane * N; column < head_width; column += team.size * N) {
+    for (int64 column = lane * N; column < head_width; column += lanes * N) {
       const auto u = load<N, kAligned>(left + column), v = load<N, kAligned>(right + column);
 #pragma unroll
       for (int i = 0; i < N; ++i) total += u.at[i] * v.at[i];
     }
-    total = team.sum(total);
+    total = team_sum(total, lanes);
     if (lane == 0) *out.at(batch, out_at.get(edge), head) = total;
   }
 };

@@ -1,5 +1,6 @@
 // Shares the rows of a graph among threads so that every row is reduced in one fixed order, with no
-// atomics, and with nothing about the graph but its size known to the host.
+// atomics. The host knows the graph's size and a bound on its longest row, which only spares
+// launches.
 //
 // A team of threads takes one tile of columns of one row. Its *lanes* lie side by side along the
 // columns, so their loads coalesce. Where a row is too narrow to fill a warp, several *slices* of
@@ -55,20 +56,29 @@ struct Rows {
   Ids source;              // of each position
   Ids edge;                // each position's place in the caller's order
   const int64* slot_rows;  // the row whose chunk is in each slot, or -1
-  int64 slots;
+  int64 slots;             // 0 if no row is cut
 };
 
 // What a thread works on. `begin` and `end` are those of the whole row.
 struct Place {
-  int64 thread, batch, row, begin, end, tile, lane;
+  int64 batch, row, begin, end, tile, lane;
+};
+
+// Positions whose loads are in flight together. Only the first `count`, which may be negative, are
+// to be taken in. The others repeat a position that can be read, so that no load needs a branch.
+template <class Index, int kUnroll>
+struct Flight {
+  Vector<Index, kUnroll> positions;
+  int count;
 };
 
 // One launch over the rows. A `Task` is made from the kernel and a `Place`, and has
 //   State                          with start(first position) and merge(later)
+//   Index                          int if every id and position fits in it, else int64
 //   kUnroll                        how many edges' loads it keeps in flight
-//   update<kCount>(state, at, step)    takes in the positions at, at + step, ...
+//   kShuffles                      whether `update` does; the whole warp then calls it together
+//   update(state, flight)          takes in some positions
 //   finish(state)                  writes the row's result
-// The lanes of a slice make the same calls, so a task may shuffle among them.
 struct Walk {
   int64 span;  // 0 to read edges; else the number of chunks that each state to be merged stands for
   int64 items;  // the slots and then the rows; or, to merge, the slots of pieces of `span` chunks
@@ -78,6 +88,7 @@ struct Walk {
   template <class Task, int kStateBytes, class Kernel>
   GNNREDUCE_INLINE void run(const Kernel& kernel, const Rows& rows, int64 thread) const {
     using State = typename Task::State;
+    using Index = typename Task::Index;
     static_assert(sizeof(State) <= kStateBytes, "the launcher's slots are too small");
     const int lanes = 1 << lane_bits, slices = 1 << slice_bits;
     const int lane = int(thread) & (lanes - 1), slice = int(thread >> lane_bits) & (slices - 1);
@@ -103,35 +114,41 @@ struct Walk {
       return static_cast<State*>(states) + (((slot * tiles + tile) << lane_bits) + lane);
     };
 
-    const Task task(kernel, Place{thread, batch, row, begin, end, tile, lane});
+    const Task task(kernel, Place{batch, row, begin, end, tile, lane});
     State state;
     int parts;  // the edges or states that the slices share
     if (span == 0) {
       const int64 first = begin + chunk * kChunk;
       parts = int(smaller(end - first, kChunk));
       state.start(first + slice);
-      int part = slice;
-      for (; part + (Task::kUnroll - 1) * slices < parts; part += Task::kUnroll * slices) {
-        task.template update<Task::kUnroll>(state, first + part, slices);
-      }
-      if constexpr (Task::kUnroll > 1) {
+      // An empty row may have to keep up with another in its warp, so there is an edge 0.
+      const Index last = Index(first + parts > 0 ? first + parts - 1 : 0);
+      Flight<Index, Task::kUnroll> flight;
+      flight.count = (parts - slice + slices - 1) >> slice_bits;
 #pragma unroll 1
-        for (; part < parts; part += slices) task.template update<1>(state, first + part, slices);
+      for (int part = slice;
+           Task::kShuffles ? anywhere_in_warp(flight.count > 0) : flight.count > 0;
+           flight.count -= Task::kUnroll) {
+#pragma unroll
+        for (int k = 0; k < Task::kUnroll; ++k, part += slices) {
+          flight.positions.at[k] = k < flight.count ? Index(first) + part : last;
+        }
+        task.update(state, flight);
       }
     } else {
       parts = int(smaller((chunks - chunk + span - 1) / span, kFanIn));
       state.start(begin);
       // Only the thread that reads a slot here writes to it below.
       if (slice < parts) state = *state_of(chunk + slice * span);
+#pragma unroll 4
       for (int part = slice + slices; part < parts; part += slices) {
         const State later = *state_of(chunk + part * span);
         state.merge(later);
       }
     }
 
-    const Team team(thread, lane_bits + slice_bits);
-    for (int distance = 1; distance < slices && distance < parts; distance *= 2) {
-      const State later = team.exchange(state, distance << lane_bits);
+    for (int distance = 1; distance < slices; distance *= 2) {
+      const State later = exchange(state, distance << lane_bits);
       if (!(slice & distance) && slice + distance < parts) state.merge(later);
     }
     if (slice != 0) return;

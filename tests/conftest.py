@@ -1,6 +1,7 @@
-"""Runs the operator tests on every backend that this machine can run."""
+"""Runs the tests that take a `device` on every backend that this machine can run."""
 
 import re
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -19,17 +20,27 @@ QUICKLY_EMULATED = re.compile(
     r"test_cases\.py|test_kernels\.py.*float32|16_bit.*-8-|64_bit_ids|hub_and_ties.*float32"
     r"|test_attention\.py::(test_derivatives.*True|test_masked)"
 )
+# Likewise, layers/test_backends.py has the quick sample of the layers on the composed backend.
+MANY = re.compile(r"\blayers/")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    wanted, chosen = config.getoption("--backend"), []
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
         backend = given.get("device", given.get("engine"))
         if backend in STAND_INS and item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.skip(reason="too large for a stand-in"))
-        elif backend == "emulated" and not QUICKLY_EMULATED.search(item.nodeid):
+        elif (backend == "emulated" and not QUICKLY_EMULATED.search(item.nodeid)) or (
+            backend == "composed" and MANY.search(item.nodeid)
+        ):
             item.add_marker(pytest.mark.slow)
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+        if wanted is None or wanted == ("cuda" if item.get_closest_marker("gpu") else backend):
+            chosen.append(item)
+    items[:] = chosen[:: config.getoption("--one-in")]
 
 
 def on_backend(name):
@@ -56,6 +67,13 @@ def device(request):
         yield from on_backend(request.param)
     else:
         yield torch.device("cpu")
+
+
+@pytest.fixture
+def default_device(device):
+    """As `device`, and tensors and modules are made there unless they name another."""
+    with nullcontext() if device.type == "cpu" else device:
+        yield device
 
 
 @pytest.fixture(params=[*CPU.engine.instruction_sets(), *OTHER_BACKENDS])
