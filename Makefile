@@ -1,13 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+# A GPU host's own Python has its CUDA torch, so nothing is installed for it.
+GPU_PYTHON := $(if $(filter file,$(origin PYTHON)),$(firstword $(wildcard $(BIN)/python) $(PYTHON)),$(PYTHON))
 NATIVE := $(wildcard gnnreduce/ops/csrc/*.h gnnreduce/ops/csrc/cpu/*)
 # An editable install records which folders are packages.
 PACKAGES := $(shell find gnnreduce -name __init__.py)
 # Two workers keep two cores busy; idle pool threads must sleep, or they starve the other worker.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2
 
-.PHONY: train test test-slow test-gpu sanitize lint format bench build compiler clean
+.PHONY: train test test-slow test-gpu gpu-report sanitize lint format bench build compiler clean
 
 train: build  ## Train a node classifier; pass options as ARGS="cora --runs 10"
 	$(BIN)/gnnreduce train $(ARGS)
@@ -18,8 +20,12 @@ test: build
 test-slow: build  ## Accuracy tables, huge tensors and the wide compile matrix
 	$(PYTEST) -m slow $(ARGS)
 
-test-gpu: compiler  ## On a GPU host, offline, with the Python and the packages that are there
-	PYTHON="$(PYTHON)" tests/gpu.sh $(ARGS)
+gpu-report: compiler  ## Tests, training and benchmarks on a GPU, offline; see docs/gpu.md
+	$(GPU_PYTHON) -m benchmarks.gpu_report $(ARGS)
+
+test-gpu: compiler  ## The report's tests in one process, with pytest's options and under $RUNNER
+	$(GPU_PYTHON) -m benchmarks.gpu_report build doctor
+	cd build/gpu && PYTHONPATH=site $(RUNNER) $(GPU_PYTHON) -m pytest -q --backend cuda ../../tests $(ARGS)
 
 sanitize: build  ## The operator tests under AddressSanitizer and UBSan (Linux, GCC)
 	PATH="$(BIN):$$PATH" tests/sanitize.sh $(ARGS)

@@ -7,11 +7,12 @@ import itertools
 import sys
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from benchmarks import graphs, memory, report
+from benchmarks import graphs, memory, report, targets
 from benchmarks.contest import Inputs
 from benchmarks.epochs import EPOCHS, WIDTHS
 from benchmarks.layers import LAYERS
@@ -20,6 +21,7 @@ from benchmarks.run import CONTESTS, Outcome, compete
 from benchmarks.timing import interleave
 
 GROUPS = {"operators": OPERATORS, "layers": LAYERS, "epochs": EPOCHS}
+GPU_ROWS = list(dict.fromkeys(target.contest for target in targets.GPU))
 
 
 def arguments() -> argparse.Namespace:
@@ -31,7 +33,8 @@ def arguments() -> argparse.Namespace:
     add("--dtypes", nargs="+", choices=["float32", "bfloat16"], default=["float32"])
     add("--threads", nargs="+", type=int, default=[torch.get_num_threads()])
     add("--device", type=torch.device, default="cpu")
-    add("--scale", type=int, help="multiplies generated graphs' sizes; 1, or 10 on a GPU")
+    add("--gpu-rows", action="store_true", help="only the GPU's targets and peers, on any device")
+    add("--scale", type=float, help="multiplies generated graphs' sizes; 1, or 10 on a GPU")
     add("--rounds", type=int, default=7, help="samples of each contestant")
     add("--skip", nargs="+", default=[], metavar="PEER", help='such as "PyG compiled"')
     add("--memory", action="store_true", help="also measure peak memory (Linux)")
@@ -46,7 +49,9 @@ def arguments() -> argparse.Namespace:
         parser.error("--device is cuda, but torch finds no GPU")
     if min(args.rounds - 1, *args.widths, *args.threads) < 1:
         parser.error("--rounds must be at least 2, and --widths and --threads at least 1")
-    args.contests = [each for name in args.contests or GROUPS for each in GROUPS.get(name, [name])]
+    chosen = args.contests or (GPU_ROWS if args.gpu_rows else GROUPS)
+    args.contests = [each for name in chosen for each in GROUPS.get(name, [name])]
+    args.targets = targets.GPU if args.gpu_rows or args.device.type == "cuda" else targets.CPU
     args.scale = args.scale or (10 if args.device.type == "cuda" else 1)
     return args
 
@@ -61,6 +66,14 @@ def outcomes(args: argparse.Namespace) -> Iterator[Outcome]:
                 print(f"{name} on {graph} did not run: {error}")
 
 
+def _is_wanted(args: argparse.Namespace, contest: str, peer: str) -> bool:
+    if peer in args.skip:
+        return False
+    if args.gpu_rows:
+        return any(each.contest == contest and peer in each.peers for each in targets.GPU)
+    return args.device.type == "cuda" or peer not in targets.GPU_PEERS
+
+
 def _on_graph(args: argparse.Namespace, name: str, graph: str, threads: int) -> Iterator[Outcome]:
     if name in EPOCHS:
         timings = interleave(EPOCHS[name](args.data, args.device), args.rounds)
@@ -70,7 +83,7 @@ def _on_graph(args: argparse.Namespace, name: str, graph: str, threads: int) -> 
     for dtype, width in itertools.product(args.dtypes, args.widths):
         outcome = Outcome(name, graph, width, dtype, threads)
         inputs = Inputs(edges, width, getattr(torch, dtype), args.device)
-        compete(outcome, inputs, args.rounds, args.skip, args.dgl_python)
+        compete(outcome, inputs, args.rounds, partial(_is_wanted, args, name), args.dgl_python)
         if args.memory:
             memory.measure(outcome, args.data, args.scale, args.device)
         yield outcome
@@ -79,12 +92,13 @@ def _on_graph(args: argparse.Namespace, name: str, graph: str, threads: int) -> 
 def main() -> int:
     args = arguments()
     warnings.simplefilter("ignore")
-    rows, absent, failed = [], set(), False
+    rows, absent, failed = [], {(peer, "it was skipped") for peer in args.skip}, False
     for outcome in outcomes(args):
-        for row in report.rows(outcome, args.device.type):
+        for row in report.rows(outcome, args.targets):
             rows.append(row)
             print(report.line(row), flush=True)
         absent |= set(outcome.absent.items())
+        failed |= args.gpu_rows and bool(outcome.absent)  # Each of those peers is needed for a row.
         # Most peers sum 16-bit floats in 16 bits, and so are the ones that are off.
         if outcome.differs and outcome.dtype == "float32":
             print(f"{outcome.contest} on {outcome.graph} differs from {outcome.differs}")

@@ -37,9 +37,9 @@ class Inputs:
         self.width, self.dtype, self.device = width, dtype, device
 
     def random(self, rows: int, seed: int = 0, width: int | None = None) -> Tensor:
-        generator = torch.Generator().manual_seed(seed)
-        values = torch.randn(rows, width or self.width, generator=generator)
-        return values.to(self.device, self.dtype)
+        generator = torch.Generator(self.device).manual_seed(seed)
+        values = torch.randn(rows, width or self.width, generator=generator, device=self.device)
+        return values.to(self.dtype)
 
     def without_loops(self) -> Inputs:
         edges = Edges(self.edge_index[:, self.source != self.target], self.nodes)

@@ -10,19 +10,27 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, dropout
 
 from benchmarks.contest import OURS
-from benchmarks.graphs import load
+from benchmarks.graphs import load, small_graphs
 from benchmarks.timing import Call
 
 
 def gin_epoch(data: Path, device: torch.device) -> dict[str, Call]:
-    """One script under either import: five layers on PROTEINS, in new batches of 128."""
+    return _gin(list(load(data / "tu/PROTEINS")), device)
+
+
+def gin_batches(data: Path, device: torch.device) -> dict[str, Call]:
+    """As `gin_epoch`, on generated graphs of the same sizes, so that it needs no files."""
+    return _gin(small_graphs(1024), device)
+
+
+def _gin(graphs: list, device: torch.device) -> dict[str, Call]:
+    """One script under either import: five layers, in new batches of 128 graphs."""
     import torch_geometric.nn
     from torch_geometric.loader import DataLoader
 
     import gnnreduce.layers
     from gnnreduce.ops import _cache
 
-    graphs = list(load(data / "tu/PROTEINS"))
     # Collating is the loader's work and the same for both, so it is done in advance.
     batches = [batch.to(device) for batch in DataLoader(graphs, 128, shuffle=True)]
 
@@ -81,5 +89,5 @@ def cora_epoch(data: Path, device: torch.device) -> dict[str, Call]:
     return {OURS: ours, "PyG": usual}
 
 
-EPOCHS = {"gin_epoch": gin_epoch, "cora_epoch": cora_epoch}
-WIDTHS = {"gin_epoch": 32, "cora_epoch": 16}
+EPOCHS = {"gin_epoch": gin_epoch, "gin_batches": gin_batches, "cora_epoch": cora_epoch}
+WIDTHS = {"gin_epoch": 32, "gin_batches": 32, "cora_epoch": 16}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,12 +28,13 @@ class Missing(Exception):
     """A peer or a data file that is not here."""
 
 
-def make(name: str, data: Path, scale: int = 1) -> Edges:
+@cache
+def make(name: str, data: Path, scale: float = 1) -> Edges:
     """A graph by name. `scale` multiplies the nodes and edges of one that is generated."""
     if name in GENERATED:
-        return power_law(*(count * scale for count in GENERATED[name]))
+        return power_law(*(round(count * scale) for count in GENERATED[name]))
     if name == "star":
-        leaves = 1_000_000 * scale
+        leaves = round(1_000_000 * scale)
         index = torch.stack([torch.arange(1, leaves + 1), torch.zeros(leaves, dtype=torch.int64)])
         return Edges(index, leaves + 1)
     from torch_geometric.data import Batch
@@ -57,3 +59,17 @@ def power_law(nodes: int, edges: int) -> Edges:
     draws = torch.rand(2, edges, dtype=torch.float64, generator=generator) * shares[-1]
     ranks = torch.searchsorted(shares, draws).clamp(max=nodes - 1)
     return Edges(torch.randperm(nodes, generator=generator)[ranks], nodes)
+
+
+def small_graphs(count: int) -> list:
+    """Labelled graphs of 10 to 70 nodes, each a chain with as many chords, in both directions."""
+    from torch_geometric.data import Data
+    from torch_geometric.utils import to_undirected
+
+    generator, graphs = torch.Generator().manual_seed(0), []
+    for at, nodes in enumerate(torch.randint(10, 71, (count,), generator=generator).tolist()):
+        chain = torch.arange(nodes).unfold(0, 2, 1).t()
+        edges = torch.cat([chain, torch.randint(nodes, chain.shape, generator=generator)], 1)
+        x = torch.randn(nodes, 3, generator=generator)
+        graphs.append(Data(x, to_undirected(edges), y=torch.tensor([at % 2])))
+    return graphs

@@ -17,7 +17,7 @@ from benchmarks.run import CONTESTS, Outcome, Peaks
 from benchmarks.timing import Call
 
 
-def measure(outcome: Outcome, data: Path, scale: int, device: torch.device) -> None:
+def measure(outcome: Outcome, data: Path, scale: float, device: torch.device) -> None:
     spawn = multiprocessing.get_context("spawn")
     for name in outcome.timings:
         if name not in ("DGL", "PyG compiled", "src.sum()", "copy"):
@@ -26,7 +26,7 @@ def measure(outcome: Outcome, data: Path, scale: int, device: torch.device) -> N
                 outcome.megabytes[name] = peaks.result()
 
 
-def _peaks(outcome: Outcome, name: str, data: Path, scale: int, device: torch.device) -> Peaks:
+def _peaks(outcome: Outcome, name: str, data: Path, scale: float, device: torch.device) -> Peaks:
     warnings.simplefilter("ignore")
     torch.set_num_threads(outcome.threads)
 

@@ -40,6 +40,9 @@ def _propagate(g: Inputs, reduce: str, theirs: str) -> dict:
 def propagate_sum(g: Inputs) -> Contest:
     entries = _propagate(g, "sum", "sum")
     entries["CSR @"] = lambda: partial(torch.matmul, g.csr, g.x)
+    entries["gather+index_add_"] = lambda: (
+        lambda: _rows(g).index_add_(0, g.target, g.x.index_select(0, g.source))
+    )
     entries["embedding_bag"] = lambda: _bag(g, "sum")
     return Contest(entries)
 
@@ -79,6 +82,7 @@ def scatter_sum(g: Inputs) -> Contest:
         OURS: lambda: cold(partial(gr.scatter_sum, *arguments)),
         "scatter_add_": lambda: partial(_scattered, g, g.messages, "sum"),
         "index_add_": lambda: lambda: _rows(g).index_add_(0, g.target, g.messages),
+        "deterministic torch": lambda: deterministic,
         "torch_scatter": lambda: partial(peer("torch_scatter").scatter_sum, *arguments),
     }
     if g.width == 1:
@@ -86,8 +90,6 @@ def scatter_sum(g: Inputs) -> Contest:
         entries["1-D scatter_add_"] = lambda: (
             lambda: flat.new_zeros(g.nodes).scatter_add_(0, g.target, flat)[:, None]
         )
-    if g.device.type == "cuda":
-        entries["deterministic torch"] = lambda: deterministic
     return Contest(entries)
 
 
@@ -102,10 +104,11 @@ def scatter_max(g: Inputs) -> Contest:
 
 
 def segment_sum(g: Inputs) -> Contest:
-    limits = {"src.sum()": lambda: g.messages.sum}
-    if g.device.type == "cuda":
+    limits = {
+        "src.sum()": lambda: g.messages.sum,
         # Half the rows read and written move as many bytes as all of them read.
-        limits["copy"] = lambda: g.messages[: len(g.messages) // 2].clone
+        "copy": lambda: g.messages[: len(g.messages) // 2].clone,
+    }
     entries = {
         OURS: lambda: partial(gr.segment_csr, g.messages, g.indptr),
         "torch_scatter": lambda: partial(peer("torch_scatter").segment_csr, g.messages, g.indptr),

@@ -23,11 +23,11 @@ class Row(NamedTuple):
         return self.outcome.timings[self.peer].ms / self.outcome.timings[OURS].ms
 
 
-def rows(outcome: Outcome, device: str) -> Iterator[Row]:
+def rows(outcome: Outcome, table: list[targets.Target]) -> Iterator[Row]:
     """A row for each target that applies, or else one against the fastest peer."""
     standard = (outcome.width, outcome.dtype) == (64, "float32") or outcome.contest in EPOCHS
     aims = []
-    for target in targets.GPU if device == "cuda" else targets.CPU:
+    for target in table:
         if standard and target.contest == outcome.contest:
             if len(target.ratios) == 1:
                 aims.append((target.peers, target.ratios[0]))
@@ -46,7 +46,7 @@ def line(row: Row) -> str:
     text = (
         f"{outcome.contest:16}{outcome.graph:9}w{outcome.width:<4}{outcome.dtype:9}"
         f"t{outcome.threads:<3}{ours.ms:9.3f} ms ±{ours.spread / 2:3.0%}  "
-        f"{row.peer:17}{theirs.ms:9.3f} ms ±{theirs.spread / 2:3.0%} {row.ratio:7.2f}×"
+        f"{row.peer:20}{theirs.ms:9.3f} ms ±{theirs.spread / 2:3.0%} {row.ratio:7.2f}×"
     )
     if row.target is not None:
         text += f"  target {row.target:g}{'' if row.ratio >= row.target else ' MISSED'}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -37,11 +38,11 @@ class Outcome:
 
 
 def compete(
-    outcome: Outcome, inputs: Inputs, rounds: int, skipped: list[str], dgl: str | None
+    outcome: Outcome, inputs: Inputs, rounds: int, wanted: Callable[[str], bool], dgl: str | None
 ) -> None:
     contest = CONTESTS[outcome.contest](inputs)
     entries = contest.entries | contest.limits
-    if outcome.contest in dgl_peer.CONTESTS and inputs.device.type == "cpu":
+    if outcome.contest in dgl_peer.CONTESTS and inputs.device.type == "cpu" and wanted("DGL"):
         if dgl:
             entries["DGL"] = partial(dgl_peer.Remote, dgl, outcome.contest, inputs)
         else:
@@ -49,8 +50,7 @@ def compete(
     calls = {OURS: entries.pop(OURS)()}
     ours = calls[OURS]()
     for name, prepare in entries.items():
-        if name in skipped:
-            outcome.absent[name] = "it was skipped"
+        if not wanted(name):
             continue
         try:
             call = prepare()

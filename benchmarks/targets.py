@@ -37,13 +37,20 @@ CPU = [
         for contest in ("propagate_sum", "propagate_max", "sddmm", "gcn", "sage", "gat")
     ),
 ]
+# The peer that users run has a row too, with no target where another peer has it.
 GPU = [
     Target("propagate_sum", ("CSR @",), (1.5,)),
-    Target("propagate_sum", ("gather+scatter",), (4,)),
+    Target("propagate_sum", ("gather+index_add_",), (4,)),
     Target("segment_sum", ("copy",), (0.8,)),
+    Target("segment_sum", ("segment_reduce",), (None,)),
     Target("scatter_sum", ("deterministic torch",), (2,)),
+    Target("scatter_sum", ("index_add_",), (0.7,)),
+    Target("scatter_sum", ("scatter_add_",), (None,)),
     Target("gat", ("PyG",), (7,)),
-    Target("gin_epoch", ("PyG",), (1,)),
+    Target("gin_batches", ("PyG",), (1,)),
+    Target("gcn_first", ("PyG",), (None,)),
 ]
 # Elsewhere the aim is to be no slower than any peer but these.
 UNRANKED = "embedding_bag", "src.sum()", "copy"
+# Peers that say nothing new on a CPU.
+GPU_PEERS = "deterministic torch", "copy", "gather+index_add_"

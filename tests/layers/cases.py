@@ -1,6 +1,7 @@
 """Every convolution with each of its options, and the means to compare two versions of one."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import torch
@@ -12,6 +13,11 @@ from gnnreduce import layers
 NODES, EDGES, WIDTH = 12, 40, 6
 DEGREES = torch.tensor([1, 3, 4, 2, 2])
 SCALERS = ["identity", "amplification", "attenuation", "linear", "inverse_linear"]
+
+
+def here(constant):
+    """A tensor or a layer that was made at import, on the device of the test."""
+    return constant.to(torch.get_default_device())
 
 
 def awkward_edges(sources=NODES, targets=NODES, edges=EDGES):
@@ -112,7 +118,9 @@ def tensors_in(value):
 def outcome(layer, args, kwargs=None, function=None):
     """The outputs, and the gradients of a fixed function of them for all inputs and parameters."""
     kwargs = kwargs or {}
-    outputs = tensors_in((layer if function is None else function)(*args, **kwargs))
+    # On a GPU, a tensor that a layer makes with no device must not land there by default.
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        outputs = tensors_in((layer if function is None else function)(*args, **kwargs))
     outputs = [out if out.layout == torch.strided else out.to_dense() for out in outputs]
     inputs = [t for t in tensors_in((args, kwargs)) if t.requires_grad]
     leaves = {f"input {i}": t for i, t in enumerate(inputs)}

@@ -7,13 +7,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from layers.cases import DEGREES, SCALERS, WIDTH, assert_same, mlp, outcome
+from layers.cases import DEGREES, SCALERS, WIDTH, assert_same, here, mlp, outcome
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data
 
 from gnnreduce import layers
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "default_device")
 CHANNELS = {"in_channels": WIDTH, "out_channels": 4}
 ANY_AXIS = [
     *((f"{name}Aggregation", {}) for name in ("Sum", "Mean", "Min", "Max", "Mul", "Var", "Std")),
@@ -51,25 +51,25 @@ POOLS = {"add": sum, "mean": lambda rows: sum(rows) / len(rows), "max": max, "mi
 def twins(name, options):
     ours, theirs = (getattr(lib, name)(**copy.deepcopy(options)).double() for lib in (layers, pyg))
     ours.load_state_dict(theirs.state_dict())
-    return ours, theirs
+    return here(ours), here(theirs)
 
 
 @pytest.mark.parametrize(("name", "options"), ANY_AXIS + ROWS_ONLY)
 def test_by_index_or_pointer(name, options):
     ours, theirs = twins(name, options)
     x = torch.randn(7, WIDTH, requires_grad=True)
-    for kwargs in {"index": INDEX, "dim_size": 5}, {"index": INDEX}, {}:
+    for kwargs in {"index": here(INDEX), "dim_size": 5}, {"index": here(INDEX)}, {}:
         assert_same(outcome(ours, (x,), kwargs), outcome(theirs, (x,), kwargs))
-    expected = outcome(theirs, (x,), {"index": INDEX.sort().values, "dim_size": 5})
+    expected = outcome(theirs, (x,), {"index": here(INDEX).sort().values, "dim_size": 5})
     for each in ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)):
-        assert_same(outcome(each, (x,), {"ptr": PTR}), expected)
+        assert_same(outcome(each, (x,), {"ptr": here(PTR)}), expected)
 
 
 @pytest.mark.parametrize(("name", "options"), ANY_AXIS)
 @pytest.mark.parametrize(("shape", "dim"), [((2, 7, WIDTH), -2), ((7, 2, WIDTH), 0)])
 def test_along_another_axis(name, options, shape, dim):
     ours, theirs = twins(name, options)
-    args, kwargs = (torch.randn(shape, requires_grad=True), INDEX), {"dim": dim}
+    args, kwargs = (torch.randn(shape, requires_grad=True), here(INDEX)), {"dim": dim}
     assert_same(outcome(ours, args, kwargs), outcome(theirs, args, kwargs))
 
 
@@ -126,7 +126,7 @@ def test_readouts_against_a_loop(name, nodes):
 @pytest.mark.parametrize("shape", [(7,), (7, 3), (2, 7, 3)])
 @pytest.mark.parametrize("batch", [INDEX, None])
 def test_readouts_are_pygs(name, shape, batch):
-    args = torch.randn(shape, requires_grad=True), batch
+    args = torch.randn(shape, requires_grad=True), None if batch is None else here(batch)
     ours, theirs = (getattr(library, f"global_{name}_pool") for library in (layers, pyg))
     assert_same(outcome(None, args, None, ours), outcome(None, args, None, theirs))
 

@@ -3,7 +3,6 @@
 import copy
 
 import pytest
-import torch
 from emulator import serving_cpu_tensors
 from layers.cases import BASIC, WIDTH, Case, assert_same, mlp, outcome
 
@@ -17,7 +16,7 @@ def on_cuda(tensor):
     return tensor.detach().cuda().requires_grad_(tensor.requires_grad)
 
 
-@pytest.mark.parametrize("backend", ["composed", *["cuda"] * torch.cuda.is_available()])
+@pytest.mark.parametrize("backend", ["composed", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("case", [*BASIC, CHUNKED], ids=str)
 def test_convolutions(case, backend):
     layer = case.build(layers).double()

@@ -13,7 +13,7 @@ from torch_geometric.utils import scatter, softmax
 
 from gnnreduce import layers
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "default_device")
 
 
 def check(body, use, args=None, **options):

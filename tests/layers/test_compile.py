@@ -37,6 +37,17 @@ def test_each_convolution(case, backend):
     check(case, backend)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
+def test_on_a_gpu(name, backend):
+    layer = getattr(layers, name)(WIDTH, 4).cuda()
+    fast = compiled(layer, backend)
+    for _ in range(2):
+        args = torch.randn(NODES, WIDTH).cuda().requires_grad_(), awkward_edges().cuda()
+        assert_same(outcome(layer, args, None, fast), outcome(layer, args))
+
+
 @slow
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_each_option(case):

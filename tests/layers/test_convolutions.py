@@ -16,7 +16,10 @@ from torch_geometric.utils import coalesce, to_torch_coo_tensor
 
 from gnnreduce import Graph, layers
 
-pytestmark = [pytest.mark.filterwarnings("ignore::UserWarning"), pytest.mark.usefixtures("float64")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+    pytest.mark.usefixtures("float64", "default_device"),
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -182,7 +185,7 @@ def test_torch_func(case):
 
 @pytest.mark.parametrize("autocast", [False, True])
 @pytest.mark.parametrize("case", BASIC, ids=str)
-def test_bfloat16(case, autocast):
+def test_bfloat16(case, autocast, device):
     torch.set_default_dtype(torch.float32)
     ours, _ = case.twins(torch.float32)
     args, kwargs = case.inputs(dtype=torch.float32)
@@ -191,7 +194,7 @@ def test_bfloat16(case, autocast):
         ours = ours.bfloat16()
         args = [a.bfloat16() if a.is_floating_point() else a for a in args]
         kwargs = {k: v.bfloat16() if v.is_floating_point() else v for k, v in kwargs.items()}
-    with torch.autocast("cpu", enabled=autocast):
+    with torch.autocast(device.type, torch.bfloat16, enabled=autocast):
         actual = ours(*args, **kwargs)
     assert autocast or actual.dtype == torch.bfloat16
     assert (actual - expected).abs().max() < 0.05 * expected.abs().max()
@@ -200,11 +203,11 @@ def test_bfloat16(case, autocast):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_autocast_gives_the_dtype_that_pyg_gives(case):
+def test_autocast_gives_the_dtype_that_pyg_gives(case, device):
     torch.set_default_dtype(torch.float32)
     args, kwargs = case.inputs(dtype=torch.float32)
     ours, theirs = case.twins(torch.float32)
-    with torch.autocast("cpu"), torch.no_grad():
+    with torch.autocast(device.type), torch.no_grad():
         try:
             expected = theirs(*args, **kwargs)
         except (RuntimeError, NotImplementedError):

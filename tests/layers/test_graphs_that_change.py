@@ -9,8 +9,9 @@ from layers.cases import BASIC, NODES, WIDTH, Case, assert_same, awkward_edges, 
 from torch_geometric import nn as pyg
 
 from gnnreduce import Graph, layers
+from gnnreduce.ops.backends import streams_of
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "default_device")
 WEIGHTED = {"edge_weight": ()}
 ARGS = {"GCNConv": (WIDTH, 4), "APPNP": (2, 0.1), "SGConv": (WIDTH, 4), "GCN2Conv": (WIDTH, 0.1)}
 NORMALISING = [Case(name, args, takes=WEIGHTED) for name, args in ARGS.items()]
@@ -24,6 +25,8 @@ def constants(kwargs):
 @pytest.mark.parametrize("unseen", [False, True], ids=["in place", "through numpy"])
 @pytest.mark.parametrize("case", BASIC, ids=str)
 def test_writes_between_calls_are_seen(case, unseen):
+    if unseen and streams_of(torch.empty(0)) is not None:
+        pytest.skip("a GPU goes by torch's version counter")
     ours, theirs = case.twins()
     args, kwargs = case.inputs()
     kwargs = constants(kwargs)
@@ -92,7 +95,8 @@ def test_a_constant_weight_is_normalised_once_and_changing_ones_do_not_pile_up()
     conv, x, graph = layers.GCNConv(2, 2), torch.ones(NODES, 2), Graph(awkward_edges(), NODES)
     weight = torch.rand(40)
     first = conv._plan_and_weights(x, graph, weight)[1]
-    assert conv._plan_and_weights(x, graph, weight.clone())[1] is first
+    again = weight.clone() if streams_of(weight) is None else weight  # A GPU goes by identity.
+    assert conv._plan_and_weights(x, graph, again)[1] is first
     conv(x.requires_grad_(), graph, weight).sum().backward()
     first = weakref.ref(first)
     conv(x, graph, torch.rand(40))

@@ -12,7 +12,7 @@ from torch_geometric.utils import coalesce, to_torch_csr_tensor
 
 from gnnreduce import Graph, layers
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "default_device")
 AGGREGATIONS = ["sum", "mean", "max", "mul", "std", "softmax", ["min", "var"]]
 
 

@@ -16,19 +16,25 @@ from torch.autograd import gradcheck, gradgradcheck
 
 from gnnreduce import sparse
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse CS. tensor support")
-INDICES = torch.tensor([[0, 1, 1], [0, 0, 2]])
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Sparse CS. tensor support"),
+    pytest.mark.usefixtures("default_device"),
+]
 sizes = st.integers(1, 5)
+
+
+def example():
+    return torch.tensor([[0, 1, 1], [0, 0, 2]])
 
 
 def random(rows, columns, entries, *trailing):
     indices = torch.stack([torch.randint(rows, (entries,)), torch.randint(columns, (entries,))])
-    val = oracle.values((entries, *trailing), torch.float64)
+    val = oracle.values((entries, *trailing), torch.float64, indices.device)
     return sparse.spmatrix(indices, val, (rows, columns))
 
 
 def dense(matrix):
-    result = torch.zeros(*matrix.shape, *matrix.val.shape[1:], dtype=matrix.dtype)
+    result = matrix.val.new_zeros(*matrix.shape, *matrix.val.shape[1:])
     for row, column, value in zip(*matrix.coo(), matrix.val, strict=True):
         result[row, column] += value
     return result
@@ -40,7 +46,7 @@ def stored(matrix):
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
 def test_worked_example(dtype):
-    A = sparse.spmatrix(INDICES, torch.tensor([1, 1, 2], dtype=dtype), (4, 3))
+    A = sparse.spmatrix(example(), torch.tensor([1, 1, 2], dtype=dtype), (4, 3))
     assert (A.sum().item(), A.sum().dim()) == (4, 0)
     assert A.sum(0).tolist() == [2, 0, 2]
     assert sparse.sum(A, 1).tolist() == [1, 3, 0, 0]
@@ -191,9 +197,9 @@ def test_formats(trailing):
         assert_close(dense(loaded), dense(A))
 
 
-def test_scipy():
+def test_scipy(device):
     matrix = scipy.sparse.random(4, 7, 0.4, "csr", random_state=1)
-    assert (dense(sparse.from_scipy(matrix)).numpy() == matrix.toarray()).all()
+    assert (dense(sparse.from_scipy(matrix).to(device)).cpu().numpy() == matrix.toarray()).all()
     assert (sparse.to_scipy(sparse.from_scipy(matrix)).toarray() == matrix.toarray()).all()
 
 
@@ -204,13 +210,13 @@ def test_scipy_dtypes_that_the_kernels_lack(dtype):
 
 
 def test_the_total_of_small_integers_does_not_wrap():
-    A = sparse.spmatrix(INDICES, torch.full((3,), 100, dtype=torch.int8))
+    A = sparse.spmatrix(example(), torch.full((3,), 100, dtype=torch.int8))
     assert (A.sum().item(), A.sprod().item()) == (300, 10**6)
 
 
 def test_compressed_forms_under_a_transform():
     def function(val):
-        indptr, columns, order = sparse.spmatrix(INDICES.flip(1), val, (3, 3)).csr()
+        indptr, columns, order = sparse.spmatrix(example().flip(1), val, (3, 3)).csr()
         assert (indptr.tolist(), columns.tolist()) == ([0, 1, 3, 3], [0, 2, 0])
         return val[order] @ torch.tensor([1.0, 2, 3])
 
@@ -220,12 +226,12 @@ def test_compressed_forms_under_a_transform():
 def test_a_pyg_edge_index():
     from torch_geometric import EdgeIndex
 
-    A = sparse.spmatrix(EdgeIndex(INDICES))
+    A = sparse.spmatrix(EdgeIndex(example()))
     assert (A.csr()[0].tolist(), type(A.row)) == ([0, 1, 3], torch.Tensor)
 
 
 def test_writing_to_coordinates_does_not_reach_the_matrix():
-    indices = INDICES.clone()
+    indices = example()
     A = sparse.spmatrix(indices)
     for tensor in indices, A.row, A.col, *A.csr()[:2]:
         tensor.fill_(10**6)
@@ -235,14 +241,14 @@ def test_writing_to_coordinates_does_not_reach_the_matrix():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda A: sparse.spmatrix(INDICES, shape=(2, 2)), IndexError, r"indices\[1\] holds 2"),
-        (lambda A: sparse.from_coo(-INDICES[0], INDICES[1]), IndexError, "row holds -1"),
-        (lambda A: sparse.from_coo(INDICES[0], INDICES[1, :2]), ValueError, "col has shape"),
-        (lambda A: sparse.spmatrix(INDICES, torch.ones(2)), ValueError, "val has 2 rows"),
-        (lambda A: sparse.spmatrix(INDICES, shape=3), ValueError, "shape is 3"),
-        (lambda A: sparse.from_csr(torch.tensor([0, 2]), INDICES[1]), ValueError, "0 to 3"),
+        (lambda A: sparse.spmatrix(example(), shape=(2, 2)), IndexError, r"indices\[1\] holds 2"),
+        (lambda A: sparse.from_coo(-example()[0], example()[1]), IndexError, "row holds -1"),
+        (lambda A: sparse.from_coo(example()[0], example()[1, :2]), ValueError, "col has shape"),
+        (lambda A: sparse.spmatrix(example(), torch.ones(2)), ValueError, "val has 2 rows"),
+        (lambda A: sparse.spmatrix(example(), shape=3), ValueError, "shape is 3"),
+        (lambda A: sparse.from_csr(torch.tensor([0, 2]), example()[1]), ValueError, "0 to 3"),
         (
-            lambda A: sparse.from_csr(torch.tensor([0, 2, 1, 3]), INDICES[1]),
+            lambda A: sparse.from_csr(torch.tensor([0, 2, 1, 3]), example()[1]),
             ValueError,
             "not sorted",
         ),
@@ -255,10 +261,10 @@ def test_writing_to_coordinates_does_not_reach_the_matrix():
         (lambda A: A / sparse.identity((2, 3)), ValueError, "other coordinates"),
         (lambda A: sparse.sddmm(A, torch.ones(2, 4), torch.ones(3, 4)), ValueError, "X2"),
         (lambda A: sparse.to_scipy(sparse.identity((2, 2), 3)), ValueError, "spmat has values"),
-        (lambda A: sparse.spmatrix(INDICES << 40).to_dense(), ValueError, "too large"),
+        (lambda A: sparse.spmatrix(example() << 40).to_dense(), ValueError, "too large"),
         (lambda A: sparse.sum(torch.ones(2)), TypeError, "expected a SparseMatrix"),
     ],
 )
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
-        call(sparse.spmatrix(INDICES))
+        call(sparse.spmatrix(example()))

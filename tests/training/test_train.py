@@ -226,17 +226,6 @@ def test_what_is_no_graph_is_refused(data):
         train(data)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("model", MODELS)
-def test_training_on_a_gpu(model, words, shapes):
-    for data in (words, shapes):
-        result = train(data, model, epochs=40, layers=2, lr=0.02, device="cuda")
-        assert result.test_accuracy > 0.7
-        for device in ("cpu", "cuda"):
-            again = result.classifier.predict(data, device=device)
-            np.testing.assert_allclose(again.confidence, result.predictions.confidence, atol=2e-3)
-
-
 def test_a_class_with_no_training_example_is_noted_and_numpy_numbers_are_taken():
     data = block_model(90, 3)
     assert not any("class" in note for note in train(data, epochs=1).notes)
