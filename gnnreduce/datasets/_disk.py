@@ -18,7 +18,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import Data
 
 from ..ops.backends import interface
-from ._disk_names import Names
+from ._disk_checks import Checker
+from ._disk_names import MappedNames
 from ._files import DatasetError, reading
 from ._request import MISSING, Request
 
@@ -73,13 +74,18 @@ def checksum_of(content: dict[str, Any]) -> int:
 
 
 def read_stored(folder: Path, request: Request) -> Data:
-    content = _read_manifest(folder / MANIFEST)
+    content, checker = _read_manifest(folder / MANIFEST), Checker(folder)
     try:
-        data = _map_graph(folder, content)
+        data = _map_graph(folder, content, checker)
     except DatasetError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError) as error:
         raise DatasetError(f"{folder / MANIFEST}: damaged ({error!r:.200})") from error
+    if not checker.remember():
+        request.notes.append(
+            "every load reads all files to check them, as the cache cannot be written; set "
+            "XDG_CACHE_HOME to a folder that can"
+        )
     _check_request(folder, request, data)
     if data.y is None and content["encoding"] and not request.encoding:
         request.notes.append("stored without labels; to train, store it with --nodes and --label")
@@ -125,19 +131,18 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
-def _map_graph(folder: Path, content: dict[str, Any]) -> Data:
+def _map_graph(folder: Path, content: dict[str, Any], checker: Checker) -> Data:
     nodes, edges = int(content["nodes"]), int(content["edges"])
-    arrays = {name: _map_array(folder, name, entry) for name, entry in content["arrays"].items()}
+    arrays = {
+        name: _map_array(folder, name, entry, checker) for name, entry in content["arrays"].items()
+    }
     for name, values in arrays.items():
         _CHECKSUMS[values] = int(content["arrays"][name]["crc32"])
     data = Data(num_nodes=nodes)
     if ID_OFFSETS in arrays:
         offsets, text = arrays.pop(ID_OFFSETS), arrays.pop(ID_TEXT)
         _require(offsets.shape == (nodes + 1,) and offsets.dtype == torch.int64, ID_OFFSETS)
-        try:
-            data.node_ids = Names.from_arrays(offsets.numpy(), text.numpy())
-        except (ValueError, IndexError) as error:
-            raise DatasetError(f"{folder / ID_OFFSETS}.bin: damaged ({error})") from error
+        data.node_ids = MappedNames(offsets.numpy(), text.numpy(), folder / f"{ID_OFFSETS}.bin")
     data.edge_index = arrays.pop("edge_index")
     _require(data.edge_index.shape == (2, edges), "edge_index")
     _require(data.edge_index.dtype == torch.int64, "edge_index")
@@ -163,25 +168,18 @@ def _require(holds: bool, name: str) -> None:
         raise ValueError(f"{name} does not fit the graph")
 
 
-def _map_array(folder: Path, name: str, entry: dict[str, Any]) -> Tensor:
+def _map_array(folder: Path, name: str, entry: dict[str, Any], checker: Checker) -> Tensor:
     _require(name in (ID_OFFSETS, ID_TEXT) or name.isidentifier(), name)
     path, dtype, shape = folder / f"{name}.bin", DTYPES[entry["dtype"]], entry["shape"]
     expected = math.prod(map(int, shape)) * dtype.itemsize
     with reading(path):
-        status = path.stat()
-        if status.st_size != expected:
-            cause = "truncated" if status.st_size < expected else "damaged"
-            raise DatasetError(f"{path}: {cause}; has {status.st_size:,} bytes of {expected:,}")
+        if (size := path.stat().st_size) != expected:
+            cause = "truncated" if size < expected else "damaged"
+            raise DatasetError(f"{path}: {cause}; has {size:,} bytes of {expected:,}")
         if expected == 0:
             return torch.empty(shape, dtype=dtype)
         with path.open("rb") as file:
-            # As in git's index, a file that has kept its size and time is not read.
-            if status.st_mtime != entry["mtime"]:
-                found = 0
-                while block := file.read(1 << 22):
-                    found = zlib.crc32(block, found)
-                if found != entry["crc32"]:
-                    raise DatasetError(f"{path}: damaged (wrong checksum); store or copy it again")
+            checker.check(path, file, entry)
             # Private, so that a write to the tensor neither crashes nor reaches the file.
             mapped = mmap.mmap(file.fileno(), expected, mmap.MAP_PRIVATE | _NO_RESERVE)
     return torch.frombuffer(mapped, dtype=dtype).view(shape)

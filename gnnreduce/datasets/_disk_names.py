@@ -1,10 +1,13 @@
 """Node ids that stay in their mapped file until they are asked for."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+
+from ._files import DatasetError
 
 _IDS_AT_ONCE = 1 << 16
 
@@ -22,14 +25,6 @@ class Names(Sequence[str]):
             return ids
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
         return cls(pa.array([str(name) for name in ids], pa.large_string()))
-
-    @classmethod
-    def from_arrays(cls, offsets: np.ndarray, text: np.ndarray) -> "Names":
-        """Name `i` is the UTF-8 in `text[offsets[i] : offsets[i + 1]]`."""
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
-        texts = pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
-        texts.validate(full=True)
-        return cls(texts)
 
     def to_arrays(self) -> tuple[np.ndarray, np.ndarray]:
         _, offsets, text = self._array().buffers()
@@ -64,3 +59,25 @@ class Names(Sequence[str]):
 
     def __repr__(self) -> str:
         return f"Names({len(self)})"
+
+
+class MappedNames(Names):
+    """Name `i` is the UTF-8 in `text[offsets[i] : offsets[i + 1]]`. Both are read at first use."""
+
+    def __init__(self, offsets: np.ndarray, text: np.ndarray, file: Path) -> None:
+        super().__init__(None)
+        self._offsets, self._text, self._file = offsets, text, file
+
+    def _array(self) -> pa.Array:
+        if self._texts is None:
+            buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._text)]
+            try:
+                texts = pa.Array.from_buffers(pa.large_string(), len(self), buffers)
+                texts.validate(full=True)
+            except (ValueError, IndexError) as error:
+                raise DatasetError(f"{self._file}: damaged ({error})") from error
+            self._texts = texts
+        return self._texts
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1

@@ -20,12 +20,13 @@ from torch_geometric.data import Data
 from ..ops._checks import BadIndexError
 from ..ops._graph import checked_edge_index
 from ..ops._sides import build_side, check_range
+from ._attributes import Kind, attribute_kinds, is_dense_matrix, square_error
 from ._disk import DTYPES, FORMAT, ID_OFFSETS, ID_TEXT, MANIFEST, VERSION, checksum_of
+from ._disk_checks import lasting_fingerprint
 from ._disk_names import Names
 from ._disk_parts import metis_parts
 from ._files import DatasetError, reading
 from ._labels import MAX_CLASSES
-from ._sampling import attribute_names
 from ._splits import MASKS
 
 BLOCK_BYTES = 1 << 26
@@ -93,7 +94,7 @@ class _Writer:
                 check_range(end, self.nodes, "edge_index")
         except BadIndexError as error:
             raise DatasetError(f"the graph is damaged: {error}") from error
-        self.attributes = _tensor_attributes(data)
+        self.attributes = _tensor_attributes(data, renumbers=parts > 1)
         part = metis_parts(self.edge_index, self.nodes, parts)
         self.part_starts = [0, *part.bincount(minlength=parts).cumsum(0).tolist()]
         self.old_id = part.argsort(stable=True)
@@ -111,9 +112,13 @@ class _Writer:
                 for block in _blocks(self.edges)
             )
             self._write_array("edge_index", torch.int64, (2, self.edges), ends)
-            for name, per in self.attributes.items():
-                self._write_attribute(name, per, rows[per])
+            for name, kind in self.attributes.items():
+                per = "edge" if kind == "edge" else "node"
+                self._write_attribute(name, per, rows[per], is_matrix=kind == "pairs")
         self._write_ids()
+        for name, entry in self.arrays.items():
+            with (self.folder / f"{name}.bin").open("rb") as written:
+                entry["fingerprint"] = lasting_fingerprint(written)
         content = {
             "format": FORMAT,
             "version": VERSION,
@@ -172,12 +177,13 @@ class _Writer:
             free += indptr.diff()
         return order
 
-    def _write_attribute(self, name: str, per: str, rows: Tensor) -> None:
+    def _write_attribute(self, name: str, per: str, rows: Tensor, is_matrix: bool) -> None:
         values = self.data[name].detach().cpu()
 
         def pieces() -> Iterator[Tensor]:
             for block in _blocks(len(rows), values[:1].nbytes):
                 piece = values.index_select(0, rows[block])
+                piece = piece.index_select(1, rows) if is_matrix else piece
                 if name == "x" and not piece.isfinite().all():
                     raise DatasetError("data.x holds NaN or infinity")
                 yield piece
@@ -212,33 +218,34 @@ class _Writer:
                 checksum = zlib.crc32(piece, checksum)
             file.flush()
             os.fsync(file.fileno())
-        # Whole seconds survive tar and rsync, and no later write can land on a past one.
+        # No later write can land on a past second, however coarse the file system's clock.
         modified = int(time.time()) - 2
         os.utime(self.folder / name, (modified, modified))
         return {"crc32": checksum, "mtime": modified}
 
 
-def _tensor_attributes(data: Data) -> dict[str, str]:
-    """For each tensor to store, whether it has a row for each `node` or each `edge`."""
+def _tensor_attributes(data: Data, renumbers: bool) -> dict[str, Kind]:
+    """The tensors to store, and what the rows of each belong to."""
     for name in ("x", "y", "edge_weight", *MASKS):
         if name in data and not isinstance(data[name], Tensor):
             raise DatasetError(f"data.{name} must be a tensor, got {type(data[name]).__name__}")
     found = {}
-    for per, names in zip(("node", "edge"), attribute_names(data), strict=True):
-        for name in names:
-            values = data[name]
-            if name == "node_ids" or not isinstance(values, Tensor):
-                continue
-            if values.layout != torch.strided:
-                raise DatasetError(f"data.{name} is sparse; only dense tensors can be stored")
-            if values.dtype not in _DTYPE_NAMES:
-                raise DatasetError(f"data.{name} has dtype {values.dtype}, which cannot be stored")
-            if not name.isidentifier() or data.__cat_dim__(name, values) != 0:
-                raise DatasetError(
-                    f"data[{name!r}] cannot be stored; it needs a name that is an identifier, and "
-                    "its rows along dim 0"
-                )
-            found[name] = per
+    for name, kind in attribute_kinds(data, lambda value: isinstance(value, Tensor)).items():
+        values = data[name]
+        if name == "node_ids" or (kind == "pairs" and not is_dense_matrix(name, values)):
+            continue
+        if kind == "square" and (renumbers or len(values) == data.edge_index.shape[1]):
+            raise square_error(name, len(values))
+        if values.layout != torch.strided:
+            raise DatasetError(f"data.{name} is sparse; only dense tensors can be stored")
+        if values.dtype not in _DTYPE_NAMES:
+            raise DatasetError(f"data.{name} has dtype {values.dtype}, which cannot be stored")
+        if not name.isidentifier() or data.__cat_dim__(name, values) != 0:
+            raise DatasetError(
+                f"data[{name!r}] cannot be stored; it needs a name that is an identifier, and "
+                "its rows along dim 0"
+            )
+        found[name] = kind
     for name in _DESCRIPTION:
         if name in data and isinstance(data[name], Tensor) and data[name].numel() > 1:
             raise DatasetError(f"data.{name} is a tensor, but `load` sets that name; rename it")

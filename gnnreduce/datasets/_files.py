@@ -51,6 +51,10 @@ def memory_budget() -> int:
         return 8 << 30
 
 
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gnnreduce"
+
+
 def check_expansion(path: Path, stored: int, expanded: int) -> None:
     if expanded > FREE_EXPANSION + MAX_EXPANSION_RATIO * stored:
         raise DatasetError(

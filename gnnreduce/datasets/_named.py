@@ -13,7 +13,7 @@ from typing import Literal
 from torch_geometric.data import download_url
 
 from . import _planetoid, _tu
-from ._files import DatasetError, open_zip
+from ._files import DatasetError, open_zip, user_cache
 
 _TIMEOUT_SECONDS = 30
 
@@ -56,7 +56,7 @@ NAMED = {
 def cache_folder() -> Path:
     if chosen := os.environ.get("GNNREDUCE_DATA"):
         return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gnnreduce/datasets"
+    return user_cache() / "datasets"
 
 
 def find(name: str, root: Path | None) -> Path | None:

@@ -11,7 +11,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..ops._sampling import EVERY_EDGE, Incoming, Sample, build_plan_ahead, take_rows
+from ._attributes import attribute_kinds, square_error
 from ._disk_names import Names
+from ._submatrices import Submatrices
 
 _LARGEST = 2**63 - 1
 
@@ -22,6 +24,8 @@ class NeighborLoader:
     A batch is a `Data` whose first `batch_size` rows are the input nodes. It holds the sampled
     rows of every node and edge attribute, their positions in `data` as `n_id` and `e_id`, and
     `input_id`, `num_sampled_nodes` and `num_sampled_edges`. Its edges are sorted by target.
+    `adj_t` and other matrices over pairs of nodes are cut down and renumbered with it. Where the
+    shape of an attribute does not say what it belongs to, its name must.
 
     Args:
         data: A graph. If its edges are sorted by target, they are not copied.
@@ -64,7 +68,12 @@ class NeighborLoader:
         self._nodes, self._input_ids = _inputs(input_nodes, data.num_nodes)
         self._incoming = Incoming(data.edge_index, data.num_nodes)
         self._data = copy.copy(data)
-        self._node_keys, self._edge_keys = attribute_names(self._data)
+        self._kinds, self._matrices = attribute_kinds(data), {}
+        for key, kind in self._kinds.items():
+            if kind == "square":
+                raise square_error(key, data.num_nodes)
+            if kind == "pairs":
+                self._matrices[key] = Submatrices(key, data[key], data.edge_index, data.num_nodes)
         ids = getattr(data, "node_ids", None)
         if isinstance(ids, list) and all(type(name) is str for name in ids):
             self._data.node_ids = Names.of(ids)
@@ -93,8 +102,11 @@ class NeighborLoader:
     def _subgraph(self, sample: Sample) -> Data:
         data, batch = self._data, copy.copy(self._data)
         batch.n_id, batch.e_id = sample.nodes, sample.edges
-        for keys, rows in (self._node_keys, sample.nodes), (self._edge_keys, sample.edges):
-            for key in keys:
+        for key, kind in self._kinds.items():
+            if kind == "pairs":
+                batch[key] = self._matrices[key].of(sample)
+            else:
+                rows = sample.nodes if kind == "node" else sample.edges
                 batch[key] = _take(data[key], rows, data.__cat_dim__(key, data[key]))
         batch.edge_index = sample.edge_index.to(data.edge_index.device)
         batch.num_nodes = len(sample.nodes)
@@ -133,18 +145,6 @@ def _inputs(input_nodes: Any, num_nodes: int) -> tuple[Tensor, Tensor]:
             f"input_nodes holds {int(outside[0])}; expected ids from 0 to {num_nodes - 1}"
         )
     return nodes, torch.arange(len(nodes))
-
-
-def attribute_names(data: Data) -> tuple[list[str], list[str]]:
-    """The names of the attributes with a row for each node, and of those with one for each edge."""
-    # PyG goes by length alone, and a graph may have as many features or classes as nodes.
-    others = {"edge_index", "class_names", "feature_names", "notes"}
-    keys = [key for key in data.to_dict() if key not in others]
-    nodes = [key for key in keys if isinstance(data[key], Names) or data.is_node_attr(key)]
-    edges = [key for key in keys if key not in nodes and data.is_edge_attr(key)]
-    if data.x is not None and len(data.x) != data.num_nodes:
-        raise ValueError(f"data.x has {len(data.x)} rows; expected {data.num_nodes}, one a node")
-    return nodes, edges
 
 
 def _take(values: Any, rows: Tensor, dim: int) -> Any:

@@ -43,6 +43,14 @@ def launch(tmp_path_factory):
     return launch
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """For the records of copied graphs that have been checked."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def blocks():
     """Three communities, whose features alone say little about the class."""

@@ -3,12 +3,12 @@
 import json
 import os
 import pickle
-import zlib
 from collections import Counter
 
 import numpy as np
 import pytest
 import torch
+from scaling.manifests import bless, rewrite_manifest
 from torch_geometric.data import Data
 
 from gnnreduce import cli
@@ -120,15 +120,6 @@ def test_damage_to_any_file_is_reported_under_its_name(folder, damage):
         file.write_bytes(content)
 
 
-def rewrite_manifest(folder, change):
-    """Edits the manifest and keeps its checksum right, as another program's writer would."""
-    content = json.loads((folder / "graph.json").read_text())
-    del content["crc32"]
-    change(content)
-    content["crc32"] = zlib.crc32(json.dumps(content, sort_keys=True).encode())
-    (folder / "graph.json").write_text(json.dumps(content))
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -154,10 +145,9 @@ def test_a_manifest_that_lies_is_refused(folder, change, message):
 
 
 def damage_unseen(file, position, value):
-    """Overwrites one int64 and restores the file's time, so that no checksum is computed."""
-    status = file.stat()
+    """Overwrites one int64, and the checksum with it."""
     np.memmap(file, np.int64, "r+")[position] = value
-    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    bless(file)
 
 
 @pytest.mark.parametrize("position", [7, 307])
@@ -171,7 +161,7 @@ def test_an_id_out_of_range_is_caught_without_the_checksum(folder, position):
 def test_an_offset_out_of_range_is_caught_without_the_checksum(folder, position):
     damage_unseen(folder / "node_ids.offsets.bin", position, 2**50)
     with pytest.raises(DatasetError, match=r"node_ids\.offsets\.bin: damaged"):
-        load(folder)
+        list(load(folder).node_ids)
 
 
 def test_options_for_tables_are_refused(folder):
