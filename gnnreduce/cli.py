@@ -1,6 +1,7 @@
 """The `gnnreduce` command. Each sub-command imports what it needs when it runs."""
 
 import argparse
+import fcntl
 import io
 import json
 import logging
@@ -8,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -61,12 +62,15 @@ def _given(args: argparse.Namespace, flags: dict[str, Any]) -> dict[str, Any]:
 
 def _check_outputs(args: argparse.Namespace) -> None:
     """Finds, before any work is done, an output that cannot be written or would destroy a file."""
+    from .training._writing import own_descriptor
+
     inputs = _given(args, dict.fromkeys(("dataset", "nodes", "checkpoint")))
     places = [Path(name).expanduser() for name in inputs.values()]
     if args.root:
         places += [Path(args.root).expanduser(), Path(args.root).expanduser() / args.dataset]
     places = [place.resolve() for place in places]
     taken = dict.fromkeys(places, "an input")
+    streams: dict[int, str] = {}
     for flag, name in _given(
         args, dict.fromkeys(("predictions", "save", "plot", "resume"))
     ).items():
@@ -75,6 +79,11 @@ def _check_outputs(args: argparse.Namespace) -> None:
             taken[path] = "an input"
         if path in taken and not path.is_dir():
             raise ValueError(f"--{flag} {name} would overwrite {taken[path]}")
+        if (descriptor := own_descriptor(name)) is not None:
+            _check_stream(flag, name, descriptor)
+            if streams.setdefault(descriptor, flag) != flag:
+                raise ValueError(f"--{flag} {name} is the stream of --{streams[descriptor]}")
+            continue
         if path.is_dir() or not path.parent.is_dir():
             cause = "is a folder" if path.is_dir() else f"there is no folder {path.parent}"
             raise ValueError(f"--{flag} {name}: {cause}")
@@ -82,6 +91,17 @@ def _check_outputs(args: argparse.Namespace) -> None:
         if not all(os.access(p, os.W_OK) for p in (path, path.parent)[: 2 - special] if p.exists()):
             raise ValueError(f"--{flag} {name}: permission denied")
         taken[path] = f"the file of --{flag}"
+
+
+def _check_stream(flag: str, name: str, descriptor: int) -> None:
+    if flag == "resume":
+        raise ValueError(f"--resume {name}: is a stream; name a file, which can be read again")
+    try:
+        is_writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+    except (OSError, OverflowError):
+        is_writable = False
+    if not is_writable:
+        raise ValueError(f"--{flag} {name}: is not open for writing")
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -140,12 +160,14 @@ def _train(args: argparse.Namespace, notes: _Notes) -> int:
     from .datasets import load
     from .datasets._disk_summary import summarize
     from .datasets._summary import describe
-    from .training import TrainingInterrupted, _report, train, write_predictions
+    from .training import TrainingInterrupted, _report, train
 
     data = load(args.dataset, seed=args.seed, **_given(args, DATA_FLAGS))
     options = {**_given(args, TRAINING_FLAGS), "distributed": _is_distributed()}
     if not _is_first():
-        train(data, **options)
+        # At any other status, torchrun would end the first process while it writes.
+        with suppress(TrainingInterrupted):
+            train(data, **options)
         return 0
     summary = summarize(data)
     if args.folds:
@@ -159,12 +181,7 @@ def _train(args: argparse.Namespace, notes: _Notes) -> int:
         result, interrupted = stop.result, True
         notes.held.append(result.notes[-1])
     try:
-        if args.save:
-            result.classifier.save(args.save)
-        if args.predictions:
-            write_predictions(result.predictions, args.predictions)
-        if args.plot:
-            result.plot(args.plot)
+        _write_outputs(args, result, interrupted, notes)
     finally:  # The scores are worth having even if a disk is full.
         if args.json:
             processes = int(os.environ["WORLD_SIZE"]) if _is_distributed() else 1
@@ -173,6 +190,30 @@ def _train(args: argparse.Namespace, notes: _Notes) -> int:
         else:
             print(notes.lines() + _report.describe(result))
     return _INTERRUPTED if interrupted else 0
+
+
+def _write_outputs(args: argparse.Namespace, result: Any, interrupted: bool, notes: _Notes) -> None:
+    """Tries every output, and then raises the first failure."""
+    from .training import write_predictions
+    from .training._writing import beside
+
+    writers = {
+        "save": result.classifier.save,
+        "predictions": lambda path: write_predictions(result.predictions, path),
+        "plot": result.plot,
+    }
+    failures = []
+    for flag, name in _given(args, writers).items():
+        # What a finished run wrote is worth more than what half of this one gives.
+        spare = beside(name, "interrupted") if interrupted else None
+        try:
+            writers[flag](spare or name)
+        except (OSError, ValueError) as error:
+            failures.append(error)
+        else:
+            notes.held += [f"kept the earlier {name}, and wrote {spare}"] if spare else []
+    if failures:
+        raise failures[0]
 
 
 def _predict(args: argparse.Namespace, notes: _Notes) -> int:
@@ -201,6 +242,28 @@ def _predict(args: argparse.Namespace, notes: _Notes) -> int:
     return 0
 
 
+def _doctor(args: argparse.Namespace, notes: _Notes) -> int:
+    from .ops.doctor import run_doctor
+
+    status = run_doctor()
+    print(notes.lines(), end="", file=sys.stderr)
+    return status
+
+
+_COMMANDS = {
+    "train": _train,
+    "predict": _predict,
+    "info": _info,
+    "store": _store,
+    "doctor": _doctor,
+}
+
+
+def _drop_stdout() -> None:
+    """Python would try to write the rest again at exit, and report that too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _fail(message: object, status: int = 1) -> int:
     print("gnnreduce: error:", " ".join(str(message).splitlines()), file=sys.stderr)
     return status
@@ -212,10 +275,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     if args.command not in ("train", "run") and not _is_first():
         return 0
-    if args.command == "doctor":
-        from .ops.doctor import run_doctor
-
-        return run_doctor()
     if args.command == "run":
         if not os.path.exists(args.script):
             return _fail(f"{args.script}: no such file", 2)
@@ -224,19 +283,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Taken from argv, because argparse would drop a `--` that is meant for the script.
         run_script(args.script, argv[argv.index(args.script, 1) + 1 :])
         return 0
-    command = {"train": _train, "predict": _predict, "info": _info, "store": _store}[args.command]
     # A class name that the terminal cannot show must not cost the report.
     _configure_stdout(errors="backslashreplace")
     try:
         with _notes() as notes:
-            status = command(args, notes)
+            status = _COMMANDS[args.command](args, notes)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_stdout()
         return 141
     except OSError as error:
-        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+        name = error.filename
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _drop_stdout()
+            name = name or "stdout"
+        return _fail(f"{name}: {error.strerror}" if name else error)
     except ValueError as error:
         return _fail(error)
     except (MemoryError, RuntimeError) as error:

@@ -3,9 +3,12 @@ import io
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 import sys
+import zipfile
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,6 +33,7 @@ def files(tmp_path, monkeypatch):
 
     monkeypatch.setattr("gnnreduce.datasets._named.download_url", offline)
     monkeypatch.setenv("GNNREDUCE_DATA", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
     data = block_model(200, 2, homophily=0.9, num_features=2)
     ids = pd.Series([f"{i:04}" for i in range(200)])
@@ -187,6 +191,9 @@ def test_the_seed_decides_the_result(run):
         ("train --batch-size 8 --fanout 15x10", "--fanout: expected counts such as 15,10"),
         (f"{TRAIN} --resume nodes.csv", "--resume nodes.csv would overwrite an input"),
         ("train --resume nodes.csv", "not a readable training state: nodes.csv"),
+        ("train --resume /dev/stdout", "--resume /dev/stdout: is a stream"),
+        ("train --save /dev/fd/987", "--save /dev/fd/987: is not open for writing"),
+        ("train --save /dev/fd/1 --predictions /dev/stdout", "stream of --predictions|overwrite"),
         ("store karate .", "already exists"),
         ("store karate absent/graph", "there is no folder"),
         ("store karate graph --parts 0", "parts must be an integer from 1 to 34"),
@@ -261,3 +268,98 @@ def test_predict_does_not_contradict_the_model_in_silence(run):
     assert "--ignore a: the model was trained on" in run(f"{predict} --ignore a").err
     assert "trained on an undirected graph" in run(f"{predict} --directed").err
     assert "trained on" not in run(f"{predict} --undirected").err
+
+
+def test_ctrl_c_leaves_every_earlier_output_and_writes_beside_it(run, monkeypatch):
+    line = f"{TRAIN} --save m.pt --predictions out.csv --plot plot.svg"
+    names = ["m.pt", "m.interrupted.pt", "out.csv", "plot.svg"]
+    for name in names:
+        Path(name).write_text(name)
+    original, steps = torch.optim.Adam.zero_grad, iter(range(100))
+
+    def zero_grad(self):
+        if next(steps) == 2:
+            raise KeyboardInterrupt
+        original(self)
+
+    monkeypatch.setattr(torch.optim.Adam, "zero_grad", zero_grad)
+    done = run(line)
+    assert done.status == 130 and "kept the earlier m.pt, and wrote m.interrupted-2.pt" in done.out
+    assert [Path(name).read_text() for name in names] == names
+    assert Classifier.load("m.interrupted-2.pt").class_names == ["café", "tea"]
+    assert len(read("out.interrupted.csv")) == 200
+    assert "<svg" in Path("plot.interrupted.svg").read_text()
+
+
+@contextmanager
+def appending(descriptor, name):
+    """As the shell's `N>> name`."""
+    before = os.dup(descriptor)
+    with open(name, "ab") as file:
+        os.dup2(file.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        os.dup2(before, descriptor)
+        os.close(before)
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "name"),
+    [(1, "/dev/stdout"), (2, "/dev/stderr"), (1, "/dev/fd/1"), (1, "link"), (2, "log.txt")]
+    + [(1, "/proc/self/fd/1")] * (sys.platform == "linux"),
+)
+def test_an_output_that_is_our_own_stream_is_appended_to(descriptor, name, run):
+    run(f"{TRAIN} --epochs 1 --predictions out.csv")
+    Path("log.txt").write_text("yesterday\n")
+    Path("link").symlink_to("/dev/stdout")
+    with appending(descriptor, "log.txt"):
+        assert run(f"{TRAIN} --epochs 1 --predictions {name}").status == 0
+    expected = Path("out.csv").read_text(encoding="utf-8-sig")
+    assert Path("log.txt").read_text(encoding="utf-8") == f"yesterday\n{expected}"
+
+
+def test_an_archive_can_be_appended_to_any_open_descriptor(run):
+    with open("book", "ab") as file:
+        Path("out.xlsx").symlink_to(f"/dev/fd/{file.fileno()}")
+        assert run(f"{TRAIN} --epochs 1 --predictions out.xlsx").status == 0
+        assert os.path.samestat(os.fstat(file.fileno()), os.stat("book"))
+    with zipfile.ZipFile("book") as archive:
+        assert archive.testzip() is None
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        *("--save old.pt", "--resume new.pt", "--plot old.png", "--plot old.pdf"),
+        *(f"--predictions old.{kind}" for kind in ("csv", "xlsx", "parquet")),
+        "store edges.csv graph",
+    ],
+)
+def test_a_full_disk_is_one_line_and_costs_no_file(output, run):
+    import gnnreduce.training._plot  # noqa: F401 (Python and matplotlib write caches at first)
+
+    name = output.split()[-1]
+    if name.startswith("old"):
+        Path(name).write_text("yesterday")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        done = run(output if name == "graph" else f"{TRAIN} --epochs 1 {output}")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    # The progress bar clears its line with a carriage return.
+    assert done.err.rpartition("\r")[2] == f"gnnreduce: error: {name}: File too large\n"
+    assert done.status == 1 and {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_device_is_one_line_and_the_other_outputs_are_written(run, monkeypatch):
+    done = run(f"{TRAIN} --epochs 1 --save /dev/full --predictions out.csv")
+    assert done.err.endswith("error: /dev/full: No space left on device\n")
+    assert done.status == 1 and len(read("out.csv")) == 200
+    with open("/dev/full", "w") as full, monkeypatch.context() as patch:  # Closing flushes.
+        patch.setattr(sys, "stdout", full)
+        done = run("info edges.csv")
+    assert (done.status, done.err) == (1, "gnnreduce: error: stdout: No space left on device\n")

@@ -18,12 +18,12 @@ from torch_geometric.data import Data
 from ._devices import find_device
 from ._examples import Examples
 from ._models import build
-from ._output import write_atomically
 from ._saved import read_saved
 from ._scale_feeds import feed_for
 from ._scale_group import Team
 from ._settings import Settings, TrainingError
 from ._structure import Structure
+from ._writing import write_atomically
 
 KIND = "checkpoint"
 VERSION = 1

@@ -71,6 +71,7 @@ def fit(
             (loss / divisor).backward()
             optimizer.step()
             total += loss.item()
+            feed.team.stop_if_interrupted()
         scores = feed.evaluate(model, own_val)[0]
         total, val_loss, hits = feed.team.totals(
             total,

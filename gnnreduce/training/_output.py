@@ -1,51 +1,24 @@
-"""Writes files whole or not at all, and predictions so that text stays text."""
+"""Writes predictions so that text stays text."""
 
 import csv
 import io
 import logging
 import os
 import re
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import pandas as pd
 
 from ..datasets._files import COMPRESSED_SUFFIXES
 from ._settings import TrainingError
 from ._workbook import write_workbook
+from ._writing import own_descriptor, write_atomically
 
 # CSV under one of these names would be a file that its program cannot open.
 _OTHER_FORMATS = (*COMPRESSED_SUFFIXES, ".xls", ".ods", ".json", ".jsonl", ".feather", ".npz")
 # A negative number is no formula, and is a usual name for a class.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)(\s*[=+\-@＝＋－＠]|[\t\r])")
 _REWRITTEN = re.compile(r"0\d+|\d{12,}|\d+[eE][-+]?\d+|\d+\.\d*0|\d{1,4}([-/]\d{1,4}){1,2}")
-
-
-@contextmanager
-def write_atomically(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    given = Path(path).expanduser()
-    if given.exists() and not given.is_file():  # A pipe or a device must not be replaced.
-        with given.open("wb") as file:
-            yield file
-        return
-    destination = given.resolve()
-    scratch = destination.with_name(f".gnnreduce-{secrets.token_hex(8)}.tmp")
-    try:
-        with scratch.open("xb") as file:
-            if destination.exists():
-                shutil.copymode(destination, scratch)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(destination)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def _defuse(cell: object) -> object:
@@ -81,8 +54,9 @@ def write_predictions(predictions: pd.DataFrame, path: str | os.PathLike[str]) -
             predictions.to_parquet(file, index=False)
         else:
             text = to_csv(predictions, "\t" if suffix == ".tsv" else ",")
-            # Excel reads UTF-8 only after a byte-order mark.
-            file.write(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+            # Excel reads UTF-8 only after a byte-order mark, which is no use amid a stream.
+            is_plain = text.isascii() or own_descriptor(path) is not None
+            file.write(text.encode("utf-8" if is_plain else "utf-8-sig"))
             _warn_of_rewritten_text(predictions, Path(path))
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ..datasets._disk import stored_checksum
 from ._feed import Feed
-from ._output import write_atomically
 from ._saved import read_saved
 from ._settings import TrainingError
+from ._writing import write_atomically
 
 KIND = "training state"
 VERSION = 1
@@ -76,16 +76,3 @@ def _checksum(value: Any) -> Any:
             if part.numel():
                 crc = zlib.crc32(part.contiguous().view(torch.uint8).numpy().data, crc)
     return {"shape": list(value.shape), "crc32": crc}
-
-
-def random_state(device: torch.device) -> dict[str, Tensor]:
-    state = {"cpu": torch.get_rng_state()}
-    if device.type != "cpu":
-        state[device.type] = torch.get_device_module(device).get_rng_state(device)
-    return state
-
-
-def set_random_state(state: dict[str, Tensor], device: torch.device) -> None:
-    torch.set_rng_state(state["cpu"])
-    if device.type != "cpu" and device.type in state:
-        torch.get_device_module(device).set_rng_state(state[device.type], device)

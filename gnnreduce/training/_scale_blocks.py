@@ -41,6 +41,11 @@ class Blocks:
     num_edges: int
     device: torch.device
 
+    @property
+    def expected_rows(self) -> tuple[int, int]:
+        """Those two numbers, as an error should state them."""
+        return self.num_nodes, self.num_edges
+
     def map(self, step: Callable[[Block], Tensor]) -> Tensor:
         """The rows that `step` gives for each block's targets, end to end."""
         raise NotImplementedError

@@ -100,14 +100,17 @@ class PartitionedFeed(Feed):
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:
         self.team.new_seed()
         own = self.own(chosen)
-        scores = self._rows(self._partition.run(model, self._part)[0], own)
+        scores = self._rows(self._run(model)[0], own)
         yield Step(scores, self.y[own], len(chosen) / self.team.size)
 
     def _evaluate(
         self, model: nn.Module, own: Tensor, shown: Tensor | slice
     ) -> tuple[Tensor, Tensor]:
-        scores, hidden = self._partition.run(model, self._part)
+        scores, hidden = self._run(model)
         return self._rows(scores, own), self._rows(hidden, own[shown])
+
+    def _run(self, model: nn.Module) -> Any:
+        return run_on_blocks(model, (self._part,), {}, shares_norms=True)
 
     def _rows(self, values: Tensor, own: Tensor) -> Tensor:
         return values.index_select(0, torch.searchsorted(self._nodes, own))

@@ -2,9 +2,11 @@
 
 import os
 import re
+import signal
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,6 +17,12 @@ from torch.nn.parallel import DistributedDataParallel
 from ._devices import find_device
 from ._settings import TrainingError
 
+SHARED_NORMS = nn.BatchNorm1d, nn.SyncBatchNorm
+
+
+class JointInterrupt(KeyboardInterrupt):
+    """Ctrl-C, raised by all processes at the same point, so that they can still work together."""
+
 
 @dataclass(frozen=True)
 class Team:
@@ -23,6 +31,15 @@ class Team:
     device: torch.device
     rank: int = 0
     size: int = 1
+    interrupted: threading.Event = field(default_factory=threading.Event)
+
+    def stop_if_interrupted(self) -> None:
+        if self.size > 1 and self.totals(self.interrupted.is_set())[0]:
+            raise JointInterrupt
+
+    def outlasts(self, stop: KeyboardInterrupt) -> bool:
+        """Processes that were interrupted at different points cannot meet again."""
+        return self.size == 1 or isinstance(stop, JointInterrupt)
 
     def add_up(self, values: Tensor) -> Tensor:
         """Replaces the values by their sums over the processes."""
@@ -66,7 +83,9 @@ def team_on(device: torch.device, distributed: bool) -> Iterator[Team]:
         return
     try:
         with _process_group(device) as place:
-            yield Team(place, dist.get_rank(), dist.get_world_size())
+            team = Team(place, dist.get_rank(), dist.get_world_size())
+            with _deferring_ctrl_c(team):
+                yield team
     except RuntimeError as error:
         # gloo reports a lost peer as a plain RuntimeError.
         if not isinstance(error, dist.DistError) and "gloo/transport" not in str(error):
@@ -74,6 +93,28 @@ def team_on(device: torch.device, distributed: bool) -> Iterator[Team]:
         found = re.search(r"\.cc:\d+\] (.*?)(\. |$)", str(error), re.M)
         cause = found[1] if found else str(error).strip().partition("\n")[0]
         raise ConnectionError(f"lost contact with the other processes: {cause:.300}") from error
+
+
+@contextmanager
+def _deferring_ctrl_c(team: Team) -> Iterator[None]:
+    """The first Ctrl-C waits for `stop_if_interrupted`. A second one does not."""
+    if (
+        team.size == 1
+        or threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield
+        return
+
+    def defer(*_: Any) -> None:
+        team.interrupted.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager
@@ -143,9 +184,13 @@ def total_over_ranks(values: Tensor) -> Tensor:
     return _Total.apply(values)
 
 
+def uses_running_statistics(norm: Any) -> bool:
+    return not norm.training and norm.running_mean is not None
+
+
 def batch_norm_over_ranks(norm: Any, forward: Any, x: Tensor) -> Tensor:
     """`forward(x)` with the statistics of every rank's rows. torch's own needs a GPU."""
-    if not norm.training and norm.running_mean is not None:
+    if uses_running_statistics(norm):
         return forward(x)
     if x.dim() != 2:
         raise TrainingError(f"batch normalisation got shape {tuple(x.shape)}; expected 2 dims")

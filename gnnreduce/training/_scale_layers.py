@@ -30,12 +30,12 @@ from ..ops import Graph
 from ..ops._normalise import _is_isolated
 from ..ops.backends.plan import Plan, Side
 from ._scale_blocks import Block, Blocks
-from ._scale_group import batch_norm_over_ranks
+from ._scale_group import SHARED_NORMS, batch_norm_over_ranks
 from ._settings import TrainingError
 
 
 @contextmanager
-def _replacing_forward(model: nn.Module, kind: Any, wrapper: Callable[..., Any]) -> Iterator[None]:
+def replacing_forward(model: nn.Module, kind: Any, wrapper: Callable[..., Any]) -> Iterator[None]:
     """Meanwhile each module of a `kind` calls `wrapper(module, forward, *args, **kwargs)`."""
     modules = [module for module in model.modules() if isinstance(module, kind)]
     before = [vars(module).get("forward") for module in modules]
@@ -56,10 +56,10 @@ def run_on_blocks(
 
     With `shares_norms`, batch normalisation takes its statistics over all processes.
     """
-    norms = (nn.BatchNorm1d,) if shares_norms else ()
+    norms = SHARED_NORMS if shares_norms else ()
     with (
-        _replacing_forward(model, MessagePassing, _forward),
-        _replacing_forward(model, norms, batch_norm_over_ranks),
+        replacing_forward(model, MessagePassing, _forward),
+        replacing_forward(model, norms, batch_norm_over_ranks),
     ):
         return model(*args, **kwargs)
 
@@ -70,41 +70,48 @@ def _signature(kind: Any) -> inspect.Signature:
 
 
 def _forward(layer: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    arguments = bound(layer, args, kwargs)
+    return forward(*args, **kwargs) if arguments is None else run_layer(layer, forward, arguments)
+
+
+def bound(
+    layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], instead: Blocks | None = None
+) -> dict[str, Any] | None:
+    """The arguments of a call by name, or None if it is not a call on blocks.
+
+    Raises for whatever can be seen to be wrong without running the layer.
+    """
     if not any(isinstance(value, Blocks) for value in (*args, *kwargs.values())):
-        return forward(*args, **kwargs)
-    signature = _signature(layer.__class__)
-    _, *given = signature.bind(layer, *args, **kwargs).arguments.items()
+        return None
+    _, *given = _signature(layer.__class__).bind(layer, *args, **kwargs).arguments.items()
     arguments = dict(given)
     if not isinstance(arguments.get("edge_index"), Blocks) or "x" not in arguments:
-        raise _refusal(layer, "its forward does not call its arguments x and edge_index")
+        raise refusal(layer, "its forward does not call its arguments x and edge_index")
     if layer.flow != "source_to_target":
-        raise _refusal(layer, "its flow is not 'source_to_target'")
+        raise refusal(layer, "its flow is not 'source_to_target'")
     if arguments.get("return_attention_weights") is not None:
-        raise _refusal(layer, "it is asked for its attention weights")
+        raise refusal(layer, "it is asked for its attention weights")
     arguments.pop("size", None)
-    blocks = arguments["edge_index"].for_layer(is_single_hop=not hasattr(layer, "K"))
-    sources, targets = as_pair(arguments["x"])
+    blocks = (instead or arguments["edge_index"]).for_layer(is_single_hop=not hasattr(layer, "K"))
+    arguments["edge_index"] = blocks
+    sources, (nodes, edges) = as_pair(arguments["x"])[0], blocks.expected_rows
     if layer.node_dim % sources.dim() != 0:
-        raise _refusal(layer, "x does not have its nodes along dim 0")
+        raise refusal(layer, "x does not have its nodes along dim 0")
     if len(sources) != blocks.num_nodes:
         raise TrainingError(
-            f"x has {len(sources):,} rows; expected {blocks.num_nodes:,}, one for each node here"
+            f"x has {len(sources):,} rows; expected {nodes:,}, one for each node here, in "
+            f"{type(layer).__name__}"
         )
     for name, value in arguments.items():
         if name.startswith("edge_") and _is_rows(value) and len(value) != blocks.num_edges:
             raise TrainingError(
-                f"{name} has {len(value):,} rows; expected {blocks.num_edges:,}, one for each "
-                "edge here"
+                f"{name} has {len(value):,} rows; expected {edges:,}, one for each edge here, in "
+                f"{type(layer).__name__}"
             )
-    takes_pair = "tuple" in str(signature.parameters["x"].annotation).lower()
-    takes_pair = takes_pair or type(layer) is layers.RGCNConv
-
-    if _only_aggregates(layer):
-        if takes_pair and targets is not None:
-            arguments["x"] = sources, blocks.targets(targets)
-        return _Aggregating(layer, blocks).forward(arguments)
-    if not takes_pair and type(layer) is not layers.PNAConv:
-        raise _refusal(
+    if only_aggregates(layer):
+        return arguments
+    if not _takes_pair(layer) and type(layer) is not layers.PNAConv:
+        raise refusal(
             layer,
             "it may need more than each target's own edges; use a layer of gnnreduce.layers "
             "without hooks, or one whose forward is annotated to take x as a (sources, targets) "
@@ -113,11 +120,22 @@ def _forward(layer: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any)
     for name, value in arguments.items():
         is_cut = name == "x" or (name.startswith("edge_") and isinstance(value, Tensor))
         if not is_cut and any(map(_is_rows, tree_leaves(value))):
-            raise _refusal(
+            raise refusal(
                 layer,
                 f"its argument {name} would not be renumbered with the nodes and edges; put values "
                 "of the nodes in x, and give those of the edges as a tensor named edge_*",
             )
+    return arguments
+
+
+def run_layer(layer: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Runs a call that `bound` has accepted."""
+    blocks, takes_pair = arguments["edge_index"], _takes_pair(layer)
+    sources, targets = as_pair(arguments["x"])
+    if only_aggregates(layer):
+        if takes_pair and targets is not None:
+            arguments = {**arguments, "x": (sources, blocks.targets(targets))}
+        return _Aggregating(layer, blocks).forward(arguments)
 
     def step(block: Block) -> Tensor:
         local = {
@@ -129,8 +147,8 @@ def _forward(layer: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any)
             local.update(x=rows, edge_index=Graph(graph.edge_index, len(rows)))
             return forward(**local)[: graph.num_targets]
         own = None if targets is None else targets[block.targets]
-        is_ours = isinstance(layer, layers.MessagePassing)
-        local.update(x=(rows, own), edge_index=graph if is_ours else graph.edge_index)
+        # Any other forward may ask whether its edges are a tensor, and skip a step if not.
+        local.update(x=(rows, own), edge_index=graph if _is_ours(layer) else graph.edge_index)
         return forward(**local)
 
     return blocks.map(step)
@@ -140,14 +158,23 @@ def _is_rows(value: Any) -> bool:
     return isinstance(value, Tensor) and value.dim() > 0
 
 
-def _refusal(layer: Any, cause: str) -> TrainingError:
-    return TrainingError(f"{type(layer).__name__} cannot run on a part of a graph: {cause}")
+def refusal(layer: nn.Module | str, cause: str) -> TrainingError:
+    name = layer if isinstance(layer, str) else type(layer).__name__
+    return TrainingError(f"{name} cannot run on a part of a graph: {cause}")
 
 
-def _only_aggregates(layer: Any) -> bool:
+def _takes_pair(layer: Any) -> bool:
+    annotation = _signature(layer.__class__).parameters["x"].annotation
+    return "tuple" in str(annotation).lower() or type(layer) is layers.RGCNConv
+
+
+def _is_ours(layer: Any) -> bool:
+    return bool(type(layer).forward.__module__.startswith("gnnreduce.layers."))
+
+
+def only_aggregates(layer: Any) -> bool:
     kinds = (Normalised, layers.SAGEConv, layers.GraphConv, layers.GINConv)
-    is_our_forward = type(layer).forward.__module__.startswith("gnnreduce.layers.")
-    return isinstance(layer, kinds) and is_our_forward and not layer._defers(None)
+    return isinstance(layer, kinds) and _is_ours(layer) and not layer._defers(None)
 
 
 class _Aggregating:
@@ -190,7 +217,7 @@ class _Aggregating:
         self, x: Tensor, _: Blocks, weight: Tensor | None, loop_weight: float = 1.0
     ) -> tuple[Plan, None]:
         if reduction_of(self.layer.aggr_module) != "sum":
-            raise _refusal(self.layer, "it normalises by degree, and its aggr is not a sum")
+            raise refusal(self.layer, "it normalises by degree, and its aggr is not a sum")
         loops = self.layer.add_self_loops
         self.weight = checked_weight(weight, self.sizes(x))
         dtype = torch.promote_types(x.dtype, torch.float32)

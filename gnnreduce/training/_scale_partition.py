@@ -3,24 +3,32 @@
 import logging
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data
 
 from ..datasets._disk import stored_facts
 from ..datasets._disk_parts import metis_parts
 from ..ops import Graph
 from ..ops._graph import checked_edge_index
-from ..ops._linear import gather, total
+from ..ops._linear import counts, gather, total
 from ..ops._sides import build_side, check_range
 from ..ops.backends.plan import Plan
 from ._devices import find_device
 from ._scale_blocks import Block, Blocks
 from ._scale_group import all_to_all
 from ._scale_layers import run_on_blocks
+from ._scale_miniature import Outline, degree_range
+from ._scale_trial import Fault, find_fault
 from ._settings import TrainingError
+
+# A model that counts its steps has a new setup at each.
+_MOST_SETUPS = 16
 
 
 class Partition:
@@ -46,6 +54,9 @@ class Partition:
         owner, self._edges = _assign(data, edge_index, place)
         self.nodes = (owner == dist.get_rank()).nonzero()[:, 0]
         self.graph: Any = _Part(edge_index[:, self._edges], self.nodes, owner, place)
+        self._sizes = data.num_nodes, edge_index.shape[1]
+        # For each model, how it was set and called whenever it passed its trial.
+        self._passed: WeakKeyDictionary[nn.Module, set[Any]] = WeakKeyDictionary()
 
     @property
     def edges(self) -> Tensor:
@@ -54,8 +65,60 @@ class Partition:
         return torch.arange(edges.start, edges.stop) if isinstance(edges, slice) else edges
 
     def run(self, model: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        """`model(*args, **kwargs)`, with layers and batch normalisation over the whole graph."""
+        """`model(*args, **kwargs)`, with layers and batch normalisation over the whole graph.
+
+        A new or changed model is first tried on a small graph, whole and in parts. If the two
+        results differ, every process raises a `TrainingError` that names the module.
+        """
+        self._check(_unwrapped(model), args, kwargs)
         return run_on_blocks(model, args, kwargs, shares_norms=True)
+
+    def _check(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        part, fault = self.graph, None
+        passed, setup = self._passed.setdefault(model, set()), _setup(model, args, kwargs)
+        if setup not in passed:
+            degrees = degree_range(counts(part.block.graph._plan))
+            outline = Outline(part.num_nodes, part.num_edges, *self._sizes, degrees, part.device)
+            fault = find_fault(model, (args, kwargs), outline, is_partitioned=True)
+        if (message := _verdict(fault, part.device)) is not None:
+            raise TrainingError(message)
+        if len(passed) >= _MOST_SETUPS:
+            passed.clear()
+        passed.add(setup)
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """Without `DistributedDataParallel`, which would tell the other processes of each call."""
+    while isinstance(model, DistributedDataParallel) or "_orig_mod" in model._modules:
+        model = next(model.children())
+    return model
+
+
+def _setup(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """What decides the steps of a call, as opposed to the numbers in it."""
+
+    def outline(value: Any) -> Any:
+        if isinstance(value, bool | int | float | str):
+            return value
+        return id(value) if callable(value) else type(value)
+
+    values = [*kwargs, *tree_leaves((args, kwargs))]
+    for module in model.modules():
+        values += [module, type(module), *vars(module).values()]
+        values += [*module._forward_pre_hooks, *module._forward_hooks]
+    return tuple(map(outline, values))
+
+
+def _verdict(fault: Fault | None, device: torch.device) -> str | None:
+    """The same refusal in every process: if one has proof, or if none could try the model."""
+    found = torch.tensor([fault is None, fault is not None and fault.is_proven], device=device)
+    dist.all_reduce(votes := found.long())
+    passes, proofs = votes.tolist()
+    if passes and not proofs:
+        return None
+    faults: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(faults, fault)
+    return str(max(filter(None, faults), key=lambda each: each.is_proven).message)
 
 
 def _assign(data: Data, edge_index: Tensor, device: torch.device) -> tuple[Tensor, Tensor | slice]:
@@ -102,10 +165,10 @@ class _Part(Blocks):
         graph = Graph(row[edge_index].to(device), (len(sources), len(nodes)))
         self.block = Block(graph, self.with_boundary, slice(None), slice(None))
 
-        counts, one_each = owner[boundary].bincount(minlength=ranks).to(device), [1] * ranks
-        self.received = counts.tolist()
-        self.sent = all_to_all(counts, one_each, one_each, torch.empty_like(counts)).tolist()
-        asked = counts.new_empty(sum(self.sent))
+        wanted, one_each = owner[boundary].bincount(minlength=ranks).to(device), [1] * ranks
+        self.received = wanted.tolist()
+        self.sent = all_to_all(wanted, one_each, one_each, torch.empty_like(wanted)).tolist()
+        asked = wanted.new_empty(sum(self.sent))
         asked = row[all_to_all(boundary.to(device), self.received, self.sent, asked).cpu()]
         self.outgoing = Plan(build_side(asked.to(device), len(nodes), len(asked), "index"))
 

@@ -8,13 +8,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch_geometric.data import Data
+from torch_geometric.nn import MessagePassing
 
+from ..layers._aggregation import reduction_of
 from ..ops import Graph
 from ..ops._linear import counts
 from ..ops._sampling import EVERY_EDGE, Incoming, Sample, take_rows
 from ._devices import find_device
 from ._scale_blocks import Block, Blocks
-from ._scale_layers import run_on_blocks
+from ._scale_layers import bound, only_aggregates, replacing_forward, run_layer
+from ._scale_miniature import Outline, degree_range
+from ._scale_trial import find_fault
 from ._settings import TrainingError
 
 # A layer gathers a row for each distinct source of a block: at most 256 MB at width 64.
@@ -25,7 +29,8 @@ class Layerwise:
     """Evaluates a model exactly, each layer on about a million edges at a time.
 
     The memory needed grows with the nodes and not with the edges, which are read where they lie if
-    they are sorted by target.
+    they are sorted by target. A layer is first tried on a small graph, whole and in blocks, and
+    `TrainingError` names it if the two results differ.
 
     Attributes:
         graph: What to give the model's layers in place of `edge_index`.
@@ -46,11 +51,24 @@ class Layerwise:
             )
         incoming = Incoming(data.edge_index, data.num_nodes)
         self.graph: Any = Stretches(incoming, find_device(device), 0, 1)
+        sizes = incoming.num_nodes, len(incoming.sources)
+        degrees = degree_range(incoming.indptr.diff())
+        self._outline = Outline(*sizes, *sizes, degrees, self.graph.device)
 
     def run(self, model: nn.Module, *args: Any, **kwargs: Any) -> Any:
         """`model(*args, **kwargs)`, without gradients. Call `model.eval()` first, as usual."""
-        with torch.no_grad():
-            return run_on_blocks(model, args, kwargs)
+        with torch.no_grad(), replacing_forward(model, MessagePassing, self._forward):
+            return model(*args, **kwargs)
+
+    def _forward(self, layer: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if (arguments := bound(layer, args, kwargs)) is None:
+            return forward(*args, **kwargs)
+        # Where the blocks see only a plain reduction, the rest of the layer sees every node.
+        if not (only_aggregates(layer) and reduction_of(layer.aggr_module)):
+            fault = find_fault(layer, ((), arguments), self._outline, is_partitioned=False)
+            if fault is not None:
+                raise TrainingError(fault.message)
+        return run_layer(layer, forward, arguments)
 
 
 class Stretches(Blocks):
@@ -66,7 +84,9 @@ class Stretches(Blocks):
         work = incoming.indptr + torch.arange(incoming.num_nodes + 1)
         runs = ranks * max(-(-int(work[-1]) // (ranks * EDGES_PER_BLOCK)), 1)
         cuts = torch.searchsorted(work, torch.arange(runs + 1) * work[-1] // runs)
-        self.runs = list(pairwise(cuts.tolist()))[rank::ranks]
+        own = list(pairwise(cuts.tolist()))[rank::ranks]
+        # A hub leaves empty runs, which some of PyG's layers cannot reshape.
+        self.runs = [(first, last) for first, last in own if first < last] or own[:1]
         self._known_degrees: dict[tuple[Any, ...], Tensor] = {}
 
     def map(self, step: Callable[[Block], Tensor]) -> Tensor:

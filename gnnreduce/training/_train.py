@@ -116,19 +116,24 @@ def train(
             if resume is not None:
                 options = {"seed": seed, "runs": runs, "folds": folds, "structure": structure}
                 trainer.resume(StateFile(resume, feed, {**options, "splits": torch.stack(splits)}))
-            return _run(trainer, runs * len(splits), seed, progress and team.rank == 0)
+            is_done = _run(trainer, runs * len(splits), seed, progress and team.rank == 0)
+            result = trainer.result()
+    if not is_done:
+        raise TrainingInterrupted(result)
+    return result
 
 
-def _run(trainer: Trainer, jobs: int, seed: int, progress: bool) -> Result:
+def _run(trainer: Trainer, jobs: int, seed: int, progress: bool) -> bool:
+    """False if it was interrupted, with a model to show."""
     try:
         for job in range(len(trainer.finished), jobs):
             trainer.run_next(seed, f"run {job + 1}/{jobs}" if progress else None)
-    except KeyboardInterrupt:
-        if trainer.best is None or trainer.feed.team.size > 1:
+    except KeyboardInterrupt as stop:
+        if trainer.best is None or not trainer.feed.team.outlasts(stop):
             raise
         trainer.notes.append(f"interrupted after {len(trainer.finished)} of {jobs} runs")
-        raise TrainingInterrupted(trainer.result()) from None
-    return trainer.result()
+        return False
+    return True
 
 
 def _splits(data: Any, examples: Examples, folds: int | None, seed: int) -> list[Tensor]:

@@ -10,11 +10,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ._classifier import Classifier, to_frame
+from ._devices import random_state, set_random_state
 from ._feed import Feed
 from ._loop import Epoch, History, fit, optimizer_for
 from ._models import Model, Readout, build
 from ._result import Result, Run, score, summarize
-from ._resume import StateFile, random_state, set_random_state
+from ._resume import StateFile
 from ._settings import TrainingError
 from ._structure import Structure
 
@@ -135,9 +136,8 @@ class Trainer:
             with bar:
                 fit(model, optimizer, feed, train, val, history, on_epoch)
                 self.finished.append(conclude())
-        except KeyboardInterrupt:
-            # The processes of a team are interrupted at different points, and cannot meet again.
-            if history.best is not None and feed.team.size == 1:
+        except KeyboardInterrupt as stop:
+            if history.best is not None and feed.team.outlasts(stop):
                 conclude()
             raise
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from gnnreduce import layers
 from gnnreduce.datasets import load
-from gnnreduce.training import Partition, train
+from gnnreduce.training import Partition, TrainingError, TrainingInterrupted, train
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
@@ -120,13 +120,13 @@ def trainings_from_own_folder(folders, each):
     return trainings([(folders[dist.get_rank()], options) for options in each])
 
 
-def die_in_step(step):
-    """Makes this process kill itself in the middle of a step, counted over all runs."""
+def die_in_step(step, number=signal.SIGKILL):
+    """Makes this process send itself a signal in the middle of a step, counted over all runs."""
     original, steps = torch.optim.Adam.zero_grad, iter(range(1, 10**9))
 
     def zero_grad(self):
         if next(steps) == step:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), number)
         original(self)
 
     torch.optim.Adam.zero_grad = zero_grad
@@ -136,3 +136,24 @@ def training_with_a_death(data, options, rank, step):
     if dist.get_rank() == rank:
         die_in_step(step)
     return trainings([(data, options)])
+
+
+def training_with_ctrl_c(data, options, rank, step):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if dist.get_rank() == rank:
+        die_in_step(step, signal.SIGINT)
+    try:
+        train(data, distributed=True, **options)
+    except TrainingInterrupted as stop:
+        return outcome(stop.result)
+
+
+def results_or_refusals(data, build):
+    """This part's nodes, and for each model that `build` gives, its rows or the error's words."""
+    part, found = Partition(data), {}
+    for name, model in build(data).items():
+        try:
+            found[name] = part.run(model, data.x[part.nodes], part.graph).detach()
+        except TrainingError as error:
+            found[name] = str(error)
+    return part.nodes, found

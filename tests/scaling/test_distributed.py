@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scaling import jobs
+from scaling.manifests import bless
 from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 
@@ -90,8 +91,8 @@ def test_a_process_reads_no_features_or_edges_but_its_own(blocks, launch, tmp_pa
         np.memmap(folder / "x.bin", np.float32, "r+", shape=(240, 8))[is_foreign] = np.nan
         sources = np.memmap(folder / "edge_index.bin", np.int64, "r+", shape=data.num_edges)
         sources[is_foreign[data.edge_index[1]]] = 2**50
-        for name in ("x.bin", "edge_index.bin"):  # With its old time, a file is not verified.
-            shutil.copystat(tmp_path / "whole" / name, folder / name)
+        for name in ("x.bin", "edge_index.bin"):
+            bless(folder / name)
     each = [{**EXACT, "model": model} for model in ("gcn", "pna")]
     found = launch(2, jobs.trainings_from_own_folder, folders, each)
     assert_like_one_process([(data, options) for options in each], found)
@@ -124,6 +125,12 @@ def test_a_run_whose_worker_is_killed_resumes_to_the_same_bits(
     # A run that began again would reach this step, and one that goes on does not.
     resumed = launch(3, jobs.training_with_a_death, blocks, options, victim, step)
     torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
+
+
+def test_after_ctrl_c_in_one_process_all_hold_the_best_model_so_far(blocks, launch):
+    options = {**EXACT, "model": "gcn"}
+    found = launch(2, jobs.training_with_ctrl_c, blocks, {**options, "epochs": 50}, 1, 4)
+    assert_like_one_process([(blocks, options)], [[each] for each in found])
 
 
 def test_every_process_hears_of_a_bad_state_file(blocks, launch, tmp_path):
