@@ -80,7 +80,7 @@ def cold(call: Call) -> Call:
     """`call` on an index that it has not seen."""
 
     def run() -> object:
-        _cache.clear()
+        _cache.clear_cache()
         return call()
 
     run.is_cold = True

@@ -44,7 +44,7 @@ def _gin(graphs: list, device: torch.device) -> dict[str, Call]:
         optimizer = torch.optim.Adam([*convs.parameters(), *head.parameters()], 0.001)
 
         def epoch() -> None:
-            _cache.clear()
+            _cache.clear_cache()
             for batch in batches:
                 x = batch.x
                 for conv in convs:

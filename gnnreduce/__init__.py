@@ -5,12 +5,14 @@ from typing import Any
 
 from gnnreduce.ops import (
     Graph,
+    clear_cache,
     dot_attention,
     edge_softmax,
     gat_attention,
     gather_coo,
     gather_csr,
     gatv2_attention,
+    lower,
     propagate,
     scatter,
     scatter_add,
@@ -42,12 +44,14 @@ from gnnreduce.ops import (
 __version__ = "0.1.0"
 __all__ = [
     "Graph",
+    "clear_cache",
     "dot_attention",
     "edge_softmax",
     "gat_attention",
     "gather_coo",
     "gather_csr",
     "gatv2_attention",
+    "lower",
     "propagate",
     "scatter",
     "scatter_add",

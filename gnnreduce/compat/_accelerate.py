@@ -3,7 +3,7 @@
 import dis
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -13,7 +13,9 @@ from torch_geometric import nn as pyg
 
 from gnnreduce import layers
 from gnnreduce.compat._accelerate_readouts import redirect_readouts
-from gnnreduce.layers._recognition import is_from_pyg
+from gnnreduce.layers._edges import for_pyg
+from gnnreduce.layers._recognition import is_from_pyg, is_ours
+from gnnreduce.layers._scripting import disguised
 from gnnreduce.ops._checks import BadTypeError
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -25,6 +27,8 @@ _OURS: dict[type, type] = {
     if isinstance(getattr(layers, name), type)
 }
 _BASES = pyg.MessagePassing, pyg.Aggregation
+# Convolutions that are no `MessagePassing`, and do more with their edges than hand them on.
+_READ_EDGES = pyg.DirGNNConv, pyg.WLConv
 _ENTRIES = "propagate", "edge_updater"
 # Steps of PyG's `propagate` that ours does not call.
 _INTERNALS = "_check_input", "_collect", "_index_select", "_lift", "_set_size"
@@ -65,6 +69,9 @@ def _move(module: nn.Module) -> str | None:
     """Changes one module's class if it can, and says what it did."""
     kind: type = type(module)
     name, base = kind.__name__, next((cls for cls in kind.__mro__ if cls in _OURS), None)
+    if kind in _READ_EDGES:
+        module.__class__ = _extended(kind)
+        return f"kept the methods of {name}, which now take a Graph too"
     if base is None or isinstance(module, pyg.aggr.fused.FusedAggregation):
         return None
     if isinstance(module, _OURS[base]):
@@ -126,7 +133,7 @@ def _finds_base_by_instance(cls: type) -> bool:
 @cache
 def _extended(original: type) -> type:
     """A class like `original`, with ours just ahead of the PyG class that it derives from."""
-    ours = next(_OURS[cls] for cls in original.__mro__ if cls in _OURS)
+    ours = next((_OURS[cls] for cls in original.__mro__ if cls in _OURS), original)
 
     def reduce(self: Any, protocol: int) -> Any:
         return _blank, (original,), self.__getstate__()
@@ -135,16 +142,31 @@ def _extended(original: type) -> type:
         "__module__": original.__module__,
         "__qualname__": original.__qualname__,
         "__doc__": original.__doc__,
+        "_extends": original,
         "__reduce_ex__": reduce,  # Pickle cannot find this class by its name.
     }
     bases = (ours,) if issubclass(ours, original) else (original, ours)
-    extended = type(original.__name__, bases, namespace)
+    extended: Any = type(original.__name__, bases, namespace)
+    if not issubclass(ours, pyg.Aggregation) and not is_ours(extended.forward):
+        extended.forward = _taking_graphs(extended.forward)
+    if ours is original:
+        extended.__prepare_scriptable__ = disguised
     if ours is layers.MessagePassing:
         for entry in _ENTRIES:
             for alias in entry, f"_jinja_{entry}", f"_orig_{entry}":
                 theirs = getattr(original, alias, getattr(original, entry))
                 setattr(extended, alias, _keeping_reversed_pairs(theirs, getattr(ours, entry)))
     return extended
+
+
+def _taking_graphs(forward: Any) -> Any:
+    """A `forward` that was written for PyG, and so may ask whether its edges are a tensor."""
+
+    @wraps(forward)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return forward(self, *map(for_pyg, args), **{k: for_pyg(v) for k, v in kwargs.items()})
+
+    return method
 
 
 def _keeping_reversed_pairs(theirs: Any, ours: Any) -> Any:

@@ -6,6 +6,7 @@ So hooks on the module replace the `scatter` that such functions call, and then 
 
 import sys
 import threading
+import weakref
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
@@ -13,8 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch_geometric import nn as pyg
+from torch_geometric.nn.pool.consecutive import consecutive_cluster
 from torch_geometric.utils import scatter as pyg_scatter
 
+from gnnreduce.layers._clusters import check_within_graphs
+from gnnreduce.layers._recognition import is_ours
+from gnnreduce.layers._scripting import disguised
 from gnnreduce.ops import scatter
 from gnnreduce.ops.backends.interface import DTYPES
 
@@ -43,7 +48,25 @@ def redirect_readouts(module: nn.Module) -> str | None:
             return None
         module.register_forward_pre_hook(_enter, prepend=True)
         module.register_forward_hook(_leave, always_call=True)
+    vars(module)["__prepare_scriptable__"] = _WithoutHooks(module)
     return "its calls of PyG's pooling functions run on gnnreduce"
+
+
+class _WithoutHooks:
+    """Hides the hooks from TorchScript, which would compile them. Saved models name this class."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = weakref.ref(module)
+
+    def __call__(self) -> nn.Module:
+        module = self.module()
+        own = getattr(type(module), "__prepare_scriptable__", None)
+        if own is not None and not is_ours(own):
+            module = own(module)
+        return disguised(module, (_enter, _leave))
+
+    def __reduce__(self) -> Any:
+        return _WithoutHooks, (self.module(),)
 
 
 def _refers_to_readout(module: nn.Module) -> bool:
@@ -85,8 +108,8 @@ def _enter(module: nn.Module, inputs: Any) -> None:
     thread = threading.get_ident()
     with _LOCK:
         _DEPTHS[thread] = _DEPTHS.get(thread, 0) + 1
-        for home in _HOMES:
-            home.scatter = _scatter
+        for home, name, _ in _PYGS:
+            setattr(home, name, _OURS[name])
 
 
 def _leave(module: nn.Module, inputs: Any, output: Any) -> None:
@@ -98,20 +121,43 @@ def _leave(module: nn.Module, inputs: Any, output: Any) -> None:
         if depth > 0:
             _DEPTHS[thread] = depth
         if not _DEPTHS:
-            for home in _HOMES:
-                home.scatter = pyg_scatter
+            for home, name, function in _PYGS:
+                setattr(home, name, function)
 
 
 def _scatter(
     src: Tensor, index: Tensor, dim: int = 0, dim_size: int | None = None, reduce: str = "sum"
 ) -> Tensor:
-    is_ours = (
+    is_moved = (
         not torch.compiler.is_compiling()
         and threading.get_ident() in _DEPTHS
         and isinstance(src, Tensor)
         and src.dtype in DTYPES
         and (src.is_floating_point() or reduce != "mean")  # Ours would floor it.
     )
-    if not is_ours:
+    if not is_moved:
         return pyg_scatter(src, index, dim, dim_size, reduce)
     return scatter(src, index, dim, dim_size=dim_size, reduce=reduce)
+
+
+def _consecutive_cluster(src: Tensor) -> tuple[Tensor, Tensor]:
+    """PyG's, with a note on its second result for `_pool_batch`, which is given only that."""
+    cluster, members = consecutive_cluster(src)
+    if not torch.compiler.is_compiling() and threading.get_ident() in _DEPTHS:
+        vars(members)["cluster"] = cluster
+    return cluster, members
+
+
+def _pool_batch(perm: Tensor, batch: Tensor) -> Tensor:
+    graphs, cluster = batch[perm], getattr(perm, "cluster", None)
+    if cluster is not None:
+        check_within_graphs(graphs[cluster], batch)
+    return graphs
+
+
+_OURS = {
+    "scatter": _scatter,
+    "consecutive_cluster": _consecutive_cluster,
+    "pool_batch": _pool_batch,
+}
+_PYGS = [(home, name, vars(home)[name]) for home in _HOMES for name in _OURS if name in vars(home)]

@@ -10,12 +10,13 @@ from torch_geometric.nn import aggr as pyg
 
 from gnnreduce.layers._dense import is_watched
 from gnnreduce.layers._messages import Messages, with_gradient_of
+from gnnreduce.layers._scripting import disguised
 from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._linear import gather, total
 from gnnreduce.ops._plans import index_plan, pointer_plan
 from gnnreduce.ops._propagate import check_rows
-from gnnreduce.ops.backends.interface import DTYPES, accumulator
+from gnnreduce.ops.backends.interface import DTYPES, EXTREMES, accumulator
 
 # PyG's convention: a smaller variance counts as none, which keeps the root's derivative finite.
 _LEAST_VARIANCE = 1e-5
@@ -76,6 +77,18 @@ def writes_out(module: Any) -> bool:
     return rule is None or rule._reduction in (None, "mul")
 
 
+def keeps_input(module: Any, is_weighted: bool) -> bool:
+    """Whether the gradient of an aggregation of unwritten messages may need their rows."""
+    rule = rule_of(module)
+    if rule is MultiAggregation:
+        return is_weighted or any(keeps_input(part, False) for part in module.aggrs)
+    if rule is DegreeScalerAggregation:
+        return keeps_input(module.aggr, is_weighted)
+    if rule is None or rule._reduction is None:
+        return rule is PowerMeanAggregation  # The others write the messages out first.
+    return rule._reduction not in (("sum", "mean") if is_weighted else ("sum", "mean", *EXTREMES))
+
+
 def aggregate(module: Any, messages: Messages, dim: int | None = None) -> Tensor:
     """Applies any aggregation. `dim` is how one that has to be called is told the axis."""
     rule = rule_of(module)
@@ -91,6 +104,9 @@ def aggregate(module: Any, messages: Messages, dim: int | None = None) -> Tensor
 
 class Aggregation(pyg.Aggregation):
     """The base for an aggregation of your own, whose `self.reduce` runs on our kernels."""
+
+    def __prepare_scriptable__(self) -> Any:
+        return disguised(self)
 
     def reduce(
         self,
@@ -273,8 +289,9 @@ class DegreeScalerAggregation(_Rule, pyg.DegreeScalerAggregation):
 
     def _apply_to(self, messages: Messages) -> Tensor:
         out = aggregate(self.aggr, messages)
+        dtype = torch.promote_types(out.dtype, self.avg_deg_log.dtype)
         parts = [
-            out if factor is None else (out * factor).to(out.dtype)
+            out if factor is None else (out * factor).to(dtype)
             for factor in degree_factors(self, messages.sizes(out).to(accumulator(out.dtype)))
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)

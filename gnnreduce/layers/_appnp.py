@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn as pyg
 
+from gnnreduce.layers._dense import as_if_met
 from gnnreduce.layers._edges import Adjacency, for_pyg
 from gnnreduce.layers._normalised import Normalised
 
@@ -32,4 +33,4 @@ class APPNP(pyg.APPNP, Normalised):
                 x = torch.addcmul(teleport, spread, 1 - self.alpha)
             else:
                 x = torch.add(teleport, spread, alpha=1 - self.alpha)
-        return x
+        return as_if_met(x, edge_weight)

@@ -5,17 +5,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data
 
 from gnnreduce.layers._aggregation import by_index
 from gnnreduce.layers._edges import check_edge_values, find_plan
 from gnnreduce.layers._messages import Messages
+from gnnreduce.layers._scripting import scripted_as
 from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._checks import BadTypeError, BadValueError
 from gnnreduce.ops._linear import gather, total
+from gnnreduce.ops._modes import is_eager, needs_standard_operators
 from gnnreduce.ops._plans import index_plan, size_of
 from gnnreduce.ops._propagate import check_row_count, check_rows
+from gnnreduce.ops._sides import assert_none
+from gnnreduce.ops.backends import streams_of
 from gnnreduce.ops.backends.plan import Plan
+from gnnreduce.ops.backends.streams import is_capturing
 
 Transform = Callable[[Data], Data] | None
 
@@ -40,6 +46,7 @@ def avg_pool(cluster: Tensor, data: Data, transform: Transform = None) -> Data:
     return _coarsen("mean", cluster, data, transform)
 
 
+@scripted_as(pyg.max_pool_x)
 def max_pool_x(
     cluster: Tensor,
     x: Tensor,
@@ -54,6 +61,7 @@ def max_pool_x(
     return _pool_rows("max", cluster, x, batch, batch_size, size)
 
 
+@scripted_as(pyg.avg_pool_x)
 def avg_pool_x(
     cluster: Tensor,
     x: Tensor,
@@ -70,12 +78,36 @@ def _pool_rows(
 ) -> tuple[Tensor, Tensor | None]:
     if size is None:
         plan = _clusters(cluster)
-        return _reduce(plan, "x", x, reduction), _reduce(plan, "batch", batch, "max")
+        return _reduce(plan, "x", x, reduction), _graphs(plan, batch)
     check_rows("x", x)
     if graphs is None:
         checks.check_index("batch", batch, x)
         graphs = size_of(batch)
-    return by_index("cluster", x, cluster, graphs * size, 0).reduce(reduction), None
+    messages = by_index("cluster", x, cluster, graphs * size, 0)
+    if batch is not None:
+        _graphs(messages.plan, batch)
+    return messages.reduce(reduction), None
+
+
+def _graphs(clusters: Plan, batch: Tensor) -> Tensor:
+    """The graph of each cluster."""
+    graphs = _reduce(clusters, "batch", batch, "max")
+    check_within_graphs(gather(clusters, graphs), batch)
+    return graphs
+
+
+def check_within_graphs(of_cluster: Tensor, batch: Tensor) -> None:
+    """Requires each node to be in the graph that its cluster is taken to be in."""
+    strays = of_cluster != batch
+    if not is_eager(strays) or is_capturing(streams_of(strays)):
+        if torch.compiler.is_compiling() and not needs_standard_operators():
+            assert_none(strays, "cluster joins nodes of two graphs")
+    elif strays.any():
+        node = int(strays.nonzero()[0])
+        raise BadValueError(
+            f"cluster joins node {node}, of graph {int(batch[node])}, to a node of graph "
+            f"{int(of_cluster[node])}; expected each cluster to lie within one graph of batch"
+        )
 
 
 def _coarsen(reduction: str, cluster: Tensor, data: Data, transform: Transform) -> Data:
@@ -83,7 +115,8 @@ def _coarsen(reduction: str, cluster: Tensor, data: Data, transform: Transform) 
         raise BadTypeError(f"data is a {type(data).__name__}; expected a PyG Data or Batch")
     plan = _clusters(cluster)
     parts: dict[str, Any] = {}
-    for name, how in ("batch", "max"), ("x", reduction), ("pos", "mean"):
+    parts["batch"] = None if data.batch is None else _graphs(plan, data.batch)
+    for name, how in ("x", reduction), ("pos", "mean"):
         values = getattr(data, name)
         parts[name] = None if values is None else _reduce(plan, name, values, how)
     if data.edge_index is not None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce.layers._aggregation import aggregate, reduction_of
-from gnnreduce.layers._dense import add_bias, is_plain, maps_first, plain_weight, through
+from gnnreduce.layers._dense import add_bias, is_plain, maps_first, plain_weight, spared, through
 from gnnreduce.layers._edges import (
     Adjacency,
     Pair,
@@ -17,7 +17,6 @@ from gnnreduce.layers._edges import (
     stated_sizes,
 )
 from gnnreduce.layers._message_passing import MessagePassing
-from gnnreduce.layers._messages import Messages
 from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._checks import BadTypeError
 from gnnreduce.ops._maps import mapped, sum_of_mapped
@@ -76,7 +75,7 @@ class Convolution(MessagePassing):
         """The aggregation of each target's weighted sources."""
         checks.check_tensor("x", x)
         checks.check_real("x", x)
-        messages = Messages(plan, x, self.node_dim % x.dim(), weight)
+        messages = self._messages_of(plan, x, self.node_dim % x.dim(), weight)
         return aggregate(self.aggr_module, messages, self.node_dim)
 
     def _commutes(self, x: Tensor) -> bool:
@@ -100,7 +99,7 @@ class Convolution(MessagePassing):
         )
         if first:
             assert matrix is not None
-            x = mapped(x, matrix)
+            x = mapped(x if root is not None and root[1] is x else spared(x, matrix), matrix)
         for _ in range(hops):
             x = self._aggregated(plan, x, weight)
         # Under autocast, the bias has the map's dtype.

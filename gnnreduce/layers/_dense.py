@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as _modules
 from torch_geometric.nn import Linear
 
-from gnnreduce.ops._checks import BadValueError
+from gnnreduce.ops._checks import BadValueError, check_memory
 from gnnreduce.ops._maps import each_mapped, mapped
 from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._perceptron import perceptron
@@ -49,6 +49,8 @@ def plain_weight(linear: Any, x: Tensor, name: str = "x") -> Tensor | None:
         linear.initialize_parameters(linear, (x,))  # Lazy: the first call is then like the rest.
     if not is_plain(linear):
         return None
+    if x.layout == torch.strided:
+        check_memory(name, x)
     weight = linear.weight
     if x.shape[-1] != weight.shape[1]:
         raise BadValueError(
@@ -64,6 +66,16 @@ def maps_first(plan: Plan, inputs: int, outputs: int) -> bool:
         return outputs < inputs
     extra_products = (plan.num_sources - plan.num_targets) * inputs * outputs
     return extra_products < (inputs - outputs) * plan.num_edges * _PRODUCTS_PER_ELEMENT
+
+
+def spared(x: Tensor, weight: Tensor) -> Tensor:
+    """x, or a copy if the gradient of a `weight` is about to keep it where PyG's would not.
+
+    The caller may then change x in place, as `x += layer(x)` does.
+    """
+    # A trace is checked against a second one, made with no gradients.
+    is_kept = (torch.is_grad_enabled() and weight.requires_grad) or torch.jit.is_tracing()
+    return x.clone() if is_kept and x.layout == torch.strided else x
 
 
 def can_overwrite(out: Tensor, *operands: Tensor) -> bool:

@@ -10,7 +10,7 @@ from torch_geometric import nn as pyg
 from gnnreduce.layers._aggregation import aggregate
 from gnnreduce.layers._arguments import Arguments
 from gnnreduce.layers._convolution import Convolution
-from gnnreduce.layers._dense import is_plain, is_watched
+from gnnreduce.layers._dense import is_plain, is_watched, spared
 from gnnreduce.layers._edges import Adjacency, Features, as_pair, for_pyg
 from gnnreduce.layers._messages import Messages
 from gnnreduce.ops._checks import BadTypeError
@@ -40,6 +40,8 @@ class EdgeConv(pyg.EdgeConv, Convolution):
             return self.propagate(edge_index, x=(left, right))
 
         of_own, of_difference = steps[0].weight.split(width, 1)
+        copy = spared(left, of_own)
+        left, right = copy, copy if right is left else spared(right, of_own)
         sources = functional.linear(left, of_difference)
         targets = functional.linear(right, of_own - of_difference, steps[0].bias)
         pair = sources, targets

@@ -149,9 +149,17 @@ def for_pyg(edge_index: Any) -> Any:
     """`edge_index` in a form that PyG's own code reads."""
     if not isinstance(edge_index, Graph):
         return edge_index
-    if isinstance(edge_index.num_nodes, tuple):
-        return EdgeIndex(edge_index.edge_index, sparse_size=edge_index.num_nodes)
-    return edge_index.edge_index
+    plan, sizes = edge_index._plan, edge_index.num_nodes
+    if plan.is_built and is_eager():
+        # One tensor is given out, and so grouped once, until someone writes to it.
+        memo, key = plan.memo(), "as a tensor"
+        edges = remember(memo, key, lambda: edge_index.edge_index)
+        if edges._version:
+            memo.pop(key, None)
+            edges = edge_index.edge_index
+    else:
+        edges = edge_index.edge_index
+    return EdgeIndex(edges, sparse_size=sizes) if isinstance(sizes, tuple) else edges
 
 
 def check_edge_values(name: str, values: Any, plan: Plan) -> None:

@@ -43,4 +43,4 @@ class GCNConv(pyg.GCNConv, Normalised):
             out = self._aggregated(plan, through(linear, x), weight)
             is_ours = bias is None or reduction_of(self.aggr_module)
             out = add_bias(out, bias) if is_ours else out + bias
-        return as_if_met(out, bias, None if weight is None else x)
+        return as_if_met(out, bias, None if weight is None else x, edge_weight)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
 
+from gnnreduce.layers._dense import spared
 from gnnreduce.layers._edges import Adjacency, for_pyg
 from gnnreduce.layers._normalised import Normalised
 from gnnreduce.ops._checks import BadValueError, check_tensor
@@ -37,7 +38,7 @@ class GCN2Conv(pyg.GCN2Conv, Normalised):
         if self.weight2 is None:
             return mapped(torch.lerp(spread, initial.to(spread.dtype), self.alpha), first)
         weights = (1 - self.alpha) * first, self.alpha * self._identity_mapping(self.weight2)
-        return sum_of_mapped((spread, initial), weights, None)
+        return sum_of_mapped((spread, spared(initial, self.weight2)), weights, None)
 
     def _identity_mapping(self, weight: Tensor) -> Tensor:
         identity = torch.eye(self.channels, dtype=weight.dtype, device=weight.device)

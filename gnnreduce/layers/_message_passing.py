@@ -15,6 +15,7 @@ from gnnreduce.layers._aggregation import (
     aggregate,
     grouped,
     in_pygs_words,
+    keeps_input,
     reduction_of,
     rule_of,
     writes_out,
@@ -24,9 +25,10 @@ from gnnreduce.layers._chunks import over_blocks
 from gnnreduce.layers._edges import Adjacency, Size, for_pyg, is_sparse, node_axis
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._recognition import is_from_pyg, message_form
+from gnnreduce.layers._scripting import disguised
 from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._blocks import Block
-from gnnreduce.ops._checks import BadTypeError, BadValueError
+from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops.backends.interface import DTYPES
 from gnnreduce.ops.backends.plan import Plan
@@ -142,10 +144,7 @@ class MessagePassing(pyg.MessagePassing):
         """PyG would replace `propagate` here, with one that it generates."""
 
     def __prepare_scriptable__(self) -> Any:
-        raise BadTypeError(
-            f"{type(self).__name__} runs on gnnreduce, whose layers torch.jit.script cannot read; "
-            "use torch.compile or torch.export, or load its state_dict into PyG's layer"
-        )
+        return disguised(self)
 
     def _is_observed(self, edge_index: Any) -> bool:
         """Whether PyG's own path must run, for an explainer, a hook or a torch_sparse matrix."""
@@ -211,14 +210,30 @@ class MessagePassing(pyg.MessagePassing):
         dim, plan = self.node_dim % x.dim(), arguments.plan
         weight = None if form == "copy" else arguments.value("message", names[1])
         if weight is None:
-            return None if form == "scale" else Messages(plan, x, dim)
+            return None if form == "scale" else self._messages_of(plan, x, dim)
         scales_rows = (
             isinstance(weight, Tensor)
             and dim == x.dim() - 2
             and (weight.dtype, weight.device) == (x.dtype, x.device)
             and weight.shape == (plan.num_edges,)
         )
-        return Messages(plan, x, dim, weight) if scales_rows else None
+        return self._messages_of(plan, x, dim, weight) if scales_rows else None
+
+    def _messages_of(
+        self, plan: Plan, x: Tensor, dim: int, weight: Tensor | None = None
+    ) -> Messages:
+        """The weighted rows of an x that the caller may go on to change in place."""
+        # A trace has the messages written out.
+        if (
+            torch.is_grad_enabled()
+            and not torch.jit.is_tracing()
+            and (
+                (weight is not None and weight.requires_grad)
+                or (x.requires_grad and keeps_input(self.aggr_module, weight is not None))
+            )
+        ):
+            x = x.clone()  # PyG's gradient uses the copy on the edges.
+        return Messages(plan, x, dim, weight)
 
     def _exchange_messages(self, arguments: Arguments, message: Callable[..., Any]) -> Any:
         """Writes the messages out, all at once or block by block, and aggregates them."""

@@ -10,7 +10,7 @@ from torch_geometric import nn as pyg
 
 from gnnreduce.layers._aggregation import aggregate, in_pygs_words
 from gnnreduce.layers._convolution import Convolution
-from gnnreduce.layers._dense import is_plain, is_watched
+from gnnreduce.layers._dense import is_plain, is_watched, spared
 from gnnreduce.layers._edges import Adjacency, check_edge_values, for_pyg
 from gnnreduce.layers._messages import Messages
 from gnnreduce.ops._checks import BadValueError, check_tensor
@@ -49,7 +49,8 @@ class PNAConv(pyg.PNAConv, Convolution):
         towers = x.unflatten(1, (-1, self.F_in)).expand(-1, self.towers, -1)
         in_blocks = self._wants_blocks() or (edge_attr is not None and self.chunk_size is not None)
         if self._is_separable() and not in_blocks:
-            out = aggregate(self.aggr_module, self._separated(plan, towers, edge_attr), 0)
+            rows = spared(towers, self.pre_nns[0][0].weight)
+            out = aggregate(self.aggr_module, self._separated(plan, rows, edge_attr), 0)
         else:
             out = self.propagate(edge_index, x=towers, edge_attr=edge_attr)
         parts = [

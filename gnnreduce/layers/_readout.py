@@ -5,12 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Proxy
+from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 
 from gnnreduce.layers._aggregation import by_index
+from gnnreduce.layers._scripting import scripted_as
 from gnnreduce.ops._propagate import check_rows
 
 
+@scripted_as(pyg.global_add_pool)
 def global_add_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = None) -> Tensor:
     """The sum of each graph's rows of `x`; zeros for a graph with no nodes.
 
@@ -26,16 +29,23 @@ def global_add_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = N
     return _pool(global_add_pool, "sum", x, batch, size)
 
 
+@scripted_as(pyg.global_mean_pool)
 def global_mean_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = None) -> Tensor:
     """As `global_add_pool`, for the mean."""
     return _pool(global_mean_pool, "mean", x, batch, size)
 
 
+@scripted_as(pyg.global_max_pool)
 def global_max_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = None) -> Tensor:
     """As `global_add_pool`, for the greatest value of each column."""
     return _pool(global_max_pool, "max", x, batch, size)
 
 
+def _least(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
+    return -pyg.global_max_pool(-x, batch, size)
+
+
+@scripted_as(_least)
 def global_min_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = None) -> Tensor:
     """As `global_add_pool`, for the least value of each column."""
     return _pool(global_min_pool, "min", x, batch, size)

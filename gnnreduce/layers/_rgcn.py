@@ -8,7 +8,7 @@ from torch_geometric import nn as pyg
 
 from gnnreduce.layers._aggregation import AttentionalAggregation, reduction_of, rule_of
 from gnnreduce.layers._convolution import Convolution
-from gnnreduce.layers._dense import add_bias, as_if_met, maps_first
+from gnnreduce.layers._dense import add_bias, as_if_met, maps_first, spared
 from gnnreduce.layers._edges import Adjacency, as_pair, check_edge_values, for_pyg
 from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._checks import BadValueError
@@ -80,7 +80,9 @@ class RGCNConv(pyg.RGCNConv, Convolution):
             found_all = self._by_relation(relations, x).unflatten(2, weight.shape[1:3])
             return torch.einsum("nrbi,rbio->nbo", found_all, weight).flatten(1).clone()
         if reduction in ("sum", "mean") and maps_first(plan, x.shape[1], self.out_channels):
-            mapped_all = x @ weight.transpose(0, 1).flatten(1)
+            mapped_all = (x if self.root is not None else spared(x, weight)) @ weight.transpose(
+                0, 1
+            ).flatten(1)
             return self._of_mapped(relations, mapped_all.unflatten(1, (count, -1)))
         return self._by_relation(relations, x).flatten(1) @ weight.flatten(0, 1)
 

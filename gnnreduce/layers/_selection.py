@@ -20,6 +20,7 @@ from gnnreduce.layers._edges import (
 )
 from gnnreduce.layers._message_passing import MessagePassing
 from gnnreduce.layers._sage import GraphConv
+from gnnreduce.layers._scripting import disguised
 from gnnreduce.ops._checks import BadValueError, check_tensor
 from gnnreduce.ops._linear import along, counts, gather
 from gnnreduce.ops._nonlinear import reduce_one, softmax
@@ -33,12 +34,14 @@ Pooled = tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor, Tensor]
 
 # PyG's margin below a graph's best score, within which a node is kept whatever `min_score` is.
 _MARGIN = 1e-7
+_ALL_NODES = 1 - 2.0**-53
 
 
 class TopKPooling(pyg.TopKPooling):
     """Keeps the nodes with the greatest tanh(x·p / ‖p‖), scaled by it (Gao and Ji, 2019).
 
-    Of nodes with equal scores, the earlier ones are kept.
+    Of nodes with equal scores, the earlier ones are kept. A `ratio` of 1.0 keeps every node, and
+    one of 1 keeps one.
 
     >>> x, edge_index = torch.ones(4, 2), torch.tensor([[0, 1, 2], [1, 0, 3]])
     >>> x, edge_index, _, batch, kept, scores = TopKPooling(2, ratio=0.5)(x, edge_index)
@@ -54,9 +57,12 @@ class TopKPooling(pyg.TopKPooling):
         batch: Tensor | None = None,
         attn: Tensor | None = None,
     ) -> Pooled:
-        if _is_customised(self):
+        if _is_customised(_with_whole_ratio(self)):
             return super().forward(x, for_pyg(edge_index), edge_attr, batch, attn)
         return _pool(self, x, edge_index, edge_attr, batch, x if attn is None else attn)
+
+    def __prepare_scriptable__(self) -> Any:
+        return disguised(_with_whole_ratio(self))
 
 
 class SAGPooling(pyg.SAGPooling):
@@ -82,13 +88,31 @@ class SAGPooling(pyg.SAGPooling):
         batch: Tensor | None = None,
         attn: Tensor | None = None,
     ) -> Pooled:
-        if _is_customised(self):
+        if _is_customised(_with_whole_ratio(self)):
             return super().forward(x, for_pyg(edge_index), edge_attr, batch, attn)
         attn = x if attn is None else attn
         check_rows("x" if attn is x else "attn", attn)
         graph = edge_index if isinstance(self.gnn, MessagePassing) else for_pyg(edge_index)
         attn = self.gnn(attn.unsqueeze(1) if attn.dim() == 1 else attn, graph)
         return _pool(self, x, edge_index, edge_attr, batch, attn)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        # Only this weight's sign counts, and so it cannot be learned. A negative one would keep the
+        # nodes with the lowest scores.
+        if type(self.select) is SelectTopK:
+            self.select.weight.data.abs_()
+
+    def __prepare_scriptable__(self) -> Any:
+        return disguised(_with_whole_ratio(self))
+
+
+def _with_whole_ratio(layer: Any) -> Any:
+    """`layer`, with a ratio of 1.0 in a form that PyG's code too takes for a share of the nodes."""
+    ratio = getattr(layer.select, "ratio", None)
+    if isinstance(ratio, float) and ratio == 1:
+        layer.select.ratio = _ALL_NODES
+    return layer
 
 
 def _is_customised(layer: Any) -> bool:

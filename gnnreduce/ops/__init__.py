@@ -3,6 +3,7 @@
 import torch
 
 from gnnreduce.ops._attention import dot_attention, gat_attention, gatv2_attention
+from gnnreduce.ops._cache import clear_cache
 from gnnreduce.ops._graph import Graph
 from gnnreduce.ops._propagate import edge_softmax, propagate, sddmm
 from gnnreduce.ops._scatter import (
@@ -33,6 +34,7 @@ from gnnreduce.ops._segment_csr import (
     segment_reduce,
     segment_sum_csr,
 )
+from gnnreduce.ops._standard import lower
 from gnnreduce.ops._statistics import (
     scatter_log_softmax,
     scatter_logsumexp,
@@ -42,12 +44,14 @@ from gnnreduce.ops._statistics import (
 
 __all__ = [
     "Graph",
+    "clear_cache",
     "dot_attention",
     "edge_softmax",
     "gat_attention",
     "gather_coo",
     "gather_csr",
     "gatv2_attention",
+    "lower",
     "propagate",
     "scatter",
     "scatter_add",

@@ -13,8 +13,8 @@ step on the dict is atomic, and a lost race only costs a sort.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -30,6 +30,12 @@ MOST_ENTRIES = 128
 # few such sides are kept, while they are small enough not to be missed from memory.
 MOST_ORPHANS = 8
 MOST_ORPHAN_IDS = 2**24
+# Slices of one edge list, or the contents that one buffer has had, would each stay as long as that
+# tensor does. So the sides of live tensors have a budget: this many times what one side for each of
+# those tensors takes, or the least budget if that is more.
+BUDGET_FACTOR, LEAST_BUDGET = 3, 2**26
+# What a side comes to with GCN's self-loops and weights, grouped in both directions.
+_BYTES_PER_ID, _BYTES_PER_ROW = 24, 16
 
 
 @dataclass(slots=True)
@@ -37,6 +43,10 @@ class _Entry:
     sides: list[BuiltSide]  # of an index; or on a GPU, of an edge_index's targets and sources
     owner: weakref.ref[Tensor]
     version: int | None  # None when the contents decide
+    nbytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.nbytes = sum(_BYTES_PER_ID * s.edges + _BYTES_PER_ROW * s.size for s in self.sides)
 
 
 _ENTRIES: dict[Hashable, _Entry] = {}  # The least recently used first.
@@ -95,7 +105,7 @@ def _find_on_cpu(
     key = CPU.fingerprint(tensor), size, edges, role
     entry = _ENTRIES.pop(key, None)
     if entry is None or not CPU.equal(tensor, entry.sides[0].tensor):
-        entry = _Entry([build_side(tensor, size, edges, role)], weakref.ref(owner, _evict), None)
+        return _add(key, [build_side(tensor, size, edges, role)], owner, None)[0]
     return _keep(key, entry, owner)[0]
 
 
@@ -127,7 +137,7 @@ def _find_on_gpu(
 
     entry = _ENTRIES.pop(key, None)
     if entry is None or not _matches(entry, tensor, owner, version):
-        entry = _Entry(_build(tensor, sizes, edges, role), weakref.ref(owner, _evict), version)
+        return _add(key, _build(tensor, sizes, edges, role), owner, version)
     return _keep(key, entry, owner)
 
 
@@ -139,9 +149,16 @@ def _keep(key: Hashable, entry: _Entry, owner: Tensor) -> list[BuiltSide]:
     if entry.owner() is None:
         entry.owner = weakref.ref(owner, _evict)
     _ENTRIES[key] = entry
-    if len(_ENTRIES) > MOST_ENTRIES:
-        _evict()
     return entry.sides
+
+
+def _add(
+    key: Hashable, sides: list[BuiltSide], owner: Tensor, version: int | None
+) -> list[BuiltSide]:
+    _ENTRIES[key] = entry = _Entry(sides, weakref.ref(owner, _evict), version)
+    if len(_ENTRIES) > MOST_ENTRIES or entry.nbytes > LEAST_BUDGET // MOST_ENTRIES:
+        _evict()
+    return sides
 
 
 def is_first_sight(edge_index: Tensor) -> bool:
@@ -154,7 +171,11 @@ def is_first_sight(edge_index: Tensor) -> bool:
     return True
 
 
-def clear() -> None:
+def clear_cache() -> None:
+    """Frees the sorted edges that are kept for raw indices. A `Graph` keeps its own.
+
+    >>> clear_cache()
+    """
     _ENTRIES.clear()
     _SEEN.clear()
 
@@ -166,16 +187,30 @@ def _matches(entry: _Entry, tensor: Tensor, owner: Tensor, version: int | None) 
     return torch.equal(torch.atleast_2d(tensor).long(), copies.long())
 
 
+def _budget(entries: Iterable[_Entry]) -> int:
+    in_use: dict[int, int] = {}
+    for entry in entries:
+        if (owner := entry.owner()) is not None:
+            # On the CPU, an edge_index has two entries.
+            least = max(_BYTES_PER_ID * owner.numel(), 2 // len(entry.sides) * entry.nbytes)
+            in_use[id(owner)] = max(in_use.get(id(owner), 0), least)
+    return max(BUDGET_FACTOR * sum(in_use.values()), LEAST_BUDGET)
+
+
 def _evict(_: object = None) -> None:
+    entries = _ENTRIES.copy()
     kept = orphans = orphan_ids = 0
-    for key, entry in reversed(_ENTRIES.copy().items()):
-        keep = kept < MOST_ENTRIES
+    room = _budget(entries.values())
+    for key, entry in reversed(entries.items()):
         if entry.owner() is None:
             orphans += 1
             orphan_ids += sum(side.edges + side.size for side in entry.sides)
             findable = entry.version is None
-            keep = keep and findable and orphans <= MOST_ORPHANS and orphan_ids <= MOST_ORPHAN_IDS
-        if keep:
+            keep = findable and orphans <= MOST_ORPHANS and orphan_ids <= MOST_ORPHAN_IDS
+        else:
+            room -= entry.nbytes
+            keep = room >= 0
+        if keep and kept < MOST_ENTRIES:
             kept += 1
         else:
             _ENTRIES.pop(key, None)

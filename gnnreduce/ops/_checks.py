@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce.ops._modes import is_eager
+from gnnreduce.ops.backends.folding import lacks_memory
 from gnnreduce.ops.backends.interface import DTYPES
 
 
@@ -61,9 +63,19 @@ def check_tensor(name: str, value: Any, like: Tensor | None = None) -> None:
         raise BadTypeError(f"{name} is a {kind} tensor; expected a dense one")
     if value.is_quantized:
         raise BadTypeError(f"{name} is a quantized tensor; expected a plain one")
+    check_memory(name, value)
     if like is not None and value.device != like.device:
         raise BadValueError(
             f"{name} is on {value.device}; expected it on {like.device}, with the other arguments"
+        )
+
+
+def check_memory(name: str, value: Tensor) -> None:
+    """Requires a dense tensor's storage to be as large as its shape says."""
+    if is_eager(value) and lacks_memory(value):
+        raise BadValueError(
+            f"{name} has shape {tuple(value.shape)}, but only {value.untyped_storage().nbytes()} "
+            "bytes of storage; it was freed or resized"
         )
 
 
@@ -97,7 +109,8 @@ def integer(name: str, value: Any) -> int:
     if isinstance(value, (int, torch.SymInt)):
         return value  # type: ignore[return-value]
     if isinstance(value, Tensor) and value.numel() == 1 and not value.is_floating_point():
-        return value.item()  # type: ignore[return-value]
+        # A trace must follow a size, and not keep its value.
+        return value.reshape(()) if torch.jit.is_tracing() else value.item()  # type: ignore[return-value]
     try:
         return operator.index(value)
     except TypeError:

@@ -4,7 +4,8 @@
 |---|---|
 | eager, not differentiated | straight to the backend; the commonest take `cpu_plain` before this |
 | eager, differentiated | a classic `autograd.Function`, the cheapest kind |
-| traced, transformed, meta or on a subclass | the `torch.library` operator |
+| compiled, exported, transformed, meta or on a subclass | the `torch.library` operator |
+| under `jit.trace`, an ONNX export or `functionalize` | its standard form, in `_standard.py` |
 
 The operator's autograd is that same Function, which has a `jvp`; `register_autograd` would give a
 silent zero tangent. Under `torch.func` it goes to a second Function, with `setup_context` and a
@@ -21,9 +22,10 @@ from torch import Tensor
 from torch.autograd import Function, forward_ad
 
 from gnnreduce.ops._cache import find_side
-from gnnreduce.ops._checks import BadValueError, check_index
+from gnnreduce.ops._checks import BadValueError, check_index, check_memory
 from gnnreduce.ops._modes import in_forward_mode, is_differentiated, is_eager
 from gnnreduce.ops._sides import side_that_owns
+from gnnreduce.ops._standard import call_operator
 from gnnreduce.ops.backends.plan import POINTER_ROLES, BuiltSide, Plan, Side
 
 LIBRARY = torch.library.Library("gnnreduce", "DEF")
@@ -92,7 +94,7 @@ class Kernel:
             if is_differentiated(*tensors):
                 return _Differentiated.apply(self, plan, True, *args)
             return self.run(plan, *args)
-        return self.operator(*_flatten(plan), *args)
+        return call_operator(self.name, *_flatten(plan), *args)
 
     def split(self, args: Sequence[Any]) -> tuple[Plan | None, tuple[Any, ...]]:
         """An operator's arguments as an unbuilt plan and the rest."""
@@ -175,6 +177,9 @@ def _remember(
 
 def _recall(ctx: Any) -> tuple[Plan | None, Tensors]:
     saved = ctx.saved_tensors
+    for tensor in saved:
+        if tensor is not None:
+            check_memory("a tensor that was saved for the gradient", tensor)
     if ctx.sizes is None:
         return ctx.plan, saved
     return unbuilt_plan(saved[-2], saved[-1], *ctx.sizes), saved[:-2]

@@ -12,6 +12,7 @@ from gnnreduce.ops._linear import gather
 from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._plans import edge_plan, index_plan
 from gnnreduce.ops._sides import build_edges, derived_side
+from gnnreduce.ops._standard import call_operator
 from gnnreduce.ops.backends.memo import remember
 from gnnreduce.ops.backends.plan import BuiltSide, Plan
 from gnnreduce.ops.backends.streams import WARM_UP, refuse_capture
@@ -57,7 +58,7 @@ def with_self_loops(plan: Plan, count: int) -> Looped:
     """`plan` without its own loops, and with one on each of the first `count` nodes."""
     if plan.is_built and is_eager():
         return _remembered(plan, count)
-    target, source, kept = torch.ops.gnnreduce.self_loops(*flat_ends(plan), count)
+    target, source, kept = call_operator("self_loops", *flat_ends(plan), count)
     return Looped(
         unbuilt_plan(target, source, plan.num_targets, plan.num_sources, "edge_index"),
         unbuilt_plan(kept, None, plan.num_edges, kept.shape[0], "index"),

@@ -47,7 +47,7 @@ def _maps(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) 
         ]
     out = linear(inputs[0], weights[0], biases[0])
     for x, weight in zip(inputs[1:], weights[1:], strict=True):
-        if x.dim() == 2 and out.dtype == x.dtype and is_eager(out, x, weight):
+        if x.dim() == 2 and out.dtype == x.dtype == weight.dtype and is_eager(out, x, weight):
             out = out.addmm_(x, weight.t())
         else:
             out = out + linear(x, weight)

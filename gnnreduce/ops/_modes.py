@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import torch
 from torch import Tensor
 from torch._C import (
@@ -11,7 +13,10 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch._C._autograd import _top_saved_tensors_default_hooks
+from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
+
+from gnnreduce.ops.backends.folding import lacks_memory
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
@@ -32,9 +37,24 @@ def is_eager(*tensors: Tensor | None) -> bool:
             or tensor.is_meta
             or tensor.is_neg()
             or tensor._is_zerotensor()
+            or torch._is_functional_tensor(tensor)
         ):
             return False
     return True
+
+
+def needs_standard_operators() -> bool:
+    """Whether this call is being recorded, or transformed, by something that cannot take ours."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    onnx = sys.modules.get("torch.onnx")
+    return bool(
+        _is_tracing()
+        or (onnx is not None and onnx.is_in_onnx_export())
+        or any(
+            level.key() == TransformType.Functionalize for level in get_interpreter_stack() or ()
+        )
+    )
 
 
 def in_forward_mode() -> bool:
@@ -68,6 +88,8 @@ def is_bare(*tensors: object) -> bool:
             or not tensor.is_contiguous()
             or tensor.is_neg()
             or tensor._is_zerotensor()
+            or torch._is_functional_tensor(tensor)
+            or lacks_memory(tensor)
         ):
             return False
     return True

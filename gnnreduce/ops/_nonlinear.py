@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any
 
 import torch
@@ -233,14 +234,23 @@ def _product_of_others(plan: Plan, factors: Tensor, dim: int) -> Tensor:
     def product(values: Tensor) -> Tensor:
         return gather(plan, reduce_one(plan, values, dim, "mul"), dim)
 
+    def is_winner(values: Tensor) -> Tensor:
+        return gather(plan, extreme(plan, values, dim, "max")[1], dim) == edges
+
+    whole, limits = product(factors), torch.finfo(factors.dtype)
     special = (factors == 0) | ~factors.isfinite()
-    others = product(factors) / factors.masked_fill(special, 1)
-    if factors.is_cpu and is_eager(factors) and not special.any():
-        return others
+    is_tiny, is_huge = whole.abs() < limits.tiny, whole.isinf()
+    if factors.is_cpu and is_eager(factors) and not (special | is_tiny | is_huge).any():
+        return whole / factors
     edges = along(torch.arange(plan.num_edges, device=factors.device), factors.dim(), dim)
+    # A whole product that is out of range is brought back by scaling its most extreme factor.
+    one, size = factors.new_ones(()), factors.detach().abs()
+    scale = torch.where(is_tiny, one / limits.tiny, torch.where(is_huge, one * limits.tiny, one))
+    own_scale = torch.where(is_winner(torch.where(is_tiny, -size, size)), scale, one)
+    scaled = factors * own_scale
+    others = product(scaled) / scaled.masked_fill(special, 1) * (own_scale / scale)
     for _ in range(2):
-        winner = extreme(plan, special.to(torch.uint8), dim, "max")[1]
-        first = special & (gather(plan, winner, dim) == edges)
+        first = special & is_winner(special.to(torch.uint8))
         others = torch.where(first, product(factors.masked_fill(first, 1)), others)
         special = special & ~first
     return others
@@ -301,4 +311,7 @@ class _Winners(Messages):
 
     def _stack(self, tensor: Tensor, rank: int) -> Tensor:
         """Those axes folded into the rows, so that the per-edge tensor need not be expanded."""
-        return self._move(tensor, rank).flatten(self.dim, self.dim + tensor.dim() - rank)
+        moved, last = self._move(tensor, rank), self.dim + tensor.dim() - rank + 1
+        rows = prod(moved.shape[self.dim : last])
+        # `is_grads_batched` has no rule for `flatten`.
+        return moved.reshape(*moved.shape[: self.dim], rows, *moved.shape[last:])

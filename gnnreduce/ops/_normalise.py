@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from gnnreduce.ops._loops import ENDS_SCHEMA, built_from_ends, ends, flat_ends, 
 from gnnreduce.ops._modes import is_differentiated, is_eager
 from gnnreduce.ops._nonlinear import reduce_one
 from gnnreduce.ops._sides import assert_none
+from gnnreduce.ops._standard import call_operator
 from gnnreduce.ops.backends import streams_of
 from gnnreduce.ops.backends.memo import recall, remember
 from gnnreduce.ops.backends.plan import Plan
@@ -39,7 +41,7 @@ def normalised(
             plan = with_self_loops(plan, plan.num_targets).plan
         if can_remember:
             return plan, _unweighted(plan, dtype)
-        return plan, torch.ops.gnnreduce.degree_weight(*flat_ends(plan), dtype)
+        return plan, call_operator("degree_weight", *flat_ends(plan), dtype)
     if can_remember and is_capturing(plan.built_target.streams):
         note_captured(weight)
         can_remember = False  # A replay must read the weights that are there then.
@@ -107,7 +109,7 @@ def _weighted(plan: Plan, weight: Tensor, loops: Loops | None) -> tuple[Plan, Te
             own = _loop_weights(plan, weight, loops)
         plan, weight = looped.plan, torch.cat([looped.without_old_loops(weight), own])
     degree = total(plan.by_target(), weight)
-    check = _is_isolated if is_eager(degree) else torch.ops.gnnreduce.is_isolated
+    check = _is_isolated if is_eager(degree) else partial(call_operator, "is_isolated")
     return plan, weight * _scales(plan, degree, check(degree.detach()))
 
 

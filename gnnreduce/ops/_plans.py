@@ -11,6 +11,7 @@ from gnnreduce.ops._cache import find_edges, find_side
 from gnnreduce.ops._kernel import LIBRARY, TAGS, unbuilt_plan
 from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._sides import check_range, refuse_captured_size
+from gnnreduce.ops._standard import call_operator
 from gnnreduce.ops.backends.plan import Plan
 
 
@@ -41,6 +42,8 @@ def size_of(index: Tensor) -> int:
     if not is_eager(index):
         # Unlike a test for no entries, this holds for every length that a traced graph may see.
         index = torch.cat([index.reshape(-1), index.new_full((1,), -1)])
+        if torch.jit.is_tracing():
+            return index.max() + 1  # type: ignore[return-value]
         size = index.max().item() + 1
         torch._check(size >= 0)
         return size  # type: ignore[return-value]
@@ -54,7 +57,7 @@ def in_range(index: Tensor, limit: int, role: str) -> Tensor:
     It is an operator with a result, so that a compiler keeps the check.
     """
     if not is_eager(index):
-        return torch.ops.gnnreduce.in_range(index, limit, role)
+        return call_operator("in_range", index, limit, role)
     check_range(index, limit, role)
     return index.long()
 

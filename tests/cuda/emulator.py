@@ -116,12 +116,12 @@ def serving_cpu_tensors(backend):
     """While this lasts, the operators give CPU tensors to `backend`."""
     before = BACKENDS[CPU]
     BACKENDS[CPU] = backend
-    _cache.clear()  # A cached side keeps the backend that built it.
+    _cache.clear_cache()  # A cached side keeps the backend that built it.
     try:
         yield backend
     finally:
         BACKENDS[CPU] = before
-        _cache.clear()
+        _cache.clear_cache()
 
 
 def emulated_backend():

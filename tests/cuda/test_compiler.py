@@ -69,7 +69,7 @@ def test_every_kernel_compiles(programs):
 def test_every_dtype_and_reduction_compiles(programs, dtype, monkeypatch):
     for limit, widths in (interface.NARROW_LIMIT, (1, 64)), (0, (2,)):
         monkeypatch.setattr(interface, "NARROW_LIMIT", limit)
-        _cache.clear()
+        _cache.clear_cache()
         graph = hub_graph()
         for width in widths:
             x = torch.ones(NODES, width, dtype=dtype)

@@ -113,7 +113,7 @@ def test_a_replay_follows_a_raw_index(aggr):
     for hub in 0, 700:
         edges.copy_(random_edges(hub)), batch.random_(9)
         expected = step()
-        _cache.clear()
+        _cache.clear_cache()
         litter = [torch.full((4000,), 2**30, dtype=torch.int32, device="cuda") for _ in range(50)]
         graph.replay()
         assert_same_bits(results, expected)

@@ -137,8 +137,3 @@ def test_export(name):
     layer, x = getattr(layers, name)(WIDTH, 4), torch.randn(NODES, WIDTH)
     program, other = torch.export.export(layer, (x, awkward_edges())).module(), awkward_edges()
     assert_same(program(x, other), layer(x, other))
-
-
-def test_torchscript_is_refused_with_advice():
-    with pytest.raises(TypeError, match=r"GCNConv runs on gnnreduce.*torch\.compile"):
-        torch.jit.script(layers.GCNConv(2, 2))

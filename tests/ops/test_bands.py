@@ -20,10 +20,10 @@ def banded(monkeypatch):
     monkeypatch.setattr(cpu_bands, "FEWEST_EDGES_A_ROW", 1)
     monkeypatch.setattr(cpu_bands, "FEWEST_BYTES", 1)
     monkeypatch.setattr(cpu_bands, "FEWEST_COLUMNS", 2)
-    _cache.clear()
+    _cache.clear_cache()
     with mock.patch.object(cpu_bands, "sum_in_bands", wraps=cpu_bands.sum_in_bands) as calls:
         yield calls
-    _cache.clear()
+    _cache.clear_cache()
 
 
 def skewed(sources, targets, edges):
@@ -75,7 +75,7 @@ def test_a_hub_gives_the_same_bits_on_every_route(banded, instruction_set, set_t
     graph, results = gr.Graph(edge_index, 14), []
     for threads in 1, 2, 5:
         set_threads(threads)
-        _cache.clear()
+        _cache.clear_cache()
         results += [gr.propagate(x, graph, reduce), gr.propagate(x, edge_index, reduce)]
         results.append(gr.propagate(x.clone().requires_grad_(), graph, reduce))
     assert banded.call_count == len(results)

@@ -168,7 +168,7 @@ def test_a_result_too_large_for_the_cache(engine, width):
 def test_64_bit_ids(engine, monkeypatch):
     """The kernels for graphs beyond 2**31 edges, on a small graph."""
     monkeypatch.setattr(interface, "NARROW_LIMIT", 0)
-    _cache.clear()
+    _cache.clear_cache()
     edge_index = oracle.edges(9, 6, 20, hub=HUB)
     graph, (source, target) = gr.Graph(edge_index.to(engine), (9, 6)), edge_index
     assert graph._plan.target.tensor.dtype == torch.int64
@@ -181,7 +181,7 @@ def test_64_bit_ids(engine, monkeypatch):
             grads = [torch.autograd.grad(y.sum(), x)[0] for y in (result, expected)]
             assert_close(*grads, rtol=1e-4, atol=1e-4)
         assert_close(gr.sddmm(x, x[:6], graph), (x[source] * x[target]).sum(1))
-    _cache.clear()
+    _cache.clear_cache()
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ def star(leaves):
 def everything(edge_index, nodes, width):
     """Results and gradients of each kernel, from seeded inputs and with nothing cached."""
     torch.manual_seed(5)
-    _cache.clear()
+    _cache.clear_cache()
     graph, index = gr.Graph(edge_index, nodes), edge_index[1]
     x = torch.randn(nodes, width, requires_grad=True)
     src = torch.randn(len(index), width, requires_grad=True)
@@ -72,7 +72,7 @@ def test_python_threads_share_a_graph_and_the_cache():
     expected = gr.propagate(x, edge_index.flip(0).flip(0), "mean")
 
     def work(turn):
-        _cache.clear()
+        _cache.clear_cache()
         own = x.clone().requires_grad_()
         out = gr.propagate(own, [graph, edge_index, edge_index.clone()][turn % 3], "mean")
         return out.detach(), torch.autograd.grad(out.sum(), own)[0]

@@ -20,7 +20,7 @@ from gnnreduce.ops import _cache
 def test_it_gives_the_bits_of_the_sorted_sum(seed, nodes, edges, row, ids, dtype):
     torch.manual_seed(seed)
     edge_index, x = (torch.rand(2, edges) ** 3 * nodes).to(ids), torch.randn(nodes, *row).to(dtype)
-    _cache.clear()
+    _cache.clear_cache()
     first = gr.propagate(x, edge_index)
     assert not _cache._ENTRIES
     assert torch.equal(first, gr.propagate(x, edge_index))
@@ -37,7 +37,7 @@ def test_it_gives_the_bits_of_the_sorted_sum(seed, nodes, edges, row, ids, dtype
 def test_a_bad_id_is_named(ids, bad, side):
     edge_index = torch.tensor([[0, 1, 2], [1, 2, 0]], dtype=ids)
     edge_index[side, 1] = bad
-    _cache.clear()
+    _cache.clear_cache()
     with pytest.raises(IndexError, match=f"edge_index.*{bad}"):
         gr.propagate(torch.ones(3, 2), edge_index)
 
@@ -46,7 +46,7 @@ def test_a_bad_id_is_named(ids, bad, side):
 def test_a_nan_has_the_same_sign_on_every_call(instruction_set, width):
     edge_index = torch.tensor([[0, 1, 2], [0, 0, 0]])
     x = torch.tensor([[torch.inf], [-torch.inf], [torch.nan]]).repeat(1, width)
-    _cache.clear()
+    _cache.clear_cache()
     first, second = (gr.propagate(x, edge_index) for _ in range(2))
     assert first[0].isnan().all()
     assert torch.equal(first.view(torch.int32), second.view(torch.int32))

@@ -74,7 +74,7 @@ def reduce_bucket(
     if name == "sum":
         return total(messages), None
     if name == "mul":
-        return messages.masked_fill(is_padding, 1).prod(axis), None
+        return _product(messages.masked_fill(is_padding, 1), axis), None
     if name in EXTREMES:
         best = messages.amax(axis) if name == "max" else messages.amin(axis)
         if not with_arg:
@@ -92,6 +92,24 @@ def reduce_bucket(
     if name == "mean":
         return mean, None
     return mean, total((messages - mean.unsqueeze(axis)).square_()) / counts
+
+
+def _product(factors: Tensor, axis: int) -> Tensor:
+    """Along an axis whose length is a power of two, with no partial product out of range."""
+    if not factors.is_floating_point():
+        return factors.prod(axis)
+    mantissa, exponents = factors.frexp()
+    exponent = exponents.sum(axis)
+    while mantissa.shape[axis] > 1:
+        mantissa, exponents = torch.mul(*mantissa.chunk(2, axis)).frexp()
+        exponent += exponents.sum(axis)
+    # In three parts, each of whose powers of two is a number.
+    most = 1022 if factors.dtype == torch.float64 else 126
+    product = mantissa.squeeze(axis)
+    for _ in range(3):
+        part = exponent.clamp(-most, most)
+        product, exponent = product * part.to(product.dtype).exp2(), exponent - part
+    return product
 
 
 def below_peak(scores: Tensor, peaks: Tensor) -> Tensor:

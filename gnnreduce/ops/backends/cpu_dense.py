@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce.ops.backends.cpu import CPU
+from gnnreduce.ops.backends.folding import require_memory
 
 _NOTHING = 0, 0, 0
 _ONE = torch.ones(1, dtype=torch.float32, device="cpu")
@@ -89,6 +90,7 @@ class Products:
         self.sums.append((rows, columns, self.rows, a, right, _NOTHING, result, _NOTHING))
 
     def _strided(self, matrix: Tensor) -> tuple[int, ...]:
+        require_memory(matrix)
         self.held.append(matrix)
         return matrix.data_ptr(), *matrix.stride()
 

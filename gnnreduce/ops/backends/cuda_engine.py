@@ -30,7 +30,7 @@ from gnnreduce.ops.backends.native_attention import FORWARD
 # More reductions than this would not fit in registers, and take another pass.
 _MOST_OUTPUTS = 4
 # The numbers in a reducer of csrc/reducers.h, an arg aside, where it has more than one.
-_STATE_NUMBERS = {"var": 3, "logsumexp": 2}
+_STATE_NUMBERS = {"mul": 2, "var": 3, "logsumexp": 2}
 # A scan's warps each take this many ids, until there are enough warps to fill a GPU.
 _SCAN_IDS, _MOST_SCAN_WARPS = 64, 8192
 _FINDINGS = 4  # words for each end, as in csrc/cuda/index.cuh

@@ -23,6 +23,26 @@ def ids_of(tensor: Tensor | None) -> Ids:
     return NO_IDS if tensor is None else (tensor.data_ptr(), tensor.dtype is torch.int64)
 
 
+def lacks_memory(tensor: Tensor) -> bool:
+    """Whether an eager tensor reaches past the end of its storage, as after that was resized."""
+    if tensor.is_contiguous():
+        span = tensor.numel()
+    else:
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        span = tensor.numel() and 1 + sum((size - 1) * stride for size, stride in steps)
+    end = (tensor.storage_offset() + span) * tensor.element_size()
+    return span > 0 and end > tensor.untyped_storage().nbytes()
+
+
+def require_memory(tensor: Tensor) -> None:
+    """For a tensor that no argument check has seen, such as a gradient or one that was saved."""
+    if lacks_memory(tensor):
+        raise RuntimeError(
+            f"a tensor of shape {tuple(tensor.shape)} has only "
+            f"{tensor.untyped_storage().nbytes()} bytes of storage; it was freed or resized"
+        )
+
+
 class Frame:
     """The batch and width of one kernel call, and the copies that must outlive it."""
 
@@ -38,6 +58,7 @@ class Frame:
 
     def read(self, tensor: Tensor, rows: int, width: int, dtype: torch.dtype) -> Matrix:
         """`tensor` as batch × rows × width with contiguous columns, copied only if need be."""
+        require_memory(tensor)
         if tensor.dtype is not dtype:
             tensor = tensor.to(dtype)
             self.held.append(tensor)
@@ -49,6 +70,7 @@ class Frame:
 
     def read_index(self, index: Tensor, rows: int) -> tuple[Ids, tuple[int, int, int]]:
         """An index over batch × rows × width, and its three strides."""
+        require_memory(index)
         self._check(index, rows, self.width)
         if index.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"expected an int32 or int64 index, got {index.dtype}")

@@ -64,14 +64,49 @@ struct Sum {
   GNNREDUCE_INLINE V value(bool) const { return total; }
 };
 
+// A float product is `total` times kStep to the power `steps`, so that no partial product leaves
+// the range of V. Scaling by a power of two is exact, and so changes no rounding.
 template <class V, class L>
 struct Product {
   static constexpr Yields kYields = Yields::kValue;
-  V total;
-  GNNREDUCE_INLINE void start(L) { total = splat<V>(1); }
-  GNNREDUCE_INLINE void update(V message, L) { total *= message; }
-  GNNREDUCE_INLINE void merge(const Product& later) { total *= later.total; }
-  GNNREDUCE_INLINE V value(bool) const { return total; }
+  static constexpr double kRoot = sizeof(Lane<V>) == 4 ? 0x1p32 : 0x1p256, kStep = kRoot * kRoot;
+  V total, steps;
+  GNNREDUCE_INLINE void start(L) {
+    total = splat<V>(1);
+    steps = splat<V>(0);
+  }
+  GNNREDUCE_INLINE void update(V message, L) {
+    total = nearer_one(total * nearer_one(nearer_one(message)));
+  }
+  GNNREDUCE_INLINE void merge(const Product& later) {
+    steps += later.steps;
+    total = nearer_one(total * later.total);
+  }
+  GNNREDUCE_INLINE V value(bool) const {
+    V result = total;
+    if constexpr (kIsFloat<V>) {
+      // Three steps either way leave the range.
+      for (int done = 0; done < 3; ++done) {
+        result *= factor(steps > splat<V>(done), steps < splat<V>(-done));
+      }
+    }
+    return result;
+  }
+
+  template <class Mask>
+  GNNREDUCE_INLINE static V factor(Mask up, Mask down) {
+    return choose(up, splat<V>(kStep), choose(down, splat<V>(1 / kStep), splat<V>(1)));
+  }
+  // One step towards [1 / kRoot, kRoot], which two steps reach from any finite number but 0.
+  GNNREDUCE_INLINE V nearer_one(V number) {
+    if constexpr (kIsFloat<V>) {
+      const V size = choose(number < splat<V>(0), -number, number);
+      const auto small = size<splat<V>(1 / kRoot), large = size> splat<V>(kRoot);
+      steps += choose(small, splat<V>(-1), choose(large, splat<V>(1), splat<V>(0)));
+      number *= factor(small, large);
+    }
+    return number;
+  }
 };
 
 // Min or max with no record of the winner. NaN propagates.

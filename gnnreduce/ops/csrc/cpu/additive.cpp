@@ -7,6 +7,8 @@
 //
 // A run of rows has its weights worked out first, into a buffer that stays in cache.
 
+#include <bit>
+
 #include "additive_heads.h"
 #include "additive_sums.h"
 #include "attention_heads.h"
@@ -90,6 +92,8 @@ class Worker {
       const int64_t end = run.indptr[row + 1] - run.indptr[0];
       const V query = load_heads<M>(queries.row<A>(run.row + row) + h);
       V peak = lowest<V>(), total{}, gained{};
+      // The weights then add up to at most 1, so a sum overflows only if the result does.
+      const A count = A(std::bit_ceil(uint64_t(end - begin))), shrink = 1 / count;
       for (int64_t e = begin; e < end; ++e) {
         __builtin_prefetch(keys[e + kAhead] + h);
         V raw = load_heads<M>(keys[e] + h) + query;
@@ -107,6 +111,7 @@ class Worker {
         V weight = exp_nonpositive(below_peak(raw * gain(raw), peak));
         total += weight;
         gained += weight * gain(raw);
+        weight *= shrink;
         if (drops) weight *= survival.template of<kLanes<V>>(ids.keys[e], h);
         store_heads<M>(weights + e * heads, choose(raw > 0, weight, -weight));
       }
@@ -115,7 +120,7 @@ class Worker {
       store_heads<M>(own, peak);
       store_heads<M>(own + heads, total);
       if (keeps) store_heads<M>(own + 2 * heads, gained * inverse);
-      store_heads<M>(scales + row * heads, inverse);
+      store_heads<M>(scales + row * heads, inverse * count);
     }
   }
 

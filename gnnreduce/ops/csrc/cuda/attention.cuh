@@ -26,6 +26,10 @@ GNNREDUCE_INLINE A inverse_or_zero(A total) {
   return total == 0 ? A(0) : A(1) / total;
 }
 
+GNNREDUCE_INLINE float power_of_two_above(int64 count) {
+  return reinterpret<float>(reinterpret<unsigned>(float(2 * count + 1)) & 0x7f800000u);
+}
+
 // The peak score, and the sums of exp(score - peak) and of that times each of the values.
 template <class A, int N>
 struct SoftSum {
@@ -136,6 +140,8 @@ struct Attention {
     const int64 row;
     const int lane;
     const A factor;
+    // Terms are divided by this, so that a sum overflows only if the result does.
+    const A count, shrink;
     int64 head, column;  // the column is counted from the start of the row
     bool is_spare;       // past the head's last column: it stays for the shuffles
     bool is_leader;      // it writes what there is one of for each head
@@ -146,6 +152,8 @@ struct Attention {
           row(place.row),
           lane(int(place.lane)),
           factor(A(kernel.factor)),
+          count(power_of_two_above(place.end - place.begin)),
+          shrink(1 / count),
           head(place.tile) {
       const int64 within = ((kWhole ? 0 : take_digit(head, kernel.pieces)) * kLanes + lane) * N;
       is_spare = within >= kernel.width;
@@ -271,15 +279,15 @@ struct Attention {
 
     GNNREDUCE_INLINE void attend(SoftSum<A, kSummed>& state, int64 edge, Numbers values,
                                  A raw) const {
-      const A slope = gain(raw), kept = survival(edge);
-      SoftSum<A, kSummed> own{raw * slope, 1, {}};
+      const A slope = gain(raw), kept = survival(edge) * shrink;
+      SoftSum<A, kSummed> own{raw * slope, shrink, {}};
       if (kernel.scores.data && is_leader) *kernel.scores.at(0, edge, head) = own.peak;
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         own.values.at[i] = values.at[i] * kept;
         if constexpr (kSums) own.values.at[N + i] = own.values.at[i] * slope;
       }
-      if constexpr (kSums) own.values.at[2 * N] = slope;
+      if constexpr (kSums) own.values.at[2 * N] = slope * shrink;
       state.merge(own);
     }
 
@@ -350,7 +358,7 @@ struct Attention {
         if (is_leader) {
           A* const own = kernel.statistics.at(0, row, head);
           own[0] = state.peak;
-          own[kernel.heads] = state.total;
+          own[kernel.heads] = state.total * count;
         }
       } else {
         store_end(kernel.grad_end, row, state.end);
