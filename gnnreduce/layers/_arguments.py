@@ -16,7 +16,7 @@ from gnnreduce.layers._edges import (
     note_size,
     stated_sizes,
 )
-from gnnreduce.ops._checks import BadTypeError, BadValueError
+from gnnreduce.ops._checks import BadTypeError, BadValueError, check_memory
 from gnnreduce.ops._linear import gather
 from gnnreduce.ops._loops import ends
 
@@ -62,6 +62,7 @@ class Arguments:
             both = list(value)
         for at, rows in enumerate(both):
             if isinstance(rows, Tensor):
+                check_memory(argument, rows)
                 count = rows.shape[node_axis(argument, rows, self.layer.node_dim)]
                 note_size(sizes, at ^ self.reverse, count, argument)
         self.nodes[name] = both[end]

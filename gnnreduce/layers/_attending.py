@@ -17,6 +17,7 @@ from gnnreduce.ops._attention import Attended
 from gnnreduce.ops._checks import BadTypeError, BadValueError
 from gnnreduce.ops._loops import by_target_without_loops, with_self_loops
 from gnnreduce.ops._nonlinear import reduce_one
+from gnnreduce.ops._plans import at_least
 from gnnreduce.ops.backends.plan import Plan
 
 
@@ -49,8 +50,8 @@ class Attending(Convolution):
             attr = attr.unsqueeze(1)
         if not self.add_self_loops:
             return plan, attr
-        sizes = plan.num_sources, plan.num_targets
-        count = min(sizes) if torch.jit.is_tracing() else torch.sym_min(*sizes)
+        sizes: Any = plan.num_sources, plan.num_targets
+        count = sum(sizes) - at_least(*sizes) if torch.jit.is_tracing() else torch.sym_min(*sizes)
         looped = with_self_loops(plan, count)
         if attr is None:
             return looped.plan, None

@@ -16,7 +16,7 @@ from gnnreduce.ops import _checks as checks
 from gnnreduce.ops._checks import BadTypeError, BadValueError
 from gnnreduce.ops._linear import gather, total
 from gnnreduce.ops._modes import is_eager, needs_standard_operators
-from gnnreduce.ops._plans import index_plan, size_of
+from gnnreduce.ops._plans import at_least, index_plan, size_of
 from gnnreduce.ops._propagate import check_row_count, check_rows
 from gnnreduce.ops._sides import assert_none
 from gnnreduce.ops.backends import streams_of
@@ -145,7 +145,7 @@ def _merged_edges(clusters: Plan, data: Data) -> tuple[Tensor, Tensor | None]:
     plan = find_plan(data.edge_index, owner, (nodes, nodes), False)[0]
     source, target = gather(plan.by_source(), owner), gather(plan, owner)
     crossing = (source != target).nonzero().squeeze(1)
-    size = torch.sym_max(clusters.num_targets, 1)
+    size = at_least(clusters.num_targets, 1)
     keys, merged = torch.unique((source * size + target)[crossing], return_inverse=True)
     edge_index, attr = torch.stack([keys // size, keys % size]), data.edge_attr
     if attr is not None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as _modules
 from torch_geometric.nn import Linear
 
-from gnnreduce.ops._checks import BadValueError, check_memory
+from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._maps import each_mapped, mapped
 from gnnreduce.ops._modes import is_eager
 from gnnreduce.ops._perceptron import perceptron
@@ -49,8 +49,6 @@ def plain_weight(linear: Any, x: Tensor, name: str = "x") -> Tensor | None:
         linear.initialize_parameters(linear, (x,))  # Lazy: the first call is then like the rest.
     if not is_plain(linear):
         return None
-    if x.layout == torch.strided:
-        check_memory(name, x)
     weight = linear.weight
     if x.shape[-1] != weight.shape[1]:
         raise BadValueError(

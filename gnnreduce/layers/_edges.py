@@ -34,11 +34,14 @@ def is_sparse(edge_index: Any) -> bool:
 def as_pair(x: Features) -> Pair:
     """The features of the two ends of the edges."""
     if isinstance(x, Tensor):
+        checks.check_memory("x", x)
         return x, x
     if not isinstance(x, (tuple, list)) or len(x) != 2:
         raise BadTypeError(f"x is a {type(x).__name__}; expected a tensor or a pair of tensors")
     for features in x:
-        if features is not None and not isinstance(features, Tensor):
+        if isinstance(features, Tensor):
+            checks.check_memory("x", features)
+        elif features is not None:
             raise BadTypeError(f"x holds a {type(features).__name__}; expected tensors or None")
     return x[0], x[1]
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gnnreduce.layers._convolution import Convolution
 from gnnreduce.layers._edges import Adjacency, checked_weight, edge_index_of, is_sparse
-from gnnreduce.ops._checks import BadTypeError, BadValueError
+from gnnreduce.ops._checks import BadTypeError, BadValueError, check_memory
 from gnnreduce.ops._modes import is_differentiated, is_eager
 from gnnreduce.ops._normalise import Loops, normalised
 from gnnreduce.ops.backends import streams_of
@@ -42,6 +42,7 @@ class Normalised(Convolution):
             )
         if not isinstance(x, Tensor):
             raise BadTypeError(f"x is a {type(x).__name__}; expected a tensor")
+        check_memory("x", x)
         plan, values = self._plan_between(edge_index, (x, None))
         return plan, checked_weight(edge_weight if values is None else values, plan)
 
@@ -86,6 +87,7 @@ class Normalised(Convolution):
     def _from_cache(self, x: Tensor, cached: Any) -> tuple[Plan, Tensor | None]:
         if not is_eager():
             return self._plan_as_given(x, *cached)
+        check_memory("x", x)
         found = self._cached_plan
         if found is not None and found[0] is cached and found[2].device == x.device:
             return found[1], found[2]

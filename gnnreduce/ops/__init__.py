@@ -2,6 +2,7 @@
 
 import torch
 
+from gnnreduce.ops import _inlining  # noqa: F401 (registers a rule)
 from gnnreduce.ops._attention import dot_attention, gat_attention, gatv2_attention
 from gnnreduce.ops._cache import clear_cache
 from gnnreduce.ops._graph import Graph

@@ -71,8 +71,8 @@ def check_tensor(name: str, value: Any, like: Tensor | None = None) -> None:
 
 
 def check_memory(name: str, value: Tensor) -> None:
-    """Requires a dense tensor's storage to be as large as its shape says."""
-    if is_eager(value) and lacks_memory(value):
+    """Requires a tensor's storage to be as large as its shape says."""
+    if is_eager(value) and not value.is_nested and lacks_memory(value):
         raise BadValueError(
             f"{name} has shape {tuple(value.shape)}, but only {value.untyped_storage().nbytes()} "
             "bytes of storage; it was freed or resized"

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce.ops._checks import BadValueError
-from gnnreduce.ops._plans import in_range, index_plan, pointer_plan, size_of
+from gnnreduce.ops._plans import at_least, in_range, index_plan, pointer_plan, size_of
 from gnnreduce.ops.backends.plan import Plan
 
 
@@ -69,7 +69,7 @@ class _Stacked(Grouping):
         return self._unfold(tensor, self.size, self.spare)
 
     def unfold_arg(self, arg: Tensor) -> Tensor:
-        within = arg % torch.sym_max(self.entries, 1)
+        within = arg % at_least(self.entries, 1)
         return self.unfold_groups(within.masked_fill(arg == self.plan.num_edges, self.entries))
 
     def _unfold(self, tensor: Tensor, rows: int, spare: int) -> Tensor:

@@ -177,9 +177,6 @@ def _remember(
 
 def _recall(ctx: Any) -> tuple[Plan | None, Tensors]:
     saved = ctx.saved_tensors
-    for tensor in saved:
-        if tensor is not None:
-            check_memory("a tensor that was saved for the gradient", tensor)
     if ctx.sizes is None:
         return ctx.plan, saved
     return unbuilt_plan(saved[-2], saved[-1], *ctx.sizes), saved[:-2]
@@ -191,7 +188,11 @@ def _backward(ctx: Any, first: int, grads: Tensors) -> tuple[Tensor | None, ...]
     inputs: Tensors = (None,) * kernel.count
     if any(grad is not None for grad in grads):
         needs = ctx.needs_input_grad[first : first + kernel.count]
-        inputs = kernel.backward(*_recall(ctx), ctx.options, needs, *grads)
+        plan, saved = _recall(ctx)
+        for tensor in *saved, *grads:
+            if tensor is not None:
+                check_memory("a gradient, or a tensor that was saved for one,", tensor)
+        inputs = kernel.backward(plan, saved, ctx.options, needs, *grads)
     return *(None,) * first, *inputs, *(None,) * len(ctx.options)
 
 

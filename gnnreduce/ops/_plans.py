@@ -51,6 +51,13 @@ def size_of(index: Tensor) -> int:
     return max(int(index.max()) + 1, 0) if index.numel() else 0
 
 
+def at_least(size: Any, least: Any) -> Any:
+    """The larger of two sizes, which may be symbols or, in a trace, tensors."""
+    if isinstance(size, Tensor) or isinstance(least, Tensor):
+        return size + (least - size).clamp(min=0)
+    return torch.sym_max(size, least)
+
+
 def in_range(index: Tensor, limit: int, role: str) -> Tensor:
     """`index` as int64, once every value is known to lie in `[0, limit)`.
 

@@ -10,7 +10,7 @@ from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops._grouped import extreme_of_groups, gather_groups, reduce_groups, segment_dim
 from gnnreduce.ops._grouping import Grouping, by_pointer
 from gnnreduce.ops._modes import is_bare, is_eager
-from gnnreduce.ops._plans import in_range, pointer_plan, size_of
+from gnnreduce.ops._plans import at_least, in_range, pointer_plan, size_of
 from gnnreduce.ops._script import scriptable
 from gnnreduce.ops._sides import assert_none
 from gnnreduce.ops.backends import cpu_plain, streams_of
@@ -51,7 +51,7 @@ def _segment_extreme(
 def _gather(src: Tensor, indptr: Tensor, out: Tensor | None) -> Tensor:
     dim = segment_dim(src, indptr, "indptr")
     if out is None:
-        entries = torch.sym_max(size_of(indptr) - 1, 0)
+        entries = at_least(size_of(indptr) - 1, 0)
     else:
         checks.check_out(out, src, dim)
         entries = out.shape[dim]

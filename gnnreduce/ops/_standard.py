@@ -229,6 +229,11 @@ def _in_range(index: Tensor, limit: Any, role: str) -> Tensor:
 
 
 @_form
+def _zero_if_in_range(index: Tensor, limit: Any, role: str) -> Tensor:
+    return index.new_zeros(())
+
+
+@_form
 def _is_isolated(degree: Tensor) -> Tensor:
     return degree == 0
 

@@ -4,6 +4,7 @@ An accelerated layer that has a namesake in `gnnreduce.layers` is that layer.
 """
 
 import copy
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
@@ -48,6 +49,14 @@ def gap(actual, expected):
     return ((found - wanted).norm() / wanted.norm()).item()
 
 
+@contextmanager
+def skipping_if_it_fails():
+    try:
+        yield
+    except Exception as error:
+        pytest.skip(f"so does PyG's fail: {type(error).__name__}")
+
+
 @pytest.mark.parametrize(("subject", "tool"), pairs())
 def test_the_result_is_pygs(subject, tool):
     theirs = subject.build().eval()
@@ -58,14 +67,19 @@ def test_the_result_is_pygs(subject, tool):
             for x, _ in (example, inputs)
         )
     ours = accelerate(copy.deepcopy(theirs))
-    whole = theirs(*inputs)
-    try:
-        expected = tool(theirs, example, inputs)
-        assert tool not in tools.DEPLOYING or gap(expected, whole) < 1e-4
-    except Exception as error:
-        if tool is tools.eager:
+    if tool not in tools.CHEAP:
+        # These are slow, so PyG's model goes through them only to excuse a failure.
+        deploys = tool in tools.DEPLOYING
+        expected = theirs(*inputs) if deploys else tools.eager(theirs, example, inputs)
+        try:
+            assert gap(tool(ours, example, inputs), expected) < 1e-4
+        except Exception:
+            with skipping_if_it_fails():
+                assert gap(tool(theirs, example, inputs), expected) < 1e-4
             raise
-        pytest.skip(f"so does PyG's fail: {type(error).__name__}")
+        return
+    with nullcontext() if tool is tools.eager else skipping_if_it_fails():
+        expected = tool(theirs, example, inputs)
     actual = tool(ours, example, inputs)
     if tool in tools.BY_REVERSE_MODE and "mul" in subject.name.lower().replace("multi", ""):
         expected = tools.BY_REVERSE_MODE[tool](theirs, inputs)  # torch's tangent of it is wrong.

@@ -64,14 +64,19 @@ def free_sizes(inputs):
     return tuple({axis: torch.export.Dim.AUTO} for axis in axes)
 
 
-def program_of(model, example):
+def shapes_of(model, example):
     shapes = torch.export.ShapesCollection()
     for tensor, shape in zip(example, free_sizes(example), strict=True):
         shapes[tensor] = shape
-    return torch.export.export(model, example, dynamic_shapes=shapes)
+    return shapes.dynamic_shapes(model, example)
+
+
+def program_of(model, example):
+    return torch.export.export(model, example, dynamic_shapes=shapes_of(model, example))
 
 
 def distinct(inputs):
+    """A tensor that is given twice would be recorded as one input."""
     return tuple(t.clone() for t in inputs)
 
 
@@ -128,10 +133,7 @@ def onnx_by_tracing(model, example, inputs):
 
 def onnx_by_export(model, example, inputs):
     names, example = [f"input{at}" for at in range(len(inputs))], distinct(example)
-    shapes = torch.export.ShapesCollection()
-    for tensor, shape in zip(example, free_sizes(example), strict=True):
-        shapes[tensor] = shape
-    shapes = shapes.dynamic_shapes(model, example)
+    shapes = shapes_of(model, example)
     program = torch.onnx.export(
         model, example, dynamo=True, input_names=names, dynamic_shapes=shapes, verbose=False
     )

@@ -12,25 +12,27 @@ W = 8  # Most subjects keep this width, so that their result can be added to the
 GRAPHS = 3
 
 
-def mlp(inputs=W, outputs=W):
-    return nn.Sequential(nn.Linear(inputs, 5), nn.Tanh(), nn.Linear(5, outputs))
+def perceptron(inputs=W, outputs=W):
+    hidden = min(inputs, outputs) + 1
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, outputs))
 
 
 class Subject(NamedTuple):
     name: str
     build: Callable[[], nn.Module]
-    takes: str  # the words of `inputs`
+    takes: str  # the words of `inputs_on`
 
     def __str__(self):
         return self.name
 
-    def inputs(self, nodes=12, edges=40, width=W):
-        batch = torch.arange(nodes) * GRAPHS // nodes
+    def inputs(self, nodes=12, edges=40):
         edge_index = awkward_edges(nodes, nodes, edges)
         # A min or max shares out the gradient of a tie in PyG, and repeated edges make ties.
         keys = (edge_index[0] * nodes + edge_index[1]).tolist()
-        edge_index = edge_index[:, sorted(map(keys.index, set(keys)))].contiguous()
-        edges = edge_index.shape[1]
+        return self.inputs_on(edge_index[:, sorted(map(keys.index, set(keys)))].contiguous(), nodes)
+
+    def inputs_on(self, edge_index, nodes, width=W):
+        edges, batch = edge_index.shape[1], torch.arange(nodes) * GRAPHS // nodes
         makers = {
             "x": lambda: torch.randn(nodes, width),
             "history": lambda: torch.randn(nodes, 3, width),
@@ -57,86 +59,94 @@ def of(name, takes, *args, label="", **options):
 PLAIN, WEIGHTED, ATTRIBUTED, TYPED = "x edges", "x edges weight", "x edges attr", "x edges types"
 PNA = ["mean", "min", "max", "std"], ["identity", "amplification"], DEGREES
 
-CONVOLUTIONS = [
-    *(
-        of(name, PLAIN, W, W)
-        for name in [
-            "GCNConv",
-            "SAGEConv",
-            "GraphConv",
-            "GATConv",
-            "GATv2Conv",
-            "TransformerConv",
-            "SGConv",
-            "ARMAConv",
-            "ClusterGCNConv",
-            "EGConv",
-            "FeaStConv",
-            "FiLMConv",
-            "GeneralConv",
-            "HypergraphConv",
-            "LEConv",
-            "MFConv",
-            "ResGatedGraphConv",
-            "SuperGATConv",
-            "TAGConv",
-            "MixHopConv",
-        ]
-    ),
-    *(
-        of(name, WEIGHTED, W, W, label="weighted")
-        for name in ("GCNConv", "GraphConv", "SGConv", "TAGConv", "LEConv")
-    ),
-    *(of("SAGEConv", PLAIN, W, W, aggr=aggr, root_weight=False) for aggr in ("max", "mul", "std")),
-    of("SAGEConv", PLAIN, W, 2, label="narrow", root_weight=False),
-    of("SGConv", PLAIN, W, 2, 2, label="narrow"),
-    of("GATConv", ATTRIBUTED, W, W // 2, heads=2, edge_dim=W),
-    of("GATv2Conv", ATTRIBUTED, W, W // 2, heads=2, edge_dim=W),
-    of("TransformerConv", ATTRIBUTED, W, W // 2, heads=2, edge_dim=W, beta=True),
-    of("GINConv", PLAIN, mlp),
-    of("GINEConv", ATTRIBUTED, mlp),
-    of("EdgeConv", PLAIN, lambda: mlp(2 * W)),
-    of("EdgeConv", PLAIN, lambda: nn.Linear(2 * W, W), label="linear"),
-    of("PNAConv", PLAIN, W, W, *PNA),
-    of("PNAConv", ATTRIBUTED, W, W, *PNA, towers=2, edge_dim=W),
-    of("PNAConv", PLAIN, W, W, *PNA, pre_layers=2),
-    of("RGCNConv", TYPED, W, W, 3),
-    of("RGCNConv", TYPED, W, 2, 3, root_weight=False, num_bases=2),
-    of("FastRGCNConv", TYPED, W, W, 3),
-    of("RGATConv", TYPED, W, W, 3),
-    of("FiLMConv", TYPED, W, W, num_relations=3),
-    of("APPNP", PLAIN, 2, 0.1),
-    of("APPNP", WEIGHTED, 2, 0.1, label="weighted"),
-    of("GCN2Conv", "x x edges", W, 0.1),
-    of("GCN2Conv", "x x edges", W, 0.1, 0.5, 1, shared_weights=False),
-    of("FAConv", "x x edges", W),
-    of("AGNNConv", PLAIN),
-    of("AntiSymmetricConv", PLAIN, W),
-    of("CGConv", ATTRIBUTED, W, dim=W),
-    of("ChebConv", PLAIN, W, W, 3),
-    of("DirGNNConv", PLAIN, lambda: pyg.SAGEConv(W, W)),
-    of("DNAConv", "history edges", W),
-    of("GatedGraphConv", WEIGHTED, W, 2),
-    of("GENConv", ATTRIBUTED, W, W, learn_t=True, norm=None),
-    of("GENConv", PLAIN, W, W, aggr="powermean", p=2.0, learn_p=True, norm=None),
-    of("GeneralConv", ATTRIBUTED, W, W, W, attention=True, heads=2),
-    of("GMMConv", ATTRIBUTED, W, W, W, 2),
-    of("GPSConv", "x edges batch", W, lambda: pyg.GINConv(mlp()), norm=None),
-    of("HEATConv", "x edges kinds types attr", W, W, 2, 3, 4, W, 4),
-    of("LGConv", WEIGHTED),
-    of("MeshCNNConv", PLAIN, W, W),
-    of("NNConv", ATTRIBUTED, W, W, lambda: mlp(W, W * W)),
-    of("PDNConv", ATTRIBUTED, W, W, W, 4),
-    of("PointNetConv", "x pos edges", lambda: mlp(W + 3)),
-    of("PointGNNConv", "x pos edges", lambda: mlp(W, 3), lambda: mlp(W + 3), mlp),
-    of("PointTransformerConv", "x pos edges", W, W),
-    of("PPFConv", "x pos pos edges", lambda: mlp(W + 4), add_self_loops=True),
-    of("SignedConv", "x edges edges", W, W // 2, True),
-    *(of("SimpleConv", WEIGHTED, aggr=aggr) for aggr in ("sum", "max", "mul", "var")),
-    of("SimpleConv", PLAIN, aggr="mean", combine_root="self_loop"),
-    of("SSGConv", PLAIN, W, W, 0.1, 2),
-    of("WLConvContinuous", WEIGHTED),
-]
+
+def convolutions(W=W):
+    def mlp(inputs=W, outputs=W):
+        return perceptron(inputs, outputs)
+
+    return [
+        *(
+            of(name, PLAIN, W, W)
+            for name in [
+                "GCNConv",
+                "SAGEConv",
+                "GraphConv",
+                "GATConv",
+                "GATv2Conv",
+                "TransformerConv",
+                "SGConv",
+                "ARMAConv",
+                "ClusterGCNConv",
+                "EGConv",
+                "FeaStConv",
+                "FiLMConv",
+                "GeneralConv",
+                "HypergraphConv",
+                "LEConv",
+                "MFConv",
+                "ResGatedGraphConv",
+                "SuperGATConv",
+                "TAGConv",
+                "MixHopConv",
+            ]
+        ),
+        *(
+            of(name, WEIGHTED, W, W, label="weighted")
+            for name in ("GCNConv", "GraphConv", "SGConv", "TAGConv", "LEConv")
+        ),
+        *(
+            of("SAGEConv", PLAIN, W, W, aggr=aggr, root_weight=False)
+            for aggr in ("max", "mul", "std")
+        ),
+        of("SAGEConv", PLAIN, W, 2, label="narrow", root_weight=False),
+        of("SGConv", PLAIN, W, 2, 2, label="narrow"),
+        of("GATConv", ATTRIBUTED, W, W // 2, heads=2, edge_dim=W),
+        of("GATv2Conv", ATTRIBUTED, W, W // 2, heads=2, edge_dim=W),
+        of("TransformerConv", ATTRIBUTED, W, W // 2, heads=2, edge_dim=W, beta=True),
+        of("GINConv", PLAIN, mlp),
+        of("GINEConv", ATTRIBUTED, mlp),
+        of("EdgeConv", PLAIN, lambda: mlp(2 * W)),
+        of("EdgeConv", PLAIN, lambda: nn.Linear(2 * W, W), label="linear"),
+        of("PNAConv", PLAIN, W, W, *PNA),
+        of("PNAConv", ATTRIBUTED, W, W, *PNA, towers=2, edge_dim=W),
+        of("PNAConv", PLAIN, W, W, *PNA, pre_layers=2),
+        of("RGCNConv", TYPED, W, W, 3),
+        of("RGCNConv", TYPED, W, 2, 3, root_weight=False, num_bases=2),
+        of("FastRGCNConv", TYPED, W, W, 3),
+        of("RGATConv", TYPED, W, W, 3),
+        of("FiLMConv", TYPED, W, W, num_relations=3),
+        of("APPNP", PLAIN, 2, 0.1),
+        of("APPNP", WEIGHTED, 2, 0.1, label="weighted"),
+        of("GCN2Conv", "x x edges", W, 0.1),
+        of("GCN2Conv", "x x edges", W, 0.1, 0.5, 1, shared_weights=False),
+        of("FAConv", "x x edges", W),
+        of("AGNNConv", PLAIN),
+        of("AntiSymmetricConv", PLAIN, W),
+        of("CGConv", ATTRIBUTED, W, dim=W),
+        of("ChebConv", PLAIN, W, W, 3),
+        of("DirGNNConv", PLAIN, lambda: pyg.SAGEConv(W, W)),
+        of("DNAConv", "history edges", W),
+        of("GatedGraphConv", WEIGHTED, W, 2),
+        of("GENConv", ATTRIBUTED, W, W, learn_t=True, norm=None),
+        of("GENConv", PLAIN, W, W, aggr="powermean", p=2.0, learn_p=True, norm=None),
+        of("GeneralConv", ATTRIBUTED, W, W, W, attention=True, heads=2),
+        of("GMMConv", ATTRIBUTED, W, W, W, 2),
+        of("GPSConv", "x edges batch", W, lambda: pyg.GINConv(mlp()), norm=None),
+        of("HEATConv", "x edges kinds types attr", W, W, 2, 3, 4, W, 4),
+        of("LGConv", WEIGHTED),
+        of("MeshCNNConv", PLAIN, W, W),
+        of("NNConv", ATTRIBUTED, W, W, lambda: mlp(W, W * W)),
+        of("PDNConv", ATTRIBUTED, W, W, W, 4),
+        of("PointNetConv", "x pos edges", lambda: mlp(W + 3)),
+        of("PointGNNConv", "x pos edges", lambda: mlp(W, 3), lambda: mlp(W + 3), mlp),
+        of("PointTransformerConv", "x pos edges", W, W),
+        of("PPFConv", "x pos pos edges", lambda: mlp(W + 4), add_self_loops=True),
+        of("SignedConv", "x edges edges", W, W // 2, True),
+        *(of("SimpleConv", WEIGHTED, aggr=aggr) for aggr in ("sum", "max", "mul", "var")),
+        of("SimpleConv", PLAIN, aggr="mean", combine_root="self_loop"),
+        of("SSGConv", PLAIN, W, W, 0.1, 2),
+        of("WLConvContinuous", WEIGHTED),
+    ]
 
 
 class Aggregating(nn.Module):
@@ -171,10 +181,10 @@ AGGREGATIONS = [
     ),
     aggregating("SoftmaxAggregation", learn=True),
     aggregating("PowerMeanAggregation", p=2.0, learn=True),
-    aggregating("AttentionalAggregation", lambda: mlp(W, 1), mlp),
+    aggregating("AttentionalAggregation", lambda: perceptron(W, 1), perceptron),
     aggregating("MultiAggregation", ["sum", "std", "softmax", "max"]),
     aggregating("DegreeScalerAggregation", *PNA),
-    aggregating("DeepSetsAggregation", mlp, mlp),
+    aggregating("DeepSetsAggregation", perceptron, perceptron),
     aggregating("Set2Set", W, 2),
     aggregating("LSTMAggregation", W, W),
     aggregating("SortAggregation", 2),
@@ -194,7 +204,7 @@ class Selecting(nn.Module):
 class Readouts(nn.Module):
     def __init__(self):
         super().__init__()
-        self.conv = pyg.GINConv(mlp())
+        self.conv = pyg.GINConv(perceptron())
 
     def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor) -> Tensor:
         x = self.conv(x, edge_index)
@@ -231,4 +241,4 @@ MODELS = [
     stacked("EdgeCNN"),
 ]
 
-SUBJECTS = [*CONVOLUTIONS, *AGGREGATIONS, *POOLS, *MODELS]
+SUBJECTS = [*convolutions(), *AGGREGATIONS, *POOLS, *MODELS]

@@ -168,3 +168,40 @@ def test_both_rows_are_found_again_where_only_their_contents_can_tell():
         for _ in range(2)
     )
     assert first[0] is again[0] and first[1] is again[1]
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The sides that the cache builds, by weak reference, under a budget for small graphs."""
+    built, build = [], _cache.build_side
+
+    def note(*arguments):
+        built.append(weakref.ref(side := build(*arguments)))
+        return side
+
+    gr.clear_cache()
+    monkeypatch.setattr(_cache, "LEAST_BUDGET", 1000)
+    monkeypatch.setattr(_cache, "build_side", note)
+    return built
+
+
+@pytest.mark.parametrize("way", ["slices", "refills"])
+def test_one_tensor_does_not_keep_every_graph_that_it_has_held(builds, way):
+    x, edges = torch.ones(100, 8), torch.randint(100, (2, 5000))
+    for step in range(35):
+        gr.propagate(x, edges[:, : 5000 - step] if way == "slices" else edges.random_(100))
+    assert len(builds) == 70
+    assert sum(side() is not None for side in builds) <= 2 * _cache.BUDGET_FACTOR
+    gr.clear_cache()
+    assert not any(side() is not None for side in builds)
+
+
+def test_graphs_that_are_in_use_are_sorted_once_whatever_their_size(builds):
+    x, edges = torch.ones(50_000, 5), torch.randint(100, (2, 5000))
+    graphs = torch.randint(50_000, (2, 20)), torch.randint(50_000, (2, 90_000))
+    for _ in range(3):
+        for each in graphs:
+            gr.propagate(x, each)
+        for part in edges.split(500, 1):
+            gr.propagate(x[:100], part)
+    assert len(builds) == 2 * 12

@@ -1,0 +1,41 @@
+"""Shows a compiler what a gather is, once autograd has given it our sum for a gradient.
+
+As an operator of ours, its result would be written out and kept for the backward pass. As
+`index_select`, it is fused with the code that uses it, and read again from the nodes' rows.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+from gnnreduce.ops._kernel import LIBRARY, TAGS
+from gnnreduce.ops._linear import GATHER
+from gnnreduce.ops._sides import check_range
+from gnnreduce.ops._standard import call_operator
+from gnnreduce.ops.backends.plan import POINTER_ROLES
+
+
+def _zero_if_in_range(index: Tensor, limit: int, role: str) -> Tensor:
+    """Unlike `in_range`, it gives the compiler nothing large to keep."""
+    check_range(index, limit, role)
+    return index.new_zeros(())
+
+
+def _inlined(mode: Any, operator: Any, types: Any, args: Any, kwargs: Any) -> Tensor:
+    ids, _, size, _, role, x, dim = args
+    if role in POINTER_ROLES:
+        return mode.__torch_dispatch__(operator, types, args, kwargs)
+    with mode:
+        return x.index_select(dim, ids + call_operator("zero_if_in_range", ids, size, role))
+
+
+LIBRARY.define("zero_if_in_range(Tensor index, SymInt limit, str role) -> Tensor", tags=TAGS)
+LIBRARY.impl("zero_if_in_range", _zero_if_in_range, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "gnnreduce::zero_if_in_range", lambda index, *_: index.new_empty(()), lib=LIBRARY
+)
+torch.library.register_torch_dispatch(GATHER.operator, FunctionalTensorMode, _inlined, lib=LIBRARY)
