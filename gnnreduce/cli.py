@@ -1,6 +1,7 @@
 """The `gnnreduce` command. Each sub-command imports what it needs when it runs."""
 
 import argparse
+import errno
 import fcntl
 import io
 import json
@@ -294,12 +295,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         _drop_stdout()
         return 141
     except OSError as error:
-        name = error.filename
         try:
             sys.stdout.flush()
         except OSError:
             _drop_stdout()
-            name = name or "stdout"
+        # Every writer but `print` names its file.
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        name = error.filename or "stdout" * is_full
         return _fail(f"{name}: {error.strerror}" if name else error)
     except ValueError as error:
         return _fail(error)

@@ -55,6 +55,12 @@ class Sandbox:
     def open(self, stand_in: Callable[[Tensor], Tensor]) -> Iterator[None]:
         kinds = {module: type(module) for module in self.model.modules()}
         tables: dict[int, tuple[Any, Any]] = {}
+        # A scripted module keeps its state outside of Python's dicts.
+        scripted = [
+            (module, module.training, [buffer.clone() for buffer in module.buffers(recurse=False)])
+            for module in kinds
+            if isinstance(module, torch.jit.ScriptModule)
+        ]
         streams = self._streams()
         try:
             for module in kinds:
@@ -70,6 +76,10 @@ class Sandbox:
             for module, kind in kinds.items():
                 if type(module) is not kind:  # A lazy module changes its class.
                     module.__class__ = kind
+            for module, mode, saved in scripted:
+                module.training = mode
+                for buffer, values in zip(module.buffers(recurse=False), saved, strict=True):
+                    buffer.data.copy_(values)
             self._rewind(*streams)
 
     def _streams(self) -> tuple[Any, Any, Any]:

@@ -35,6 +35,7 @@ class Fault(NamedTuple):
     is_proven: bool
 
 
+@torch.compiler.disable
 def find_fault(
     model: nn.Module,
     arguments: tuple[Sequence[Any], dict[str, Any]],

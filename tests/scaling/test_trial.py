@@ -92,6 +92,9 @@ def wrong_models(data):
         ("centred", "Around"): Around(lambda m, x: x - x.mean(0)),
         ("gated", "Around"): Around(lambda m, x: x + m.inner * x.amax(0), gate),
         ("pooled", "Pooled"): Pooled(),
+        ("by position", "Embedding"): Around(
+            lambda m, x: x + m.inner(torch.arange(len(x))), nn.Embedding(data.num_nodes, 6)
+        ),
         ("batch norm of the sources", "Weighted"): Weighted(
             lambda m, x, e: m.table(x)[e[0], 0], nn.BatchNorm1d(6)
         ),
@@ -247,3 +250,35 @@ def test_a_model_that_has_changed_is_tried_again(data, alone):
     model.inner = nn.Softmax(dim=0)
     with pytest.raises(TrainingError, match=r"Softmax \(inner\) cannot run"):
         part.run(model.eval(), data.x, part.graph)
+
+
+def test_a_compiled_model_is_tried_as_it_was_written(data):
+    whole, layer = Layerwise(data), wrong_layers(data)["out-degree", "Weighted"]
+    with pytest.raises(TrainingError, match=r"Weighted cannot run.*its result in parts"):
+        whole.run(torch.compile(layer, backend="eager"), data.x, whole.graph)
+
+
+class PerGraph(nn.Module):
+    def __init__(self, spreads):
+        super().__init__()
+        self.conv, self.spreads = layers.SAGEConv(6, 6), spreads
+
+    def forward(self, x, edge_index, batch):
+        pooled = pyg.global_max_pool(self.conv(x, edge_index), batch)
+        return pooled[batch] if self.spreads else pooled
+
+
+@pytest.mark.parametrize("spreads", [False, True])
+def test_pooling_each_of_many_graphs_is_refused(spreads, data, alone):
+    part = Partition(data)
+    with pytest.raises(TrainingError, match="PerGraph cannot run"):
+        part.run(PerGraph(spreads), data.x, part.graph, torch.arange(60) // 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_norm_is_refused_and_keeps_its_statistics(data, alone):
+    part, model = Partition(data), Around(lambda m, x: m.inner(x), nn.BatchNorm1d(6))
+    model.inner = torch.jit.script(model.inner)
+    with pytest.raises(TrainingError, match="Around cannot run"):
+        part.run(model, data.x, part.graph)
+    assert not model.inner.running_mean.any()
