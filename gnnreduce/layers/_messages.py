@@ -41,6 +41,8 @@ class Messages:
         """One of the kernels' reductions."""
         if self.shift is not None or name == "var" or not self.x.is_floating_point():
             return self.reduce_all([name])[0]
+        if name == "mul" and not self._is_bare() and torch.compiler.is_compiling():
+            return self.written().reduce(name)  # Only this form has a short gradient there.
         return reduce_one(self.plan, self.x, self.dim, name, self.weight, self.attr)
 
     def reduce_all(self, names: Sequence[str]) -> list[Tensor]:

@@ -46,15 +46,29 @@ def is_eager(*tensors: Tensor | None) -> bool:
 def needs_standard_operators() -> bool:
     """Whether this call is being recorded, or transformed, by something that cannot take ours."""
     if torch.compiler.is_dynamo_compiling():
-        return False
+        return torch.compiler.is_exporting() and _is_exporting_to_onnx()
+    levels = get_interpreter_stack() or ()
+    is_functional = any(level.key() == TransformType.Functionalize for level in levels)
+    return _is_tracing() or is_functional or _is_exporting_to_onnx()
+
+
+def _is_exporting_to_onnx() -> bool:
     onnx = sys.modules.get("torch.onnx")
-    return bool(
-        _is_tracing()
-        or (onnx is not None and onnx.is_in_onnx_export())
-        or any(
-            level.key() == TransformType.Functionalize for level in get_interpreter_stack() or ()
-        )
-    )
+    return onnx is not None and bool(onnx.is_in_onnx_export())
+
+
+# Dynamo must call it, as it would trace it to False. This is `assume_constant_result`, which would
+# load Dynamo.
+vars(_is_exporting_to_onnx)["_dynamo_marked_constant"] = True
+
+
+def is_compiled_below(size: int, limit: int) -> bool:
+    """Whether `torch.compile` is at work, and will compile again if `size` reaches `limit`."""
+    if not torch.compiler.is_compiling() or torch.compiler.is_exporting():
+        return False
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # It loads SymPy.
+
+    return guard_or_false(size < limit)
 
 
 def in_forward_mode() -> bool:

@@ -22,8 +22,14 @@ from gnnreduce.ops._linear import (
     total,
 )
 from gnnreduce.ops._messages import Messages, add
-from gnnreduce.ops._modes import is_differentiated, is_eager
-from gnnreduce.ops.backends.interface import EXTREMES, STATISTICS, accumulator, resized
+from gnnreduce.ops._modes import is_compiled_below, is_differentiated, is_eager
+from gnnreduce.ops.backends.interface import (
+    EXTREMES,
+    STATISTICS,
+    accumulator,
+    labels_sources,
+    resized,
+)
 from gnnreduce.ops.backends.plan import Plan
 
 _ARG_DTYPES = {0: None, 32: torch.int32, 64: torch.int64}
@@ -87,6 +93,8 @@ class Reduce(Kernel):
                 continue
             if name in ("sum", "mean"):
                 part = SUM.backward(plan, operands, (dim, combine, name == "mean"), needs, grad)
+            elif name == "mul" and _is_last_plain_gradient(operands, grad):
+                part = PRODUCT_GRADIENT(plan, operands[0], grad, dim), None, None
             elif arg is None:
                 messages = EdgeMessages(plan, *operands, dim, combine)  # type: ignore[call-arg]
                 slope = _slope(name, plan.by_target(), messages.values(), dim)
@@ -147,7 +155,39 @@ class Softmax(Kernel):
         return out * centred(plan, change, out, dim)
 
 
-REDUCE, SOFTMAX = Reduce(), Softmax()
+class ProductGradient(Kernel):
+    """The gradient of a product of plain rows, which has no derivative.
+
+    Its route depends on the values, so a compiler gets it as one step.
+    """
+
+    name, tensors, options = "product_gradient", "Tensor x, Tensor grad", "int dim"
+
+    def run(self, plan: Plan, x: Tensor, grad: Tensor, dim: int) -> Tensor:
+        if x.is_cpu and x.dtype != torch.float64 and x.numel():
+            least, most = x.abs().aminmax()
+            if least > 0 and most < torch.inf:
+                # In float64, the whole product is in range if that of the other factors is.
+                wide = x.double()
+                rows = reduce_one(plan, wide, dim, "mul").mul_(grad)
+                if plan.source is None:
+                    return gather(plan, rows, dim).div_(wide).to(x.dtype)
+                return total(plan.transposed(), rows, dim).div_(wide).to(x.dtype)
+        messages = EdgeMessages(plan, x, None, None, dim, "add")
+        slope = _slope("mul", plan.by_target(), messages.values(), dim)
+        return messages.put_rows(slope * gather(plan, grad, dim)).to(x.dtype).contiguous()
+
+    def fake(self, plan: Plan, x: Tensor, grad: Tensor, dim: int) -> Tensor:
+        return x.new_empty(x.shape)
+
+
+def _is_last_plain_gradient(operands: Any, grad: Tensor) -> bool:
+    x, weight, attr = operands
+    is_plain = weight is None and attr is None and not is_differentiated(x, grad)
+    return is_plain and (is_eager(x, grad) or torch.compiler.is_compiling())
+
+
+REDUCE, SOFTMAX, PRODUCT_GRADIENT = Reduce(), Softmax(), ProductGradient()
 
 
 def reduce_many(
@@ -163,7 +203,9 @@ def reduce_many(
     arg_bits = 0
     if any(name in EXTREMES for name in reductions):
         if not (plan.is_built and is_eager(x, weight, attr)):
-            arg_bits = 64  # What is traced now may be differentiated later.
+            # What is traced now may be differentiated later.
+            labels = plan.num_sources if labels_sources(plan, weight, attr) else plan.num_edges
+            arg_bits = 32 if is_compiled_below(labels, 2**31) else 64
         elif is_differentiated(x, weight, attr):
             arg_bits = 64 if max(plan.num_edges, plan.num_sources) >= 2**31 else 32
     results = REDUCE(plan, x, weight, attr, dim, combine, ",".join(reductions), arg_bits)
