@@ -201,7 +201,7 @@ def recorded(names, device):
 def opcheck(names, device):
     seen = recorded(names, device)
     for operator, args in seen.items():
-        differentiable = not operator.name().endswith(("_backward", "_gradient"))
+        differentiable = operator is not torch.ops.gnnreduce.attention_backward.default
         args = [
             a.detach().clone().requires_grad_(differentiable and a.is_floating_point())
             if isinstance(a, torch.Tensor)
@@ -217,7 +217,6 @@ def test_opcheck_of_every_kernel(device):
     assert opcheck(calls.CALLS, device) == {
         *("gather", "sum", "pairwise", "reduce", "softmax", "attention", "attention_backward"),
         *("scatter_elements", "scatter_to_sources", "gather_elements", "in_range"),
-        "product_gradient",
     }
 
 
