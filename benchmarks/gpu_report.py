@@ -26,6 +26,11 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 LEAST_CORA_ACCURACY = 0.81
 _MOST_LINES = 80  # of a step's output in the report; its log has the rest
+_MOST_BUILD_SECONDS = 120  # that count against the time limit
+# An editable install, such as the one in .venv, is found before anything on the path.
+_NO_EDITABLE_INSTALL = """import sys
+sys.meta_path[:] = [f for f in sys.meta_path if "gnnreduce" not in type(f).__module__]
+"""
 
 
 @dataclass
@@ -38,7 +43,10 @@ class Step:
 
 
 def build(args: argparse.Namespace) -> Step:
-    shutil.rmtree(args.folder / "site", ignore_errors=True)
+    site = args.folder / "site"
+    shutil.rmtree(site, ignore_errors=True)
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(_NO_EDITABLE_INSTALL)
     offline = "--no-index", "--no-build-isolation", "--no-deps", "--disable-pip-version-check"
     places = "--target", "site", f"-Cbuild-dir={args.folder / 'cmake'}"
     return Step(["pip", "install", "-q", *offline, *places, str(ROOT)], has_deadline=False)
@@ -47,6 +55,8 @@ def build(args: argparse.Namespace) -> Step:
 def doctor(args: argparse.Namespace) -> Step:
     def read(output: str) -> tuple[bool, str]:
         lines = [line for line in output.splitlines() if line.startswith("kernels on cuda")]
+        if "build" in args.steps and str(args.folder / "site") not in output:
+            return False, f"This is not the package that was built.\n\n{_quoted(output)}"
         if args.rehearse or any(line.endswith(" ok") for line in lines):
             return True, _quoted(output)
         return False, f"No GPU runs the CUDA kernels here.\n\n{_quoted(output)}"
@@ -202,6 +212,8 @@ def main(argv: list[str] | None = None) -> int:
         rows[name] = f"| {name} | started | |"
         write()
         fault = run(step, args.folder, log, max(seconds, 0) if step.has_deadline else None)
+        if not step.has_deadline:
+            deadline += max(time.monotonic() - start - _MOST_BUILD_SECONDS, 0)
         verdict, text = _judged(step, log.read_text("utf-8", "replace"), fault)
         passed += verdict == "passed"
         rows[name] = f"| {name} | {verdict} | {time.monotonic() - start:.0f} |"

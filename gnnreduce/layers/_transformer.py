@@ -58,6 +58,8 @@ class TransformerConv(pyg.TransformerConv, Attending):
         )
         out = self._merged(result.out if is_fused else self._reweighted(plan, result, value, attr))
         out = as_if_met(out, attr)
+        if out.is_cuda and torch.is_autocast_enabled("cuda"):  # There PyG's softmax is in float32.
+            out = out.to(torch.promote_types(out.dtype, torch.float32))
         if self.root_weight:
             assert own is not None
             out = self._with_skip(out, through(self.lin_skip, own))

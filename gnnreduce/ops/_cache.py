@@ -86,7 +86,8 @@ def trusted_version(tensor: Tensor) -> int | None:
     """The version of a tensor on a GPU, unless it may be written to without a new one."""
     if tensor.is_inference() or id(_owner(tensor)) in _REPLAYED:
         return None
-    return tensor._version
+    # Memory that torch does not own: another library's, or a result of a compiler's CUDA graph.
+    return tensor._version if tensor.untyped_storage().resizable() else None
 
 
 def note_captured(tensor: Tensor) -> None:
@@ -134,6 +135,8 @@ def _find_on_gpu(
         if tensor.is_inference() or not trust_version:
             return _build(tensor, sizes, edges, role)
         key, version = (by_version, capture), tensor._version
+    elif version is None and trust_version:
+        _ENTRIES.pop(by_version, None)  # It is out of date, and a capture would take its size.
 
     entry = _ENTRIES.pop(key, None)
     if entry is None or not _matches(entry, tensor, owner, version):

@@ -7,6 +7,7 @@ import platform
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import metadata
+from pathlib import Path
 
 import torch
 
@@ -50,6 +51,7 @@ def _version(package: str) -> str:
 
 def _facts() -> Iterator[tuple[str, str]]:
     yield "gnnreduce", _version("gnnreduce")
+    yield "imported from", str(Path(__file__).parents[1])
     yield "Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"
     yield "torch", torch.__version__
     yield "torch-geometric", _version("torch-geometric")

@@ -57,7 +57,7 @@ def skipping_if_it_fails():
         pytest.skip(f"so does PyG's fail: {type(error).__name__}")
 
 
-@pytest.mark.parametrize(("subject", "tool"), pairs())
+@pytest.mark.parametrize(("subject", "tool"), list(pairs()))
 def test_the_result_is_pygs(subject, tool):
     theirs = subject.build().eval()
     example, inputs = subject.inputs(), subject.inputs(17, 60)

@@ -1,5 +1,6 @@
 """Plans across streams and CUDA graphs, on the emulated GPU. test_hardware.py has the real ones."""
 
+import weakref
 from contextlib import contextmanager
 
 import pytest
@@ -46,7 +47,7 @@ def capturing(gpu):
 
 def write_unseen(tensor, values):
     """What a replay finds: the contents have changed, and no Python has seen that."""
-    tensor.numpy()[...] = values.numpy()
+    tensor.data.copy_(values)
 
 
 def test_a_capture_reads_the_index_and_not_what_was_cached(capturing, x, edges):
@@ -76,6 +77,35 @@ def test_an_eager_call_sees_what_a_replay_wrote(capturing, x, edges):
     for _ in range(2):
         write_unseen(edges, torch.randint(NODES, (2, 40)))
         assert_close(gr.propagate(x, edges), summed(x, edges))
+
+
+def test_memory_that_torch_does_not_own_is_compared_at_each_call(gpu, x, edges):
+    memory = bytearray(edges.nbytes)
+    foreign, alias = (torch.frombuffer(memory, dtype=torch.int64).view(2, -1) for _ in range(2))
+    for _ in range(2):
+        alias.random_(NODES)
+        assert_close(gr.propagate(x, foreign), summed(x, alias))
+
+
+def test_each_capture_takes_the_size_of_the_step_before_it(capturing, x):
+    batch = torch.zeros(NODES, dtype=torch.int64)
+    for graphs in 4, 2, 6:
+        expected = layers.global_add_pool(x, batch.copy_(torch.arange(NODES) % graphs))
+        with capturing():
+            for _ in range(2):
+                assert_close(layers.global_add_pool(x, batch), expected)
+
+
+def test_other_weights_do_not_free_those_that_a_capture_read(capturing, x, edges):
+    graph, weight = gr.Graph(edges, NODES), torch.rand(40)
+    conv = layers.GCNConv(4, 4, cached=True)
+    conv(x, graph, weight)
+    with capturing():
+        conv(x, graph, weight)
+    _, plan, normalised = conv._cached_plan
+    read = weakref.ref(plan.grouped_weight(normalised))
+    layers.GCNConv(4, 4)(x, graph, torch.rand(40))
+    assert read() is not None
 
 
 def test_a_capture_normalises_the_weights_that_are_there(capturing, x, edges):

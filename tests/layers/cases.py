@@ -15,6 +15,12 @@ DEGREES = torch.tensor([1, 3, 4, 2, 2])
 SCALERS = ["identity", "amplification", "attenuation", "linear", "inverse_linear"]
 
 
+# PyG writes into a class whether its first instance can use a sparse product, so that one must.
+for _name in "GCNConv", "SAGEConv", "GraphConv", "SGConv", "APPNP", "GCN2Conv":
+    getattr(pyg, _name)(1, 1)
+pyg.GINConv(nn.Identity())
+
+
 def here(constant):
     """A tensor or a layer that was made at import, on the device of the test."""
     return constant.to(torch.get_default_device())

@@ -89,7 +89,9 @@ def _takes_sparse(case):
 
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
 @pytest.mark.parametrize("case", [c for c in CASES if _takes_sparse(c)], ids=str)
-def test_sparse_adjacency(case, layout):
+def test_sparse_adjacency(case, layout, device):
+    if device.type == "cuda" and case.options.get("aggr") in ("min", "max"):
+        pytest.skip("PyG's sparse product has no min or max on a GPU")
     ours, theirs = case.twins()
     targets = NODES - 3 if case.x == "pair" else NODES
     entries = coalesce(awkward_edges(NODES, targets).flip(0))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gnnreduce.ops.backends import interface
 from gnnreduce.ops.backends.memo import Held, Memo, remember
+from gnnreduce.ops.backends.streams import is_capturing
 
 if TYPE_CHECKING:
     from gnnreduce.ops.backends.interface import Backend
@@ -168,4 +169,7 @@ class Plan:
         if ("fixed", id(weight)) not in memo:
             return None
         target = self.built_target
-        return remember(memo, ("grouped", id(weight)), lambda: target.in_grouped_order(weight))
+        grouped = remember(memo, ("grouped", id(weight)), lambda: target.in_grouped_order(weight))
+        if is_capturing(target.streams):  # Replays read it, even once other weights take its place.
+            memo["captured", id(grouped)] = grouped
+        return grouped
