@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.graphs import power_law
-from benchmarks.timing import Call, interleave
+from benchmarks.timing import Call, disagreement, interleave
 from gnnreduce import accelerate
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -26,9 +26,10 @@ def step_of(model: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Call, int]:
     fast, saved = torch.compile(model), {}
     leaves = [t for t in (inputs[0], *model.parameters()) if t.requires_grad]
 
-    def step() -> None:
+    def step() -> Tensor:
         out = fast(*inputs)
         torch.autograd.grad(out, leaves, torch.ones_like(out), allow_unused=True)
+        return out
 
     def note(tensor: Tensor) -> Tensor:
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -64,6 +65,8 @@ def main() -> None:
         inputs[0].requires_grad_()
         models = {"ours": accelerate(copy.deepcopy(theirs)), "PyG": theirs}
         steps = {name: step_of(model, inputs) for name, model in models.items()}
+        if (gap := disagreement(*(step() for step, _ in steps.values()))) > 2e-3:
+            print(f"{subject.name}: RESULTS DIFFER by {gap:.1e}")
         times = interleave({name: step for name, (step, _) in steps.items()}, 3)
         ours, plain = (times[name].ms for name in models)
         kept = " against ".join(f"{steps[name][1] / 1e6:.1f}" for name in models)

@@ -16,6 +16,7 @@ from gnnreduce.compat._accelerate_readouts import redirect_readouts
 from gnnreduce.layers._edges import for_pyg
 from gnnreduce.layers._recognition import is_from_pyg, is_ours
 from gnnreduce.layers._scripting import disguised
+from gnnreduce.ops import Graph
 from gnnreduce.ops._checks import BadTypeError
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -27,8 +28,8 @@ _OURS: dict[type, type] = {
     if isinstance(getattr(layers, name), type)
 }
 _BASES = pyg.MessagePassing, pyg.Aggregation
-# Convolutions that are no `MessagePassing`, and do more with their edges than hand them on.
-_READ_EDGES = pyg.DirGNNConv, pyg.WLConv
+# Modules that are no `MessagePassing`, and do more with their edges than hand them on.
+_READ_EDGES = (pyg.DirGNNConv, pyg.WLConv, pyg.ASAPooling, pyg.EdgePooling, pyg.GraphUNet)
 _ENTRIES = "propagate", "edge_updater"
 # Steps of PyG's `propagate` that ours does not call.
 _INTERNALS = "_check_input", "_collect", "_index_select", "_lift", "_set_size"
@@ -164,9 +165,16 @@ def _taking_graphs(forward: Any) -> Any:
 
     @wraps(forward)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return forward(self, *map(for_pyg, args), **{k: for_pyg(v) for k, v in kwargs.items()})
+        return forward(self, *map(_with_tensors, args), **_with_tensors(kwargs))
 
     return method
+
+
+def _with_tensors(value: Any) -> Any:
+    """`value`, with a tensor for a `Graph`, also in a heterogeneous layer's dict of them."""
+    if type(value) is dict and any(isinstance(each, (Graph, dict)) for each in value.values()):
+        return {key: _with_tensors(each) for key, each in value.items()}
+    return for_pyg(value)
 
 
 def _keeping_reversed_pairs(theirs: Any, ours: Any) -> Any:

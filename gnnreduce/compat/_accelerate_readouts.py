@@ -21,6 +21,7 @@ from gnnreduce.layers._clusters import check_within_graphs
 from gnnreduce.layers._recognition import is_ours
 from gnnreduce.layers._scripting import disguised
 from gnnreduce.ops import scatter
+from gnnreduce.ops._checks import BadValueError
 from gnnreduce.ops.backends.interface import DTYPES
 
 _NAMES = frozenset(
@@ -36,6 +37,7 @@ _NAMES = frozenset(
 )
 _FUNCTIONS = tuple(getattr(pyg, name) for name in _NAMES)
 _HOMES: tuple[Any, ...] = tuple({sys.modules[function.__module__] for function in _FUNCTIONS})
+_SIZED = pyg.avg_pool_x.__code__, pyg.max_pool_x.__code__
 
 _LOCK = threading.Lock()
 _DEPTHS: dict[int, int] = {}  # For each thread that is inside such modules, how many.
@@ -55,11 +57,14 @@ def redirect_readouts(module: nn.Module) -> str | None:
 class _WithoutHooks:
     """Hides the hooks from TorchScript, which would compile them. Saved models name this class."""
 
-    def __init__(self, module: nn.Module) -> None:
-        self.module = weakref.ref(module)
+    def __init__(self, module: nn.Module | None) -> None:
+        # Weak, so that a model's memory is freed as soon as it is deleted.
+        self.module = type(None) if module is None else weakref.ref(module)
 
     def __call__(self) -> nn.Module:
         module = self.module()
+        if module is None:
+            raise BadValueError("this is a shallow copy of a model; accelerate it to script it")
         own = getattr(type(module), "__prepare_scriptable__", None)
         if own is not None and not is_ours(own):
             module = own(module)
@@ -137,6 +142,12 @@ def _scatter(
     )
     if not is_moved:
         return pyg_scatter(src, index, dim, dim_size, reduce)
+    # With a `size`, PyG's `avg_pool_x` and `max_pool_x` never look at their `batch` again.
+    caller = sys._getframe(2)
+    if caller.f_code in _SIZED and caller.f_locals["size"] is not None:
+        batch = caller.f_locals["batch"]
+        if batch is not None:
+            check_within_graphs(scatter(batch, index, 0, reduce="max")[index], batch)
     return scatter(src, index, dim, dim_size=dim_size, reduce=reduce)
 
 

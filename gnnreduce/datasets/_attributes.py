@@ -56,25 +56,18 @@ def is_adjacency(name: str) -> bool:
     return not {"adj", "adjacency"}.isdisjoint(words_of(name))
 
 
-def is_dense_matrix(name: str, value: Any) -> bool:
-    """Of an attribute on pairs of nodes, whether it has an entry for every pair."""
-    return _is_dense(value) and not _is_edge_list(name, value)
-
-
 def _kind(data: Data, name: str, value: Any) -> Kind | None:
     nodes, edges, named = data.num_nodes, data.edge_index.shape[1], _named_kind(name)
     if isinstance(value, Names):
         return "node"
     if isinstance(value, Graph):
         return "pairs" if value.num_sources == value.num_targets == nodes else None
-    if _is_edge_list(name, value):
-        return "pairs"
     shape = _shape(value)
     if shape[:2] == (nodes, nodes) and named is None and nodes > 1:
         if is_adjacency(name):
             return "pairs"
         if _FEATURE_WORDS.isdisjoint(words_of(name)):
-            return "square" if _is_dense(value) else "pairs"
+            return "square" if is_dense(value) else "pairs"
     if not shape or sp.issparse(value) or isinstance(value, SparseTensor):
         return None
     if not isinstance(dim := data.__cat_dim__(name, value), int):
@@ -104,17 +97,7 @@ def _named_kind(name: str) -> Kind | None:
     return None
 
 
-def _is_edge_list(name: str, value: Any) -> bool:
-    return (
-        "_edge_index_" in "_".join(["", *words_of(name), ""])
-        and isinstance(value, Tensor)
-        and _is_dense(value)
-        and value.dim() == len(value) == 2
-        and value.dtype in (torch.int32, torch.int64)
-    )
-
-
-def _is_dense(value: Any) -> bool:
+def is_dense(value: Any) -> bool:
     return isinstance(value, np.ndarray) or getattr(value, "layout", None) == torch.strided
 
 

@@ -20,7 +20,7 @@ from torch_geometric.data import Data
 from ..ops._checks import BadIndexError
 from ..ops._graph import checked_edge_index
 from ..ops._sides import build_side, check_range
-from ._attributes import Kind, attribute_kinds, is_dense_matrix, square_error
+from ._attributes import Kind, attribute_kinds, is_dense, square_error
 from ._disk import DTYPES, FORMAT, ID_OFFSETS, ID_TEXT, MANIFEST, VERSION, checksum_of
 from ._disk_checks import lasting_fingerprint
 from ._disk_names import Names
@@ -232,7 +232,7 @@ def _tensor_attributes(data: Data, renumbers: bool) -> dict[str, Kind]:
     found = {}
     for name, kind in attribute_kinds(data, lambda value: isinstance(value, Tensor)).items():
         values = data[name]
-        if name == "node_ids" or (kind == "pairs" and not is_dense_matrix(name, values)):
+        if name == "node_ids" or (kind == "pairs" and not is_dense(values)):
             continue
         if kind == "square" and (renumbers or len(values) == data.edge_index.shape[1]):
             raise square_error(name, len(values))

@@ -12,7 +12,7 @@ from torch_geometric.typing import SparseTensor
 from ..ops import Graph
 from ..ops._sampling import Sample
 from ..ops._sides import check_range
-from ._attributes import is_adjacency, is_dense_matrix, words_of
+from ._attributes import is_adjacency, is_dense, words_of
 
 # From the new rows and columns, the entries that go there, and the number of nodes.
 _Rebuild = Callable[[Tensor, Tensor, int], Any]
@@ -30,7 +30,7 @@ class Submatrices:
         # The ends of an edge that give its row and its column, if the matrix holds the edges.
         self._ends: list[int] | None = None
         has_edges = is_adjacency(name) or isinstance(matrix, Graph)
-        if is_dense_matrix(name, matrix):
+        if is_dense(matrix):
             self._dense = matrix
             if not has_edges:
                 return
@@ -117,8 +117,6 @@ def _entries(matrix: Any) -> tuple[Tensor, _Rebuild]:
             return SparseTensor.from_edge_index(index.to(ends[0]), chosen, (size, size))
 
         return torch.stack(ends), of_torch_sparse
-    if matrix.layout == torch.strided:
-        return matrix, lambda index, *_: index.to(matrix.device, matrix.dtype)
     listed = matrix.to_sparse_coo().coalesce()
 
     def of_torch(index: Tensor, entries: Tensor, size: int) -> Tensor:

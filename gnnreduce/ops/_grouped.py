@@ -9,6 +9,7 @@ from gnnreduce.ops._checks import BadTypeError, BadValueError, check_index, chec
 from gnnreduce.ops._grouping import Grouping
 from gnnreduce.ops._linear import along, counts, gather
 from gnnreduce.ops._nonlinear import extreme, reduce_one
+from gnnreduce.ops._plans import index_plan
 from gnnreduce.ops.backends.interface import EXTREMES, accumulator
 
 
@@ -63,6 +64,8 @@ def reduce_into(groups: Grouping, src: Tensor, reduction: str, out: Tensor) -> T
     """Reduces with `out` as one more entry of each group, which a mean does not count."""
     if reduction in EXTREMES:
         return extreme_into(groups, src, reduction, out)[0]
+    if reduction == "mul" and src.is_floating_point():
+        return out.copy_(_product_with(groups, src, out))
     if reduction != "mean":
         result = reduce_groups(groups, joinable(src), reduction)
         return out.mul_(result) if reduction == "mul" else out.add_(result)
@@ -73,6 +76,15 @@ def reduce_into(groups: Grouping, src: Tensor, reduction: str, out: Tensor) -> T
     wide = accumulator(src.dtype)
     joined = reduce_groups(groups, src.to(wide), "sum") + out
     return out.copy_(joined.div(sizes, rounding_mode=None if wide.is_floating_point else "floor"))
+
+
+def _product_with(groups: Grouping, src: Tensor, out: Tensor) -> Tensor:
+    """With `out` as each group's first factor, since the others alone may be out of range."""
+    plan, dim = groups.plan, groups.dim
+    rows = torch.arange(plan.num_targets, device=src.device)
+    joined = index_plan(torch.cat([rows, plan.target.tensor.long()]), plan.num_targets)
+    factors = torch.cat([groups.fold_groups(out), groups.fold_entries(src)], dim)
+    return groups.unfold_groups(reduce_one(joined, factors, dim, "mul"))
 
 
 def extreme_into(

@@ -19,7 +19,7 @@ class Block(NamedTuple):
     graph: Graph
     # From the tensors that a layer is given, the rows of the sources, targets and edges.
     sources: Callable[[Tensor], Tensor]
-    targets: slice
+    targets: Tensor | slice
     edges: Tensor | slice
     # For each target of a sample, how many of its edges each sampled one stands for.
     boost: Tensor | None = None

@@ -22,6 +22,8 @@ WHOLE = slice(0, NODES)
 PARTS = [slice(*ends) for ends in pairwise((0, 9, 24, NODES))]
 # The real rows that are used, in turn. Whatever groups them, such as `batch`, then spans the parts.
 _DISTINCT_ROWS = 11
+# The busiest source of a dense miniature then has about 500 edges.
+_DENSE_FACTOR = 32
 # A larger matrix is a table of embeddings, which no call changes and which is not worth a copy.
 _MOST_COPIED = 1 << 24
 
@@ -49,9 +51,10 @@ class Miniature:
     Args:
         is_exact: Turns floating-point values into float64, where rounding hides nothing.
         holds_rows: Whether the model itself holds values for the rows of this process.
+        is_dense: Gives the nodes hundreds of edges, for rules that start at some degree.
     """
 
-    def __init__(self, real: Outline, is_exact: bool, holds_rows: bool) -> None:
+    def __init__(self, real: Outline, is_exact: bool, holds_rows: bool, is_dense: bool) -> None:
         self.real, self.is_exact, self.holds_rows = real, is_exact, holds_rows
         generator = torch.Generator().manual_seed(0)
         if real.nodes == real.edges:  # Then values cannot be told apart, and need not be here.
@@ -60,6 +63,8 @@ class Miniature:
             degrees = torch.arange(NODES, device="cpu") * 7 % 5
             degrees[[10, 40]] = torch.tensor([6, 13], device="cpu")
         degrees = degrees.clamp(min(real.degrees[0], 1), max(real.degrees[1], 1))
+        if is_dense:
+            degrees = degrees * _DENSE_FACTOR
         targets = torch.repeat_interleave(degrees)
         draws = torch.rand(len(targets), generator=generator, device="cpu")
         sources = (draws.square() * NODES).long() * 29 % NODES  # A few send most.
@@ -92,7 +97,7 @@ class Miniature:
 
     def kept(self, value: Tensor, nodes: slice) -> Tensor:
         """What stands in for a tensor that the model holds."""
-        if self.holds_rows and self._is_rows(value) and not isinstance(value, torch.nn.Parameter):
+        if self.holds_rows and self._is_rows(value):
             return self._rows(value, nodes)
         out, real = self._copy(value), self.real
         if out.layout != torch.strided or not out.numel() or _is_large(out):
@@ -138,6 +143,7 @@ def _is_large(value: Tensor) -> bool:
 
 
 def _with_noise(values: Tensor) -> Tensor:
-    """Positive, so that what had a root or a logarithm still has one."""
+    """What had a root or a logarithm still has one, and a probability stays one."""
     noise = torch.rand(values.shape, generator=torch.Generator().manual_seed(1), device="cpu")
-    return values + noise.to(values) / 4
+    is_share = (values >= 0) & (values <= 1)
+    return values + noise.to(values) / 4 * torch.where(is_share, 0.5 - values, 1)

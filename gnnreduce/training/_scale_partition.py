@@ -24,7 +24,7 @@ from ._scale_blocks import Block, Blocks
 from ._scale_group import all_to_all
 from ._scale_layers import run_on_blocks
 from ._scale_miniature import Outline, degree_range
-from ._scale_trial import Fault, find_fault
+from ._scale_trial import Fault, fault_in_calls, find_fault, noting_calls
 from ._settings import TrainingError
 
 # A model that counts its steps has a new setup at each.
@@ -70,21 +70,28 @@ class Partition:
         A new or changed model is first tried on a small graph, whole and in parts. If the two
         results differ, every process raises a `TrainingError` that names the module.
         """
-        self._check(_unwrapped(model), args, kwargs)
-        return run_on_blocks(model, args, kwargs, shares_norms=True)
-
-    def _check(self, model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        part, fault = self.graph, None
-        passed, setup = self._passed.setdefault(model, set()), _setup(model, args, kwargs)
+        inner, part, fault = _unwrapped(model), self.graph, None
+        passed, setup = self._passed.setdefault(inner, set()), _setup(inner, args, kwargs)
         if setup not in passed:
-            degrees = degree_range(counts(part.block.graph._plan))
-            outline = Outline(part.num_nodes, part.num_edges, *self._sizes, degrees, part.device)
-            fault = find_fault(model, (args, kwargs), outline, is_partitioned=True)
-        if (message := _verdict(fault, part.device)) is not None:
-            raise TrainingError(message)
+            fault = find_fault(inner, (args, kwargs), self._outline(), is_partitioned=True)
+        fault = _verdict(fault, part.device)
+        if fault is None:
+            out = run_on_blocks(model, args, kwargs, shares_norms=True)
+        elif not (fault.is_proven or fault.is_in_layer):  # It uses ids or sizes of the real graph.
+            with noting_calls(inner) as calls:
+                out = run_on_blocks(model, args, kwargs, shares_norms=True)
+            fault = _verdict(fault_in_calls(calls, self._outline()), part.device)
+        if fault is not None:
+            raise TrainingError(fault.message)
         if len(passed) >= _MOST_SETUPS:
             passed.clear()
         passed.add(setup)
+        return out
+
+    def _outline(self) -> Outline:
+        part = self.graph
+        degrees = degree_range(counts(part.block.graph._plan))
+        return Outline(part.num_nodes, part.num_edges, *self._sizes, degrees, part.device)
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
@@ -109,8 +116,8 @@ def _setup(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     return tuple(map(outline, values))
 
 
-def _verdict(fault: Fault | None, device: torch.device) -> str | None:
-    """The same refusal in every process: if one has proof, or if none could try the model."""
+def _verdict(fault: Fault | None, device: torch.device) -> Fault | None:
+    """The same fault in every process: if one has proof, or if none could try the model."""
     found = torch.tensor([fault is None, fault is not None and fault.is_proven], device=device)
     dist.all_reduce(votes := found.long())
     passes, proofs = votes.tolist()
@@ -118,7 +125,7 @@ def _verdict(fault: Fault | None, device: torch.device) -> str | None:
         return None
     faults: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(faults, fault)
-    return str(max(filter(None, faults), key=lambda each: each.is_proven).message)
+    return max(filter(None, faults), key=lambda each: (each.is_proven, each.is_in_layer))
 
 
 def _assign(data: Data, edge_index: Tensor, device: torch.device) -> tuple[Tensor, Tensor | slice]:

@@ -1,6 +1,7 @@
 """The blocks of sampled training: the hops of a mini-batch, and stretches of the whole graph."""
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -16,13 +17,15 @@ from ..ops._linear import counts
 from ..ops._sampling import EVERY_EDGE, Incoming, Sample, take_rows
 from ._devices import find_device
 from ._scale_blocks import Block, Blocks
-from ._scale_layers import bound, only_aggregates, replacing_forward, run_layer
+from ._scale_layers import bound, only_aggregates, refusal, replacing_forward, run_layer
 from ._scale_miniature import Outline, degree_range
-from ._scale_trial import find_fault
+from ._scale_sandbox import Sandbox
+from ._scale_trial import differs_in_a_small_block, find_fault
 from ._settings import TrainingError
 
 # A layer gathers a row for each distinct source of a block: at most 256 MB at width 64.
 EDGES_PER_BLOCK = 1 << 20
+_PROBED_EDGES = 16
 
 
 class Layerwise:
@@ -68,7 +71,20 @@ class Layerwise:
             fault = find_fault(layer, ((), arguments), self._outline, is_partitioned=False)
             if fault is not None:
                 raise TrainingError(fault.message)
-        return run_layer(layer, forward, arguments)
+        if only_aggregates(layer) or any(module.training for module in layer.modules()):
+            return run_layer(layer, forward, arguments)
+        # A rule may start only at the real graph's degrees or sizes, so some rows are made twice.
+        probe, sandbox = self._probe, Sandbox(layer, self.graph.device)
+        with sandbox.open(lambda tensor: tensor):
+            alone = run_layer(layer, forward, {**arguments, "edge_index": probe})
+        out = run_layer(layer, forward, arguments)
+        if not sandbox.has_drawn and differs_in_a_small_block(out[probe.nodes], alone):
+            raise refusal(layer, "some nodes got other rows when taken alone than among the others")
+        return out
+
+    @cached_property
+    def _probe(self) -> "_Probe":
+        return _Probe(self.graph)
 
 
 class Stretches(Blocks):
@@ -92,7 +108,7 @@ class Stretches(Blocks):
     def map(self, step: Callable[[Block], Tensor]) -> Tensor:
         out = None
         for first, last in self.runs:
-            rows = step(self._block(first, last))
+            rows = step(self.block_of(torch.arange(first, last), slice(first, last)))
             if out is None:
                 out = rows.new_zeros(self.incoming.num_nodes, *rows.shape[1:])
             out[first:last] = rows
@@ -114,10 +130,25 @@ class Stretches(Blocks):
         find = self.known_degrees if weight is None else super().degrees
         return find(weight, loop, dtype)
 
-    def _block(self, first: int, last: int) -> Block:
-        sample = self.incoming.sample(torch.arange(first, last), [EVERY_EDGE])
-        graph = Graph(sample.edge_index.to(self.device), (len(sample.nodes), last - first))
-        return Block(graph, lambda x: take_rows(x, sample.nodes), slice(first, last), sample.edges)
+    def block_of(self, nodes: Tensor, rows: Tensor | slice) -> Block:
+        """All edges into `nodes`, which `rows` picks from a tensor."""
+        sample = self.incoming.sample(nodes, [EVERY_EDGE])
+        graph = Graph(sample.edge_index.to(self.device), (len(sample.nodes), len(nodes)))
+        return Block(graph, lambda x: take_rows(x, sample.nodes), rows, sample.edges)
+
+
+class _Probe(Blocks):
+    """One small block: the targets of a few edges from all over, which favours busy sources."""
+
+    def __init__(self, whole: Stretches) -> None:
+        incoming, self.device = whole.incoming, whole.device
+        edges = torch.arange(_PROBED_EDGES) * whole.num_edges // _PROBED_EDGES
+        rows = torch.searchsorted(incoming.indptr, edges, right=True) - 1
+        self.nodes = rows.unique().clamp(max=incoming.num_nodes - 1)[: incoming.num_nodes]
+        self._block = whole.block_of(self.nodes, self.nodes)
+
+    def map(self, step: Callable[[Block], Tensor]) -> Tensor:
+        return step(self._block)
 
 
 class Hops(Blocks):

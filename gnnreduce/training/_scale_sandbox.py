@@ -25,15 +25,29 @@ _DROPOUTS = (
     functional.feature_alpha_dropout,
 )
 
+# For each other kind of draw, a value that it could give, from its result and its arguments.
+_STEADY: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("randn", "randn_like", "normal_"), lambda out, *_: out.zero_()),
+    **dict.fromkeys(("rand", "rand_like", "uniform_"), lambda out, *_: out.fill_(0.75)),
+    **dict.fromkeys(("bernoulli", "bernoulli_", "exponential_"), lambda out, *_: out.fill_(1)),
+    "normal": lambda out, mean=0, *_: torch.zeros_like(out) + mean,
+    "rrelu": lambda out, x, *_: functional.leaky_relu(x, 0.25),
+    "gumbel_softmax": lambda out, logits, *_: logits.softmax(-1),
+}
+
 
 class _WithoutNoise(TorchFunctionMode):
-    """Dropout keeps everything and normal noise is 0, so that two runs can be compared."""
+    """Dropout keeps everything and other noise is constant, so that two runs can be compared."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DROPOUTS and args:
             return args[0]
         out = func(*args, **(kwargs or {}))
-        return torch.zeros_like(out) if func in (torch.randn, torch.randn_like) else out
+        steady = _STEADY.get(getattr(func, "__name__", ""))
+        if steady is None or (not args and func.__name__ in ("rrelu", "gumbel_softmax")):
+            return out
+        with torch.no_grad():
+            return steady(out, *args)
 
 
 class Sandbox:

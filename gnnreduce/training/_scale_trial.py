@@ -4,8 +4,8 @@ The parts run one after another in this process. What one would fetch from the o
 the whole run, which is right if all parts offered the same as the whole run did.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,8 +24,10 @@ from ._settings import TrainingError
 
 _DIFFERS = (
     "on a small graph, its result in parts was not its result on the whole. It may count a "
-    "source's edges, look up a node in a tensor that it keeps, or pool or normalise over the graph"
+    "source's edges, look up a node in a tensor that it keeps, pool or normalise over the graph, "
+    "or draw random numbers of an unusual kind"
 )
+_TOLERANCES, _COARSEST = {8: 1e-6, 4: 2e-3}, 5e-2  # by the bytes of a float
 
 
 class Fault(NamedTuple):
@@ -33,6 +35,7 @@ class Fault(NamedTuple):
 
     message: str
     is_proven: bool
+    is_in_layer: bool = False
 
 
 @torch.compiler.disable
@@ -47,19 +50,64 @@ def find_fault(
     With `is_partitioned`, each part meets the model afresh, and batch normalisation is shared.
     Without, it is one layer, and its hooks are left out as they see all nodes.
     """
+
+    def tried(miniature: Miniature) -> Fault | None:
+        sandbox = Sandbox(model, real.device)
+        trial = _Trial(miniature, sandbox, arguments, is_partitioned)
+        fault = trial.fault()
+        if fault and fault.is_proven and sandbox.has_drawn:  # Chance may be the difference.
+            sandbox.is_calm = True
+            fault = trial.fault()
+        return fault
+
     failures = []
     for holds_rows in (False, True)[: 1 + is_partitioned]:
         for is_exact in True, False:
-            miniature, sandbox = Miniature(real, is_exact, holds_rows), Sandbox(model, real.device)
-            trial = _Trial(miniature, sandbox, arguments, is_partitioned)
-            fault = trial.fault()
-            if fault and fault.is_proven and sandbox.has_drawn:  # Chance may be the difference.
-                sandbox.is_calm = True
-                fault = trial.fault()
+            fault = tried(Miniature(real, is_exact, holds_rows, is_dense=False))
+            if fault is None and real.nodes != real.edges:
+                # A layer need not cope with these degrees, so only a difference counts.
+                fault = tried(Miniature(real, is_exact, holds_rows, is_dense=True))
+                return fault if fault and fault.is_proven else None
             if fault is None or fault.is_proven:
                 return fault
             failures.append(fault)
     return failures[1]  # In the model's own dtype.
+
+
+@contextmanager
+def noting_calls(model: nn.Module) -> Iterator[list[tuple[nn.Module, Any]]]:
+    """The first call of each layer, and of each smallest module between the layers."""
+    calls: list[tuple[nn.Module, Any]] = []
+
+    def note(module: nn.Module, args: Any, kwargs: Any) -> None:
+        if all(module is not seen for seen, _ in calls):
+            calls.append((module, (args, kwargs)))
+
+    def units(module: nn.Module) -> Iterator[nn.Module]:
+        if isinstance(module, MessagePassing | Aggregation) or not module._modules:
+            yield module
+        else:
+            yield from (unit for child in module.children() for unit in units(child))
+
+    with ExitStack() as hooks:
+        for unit in units(model):
+            if not isinstance(unit, torch.jit.ScriptModule):
+                hooks.enter_context(unit.register_forward_pre_hook(note, with_kwargs=True))
+        yield calls
+
+
+def fault_in_calls(calls: list[tuple[nn.Module, Any]], real: Outline) -> Fault | None:
+    """For a model that cannot be run on a miniature, tries its modules one by one."""
+    for module, arguments in calls:
+        fault = find_fault(module, arguments, real, is_partitioned=True)
+        if fault and (fault.is_proven or fault.is_in_layer):
+            return fault
+    return None
+
+
+def differs_in_a_small_block(expected: Tensor, found: Tensor) -> bool:
+    tolerance = _TOLERANCES.get(expected.itemsize, _COARSEST) if expected.is_floating_point() else 0
+    return not _are_close(expected, found, tolerance, in_order=True)
 
 
 class _Run(Blocks):
@@ -143,7 +191,9 @@ class _Trial(NamedTuple):
             with self.sandbox.open(partial(self.miniature.kept, nodes=runs[0].nodes)):
                 for run in runs:
                     if (message := self._failure(run)) is not None:
-                        return Fault(message, is_proven=run is not whole)
+                        modules = self.sandbox.model, *run.stack
+                        in_layer = any(isinstance(each, MessagePassing) for each in modules)
+                        return Fault(message, run is not whole, in_layer)
         same = partial(_are_same, tolerance=self._tolerance(whole))
         for name in "offered", "normed", "results":
             ours, *theirs = (getattr(run, name) for run in (whole, *parts))
@@ -186,7 +236,7 @@ class _Trial(NamedTuple):
         """Far above rounding, which depends on the number of rows, in the coarsest dtype seen."""
         seen = [*whole.results, *(value for _, value in whole.passed)]
         size = min((value.itemsize for value in seen if value.is_floating_point()), default=8)
-        return {8: 1e-6, 4: 2e-3}.get(size, 5e-2)
+        return _TOLERANCES.get(size, _COARSEST)
 
     def _message(self, stack: list[nn.Module], cause: str) -> str:
         """Names the innermost module, and the layer that holds it."""

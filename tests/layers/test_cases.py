@@ -12,7 +12,7 @@ from torch_geometric.data import Batch
 
 from gnnreduce import Graph, accelerate, layers
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 NO_EDGES = torch.zeros(2, 0, dtype=torch.long)
 
 
@@ -22,6 +22,19 @@ def test_a_layer_that_asks_whether_its_edges_are_a_tensor():
     graph, x = Graph(torch.tensor([[0], [1]]), 2), torch.tensor([[1.0], [2.0]])
     assert conv(x, graph).flatten().tolist() == [1, 1.5]
     assert conv(x=x, edge_index=graph).flatten().tolist() == [1, 1.5]
+
+
+def test_pygs_modules_that_read_their_edges_take_a_graph():
+    x, edges, kind = torch.randn(6, 4), torch.randint(6, (2, 15)), ("a", "to", "a")
+    hetero, pool = pyg.HGTConv(4, 4, (["a"], [kind])), pyg.ASAPooling(4)
+    for module, call in (
+        (hetero, lambda graph: hetero({"a": x}, {kind: graph})["a"]),
+        (pool, lambda graph: pool(x, graph)[0]),
+        (unet := pyg.GraphUNet(4, 4, 4, 1), lambda graph: unet(x, graph)),
+    ):
+        expected = call(edges)
+        accelerate(module)
+        torch.testing.assert_close(call(Graph(edges, 6)), expected)
 
 
 def test_a_layer_that_writes_to_its_edges_does_not_change_the_graph():
@@ -39,14 +52,16 @@ def test_a_cluster_across_two_graphs_is_an_error(name):
     cluster, x, batch = torch.tensor([0, 0]), torch.tensor([[1.0], [9.0]]), torch.tensor([0, 1])
 
     class Pooling(torch.nn.Module):
-        def forward(self):
-            return (pyg.avg_pool_x if name == "avg_pool" else pyg.max_pool_x)(cluster, x, batch)
+        def forward(self, size=None):
+            pool = pyg.avg_pool_x if name == "avg_pool" else pyg.max_pool_x
+            return pool(cluster, x, batch, size=size)
 
     for call in (
         lambda: getattr(layers, f"{name}_x")(cluster, x, batch),
         lambda: getattr(layers, f"{name}_x")(cluster, x, batch, size=1),
         lambda: getattr(layers, name)(cluster, Batch(x=x, batch=batch)),
         accelerate(Pooling()),
+        lambda: accelerate(Pooling())(size=1),
     ):
         with pytest.raises(
             ValueError, match="cluster joins node 0, of graph 0, to a node of graph 1"

@@ -31,6 +31,10 @@ def test_worked_products_in_float32(engine, width):
     assert product_and_gradient([1e30, 1e30, 0], torch.float32, engine, width)[0] == 0
     gradient = product_and_gradient([1e-30, 1e-30], torch.float32, engine, width)[1]
     assert_close(gradient, torch.tensor([1e-30, 1e-30]), rtol=1e-6, atol=0)
+    src, out = torch.full((2, width), 1e30, device=engine), torch.zeros(2, width, device=engine)
+    out[1] = 2.0**-100
+    gr.scatter_mul(src.repeat(2, 1), torch.tensor([0, 0, 1, 1], device=engine), 0, out)
+    assert_close(out[:, 0], torch.tensor([0, 1e60 * 2.0**-100]))
     factors = [2.0] * 3000 + [0.5] * 3000 + [3.0]
     assert product_and_gradient(factors, torch.float32, engine, width)[0] == 3
 

@@ -224,3 +224,11 @@ def test_opcheck_of_every_kernel(device):
 @every_call
 def test_opcheck_of_every_use(device, name):
     assert opcheck([name], device)
+
+
+def test_a_compiled_sum_has_the_bits_of_an_eager_one_on_any_number_of_threads(set_threads):
+    src, index = torch.full((200_000, 1), 0.1), torch.zeros(200_000, dtype=torch.int64)
+    compiled = torch.compile(calls.scatter_columns, fullgraph=True, backend="aot_eager")
+    for threads in 1, 2:
+        set_threads(threads)
+        assert torch.equal(compiled(src, index), calls.scatter_columns(src, index))

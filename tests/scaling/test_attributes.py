@@ -86,12 +86,13 @@ def test_an_adjacency_matrix_holds_the_drawn_edges_and_any_other_all_pairs(form,
     assert torch.equal(dense(batch.adj_two_hops), (weights @ weights)[batch.n_id][:, batch.n_id])
 
 
-def test_a_graph_and_a_second_list_of_edges_are_renumbered():
+def test_a_graph_is_renumbered_and_a_second_list_of_edges_stays_with_its_values():
     data = Data(edge_index=RING, num_nodes=4, graph=Graph(RING, 4), rev_edge_index=RING.flip(0))
+    data.rev_edge_attr = RING[0] * 10
     batch = batch_of(data, [1], [2])
     assert batch.n_id.tolist() == [2, 1]
     assert batch.graph.edge_index.tolist() == [[1], [0]] and batch.graph.num_nodes == 2
-    assert batch.rev_edge_index.tolist() == [[0], [1]]
+    assert (batch.rev_edge_index.tolist(), batch.rev_edge_attr.tolist()) == ([[2], [1]], [10])
 
 
 def test_a_dense_square_needs_a_name_that_says_what_its_columns_are(tmp_path):

@@ -282,3 +282,67 @@ def test_a_scripted_norm_is_refused_and_keeps_its_statistics(data, alone):
     with pytest.raises(TrainingError, match="Around cannot run"):
         part.run(model, data.x, part.graph)
     assert not model.inner.running_mean.any()
+
+
+class Ruled(layers.MessagePassing):
+    def __init__(self, before, after=lambda out: out):
+        super().__init__("mean")
+        self.before, self.after = before, after
+
+    def forward(self, x: tuple[torch.Tensor, torch.Tensor], edge_index):
+        x = (x, x) if isinstance(x, torch.Tensor) else x
+        sent = torch.bincount(edge_index[0], minlength=len(x[0]))[:, None]
+        return self.after(self.propagate(edge_index, x=(self.before(x[0], sent), x[1])))
+
+
+@pytest.mark.parametrize(
+    ("layer", "shows_in_parts"),
+    [
+        (Ruled(lambda x, sent: x / sent.clamp(min=20)), True),
+        (Ruled(lambda x, sent: x * (sent <= 40)), True),
+        (Ruled(lambda x, sent: x * (sent <= 2000)), False),
+        (Ruled(lambda x, _: x, lambda out: out * (50 / out.norm()).clamp(max=1)), False),
+    ],
+)
+def test_a_rule_that_starts_at_a_size_is_refused(layer, shows_in_parts, alone):
+    edges = torch.stack([torch.randint(9, (30_000,)), torch.randint(5000, (30_000,))])
+    graph = Data(torch.randn(5000, 4) + 1, edges)
+    for runner in [Layerwise(graph), Partition(graph)][: 1 + shows_in_parts]:
+        with pytest.raises(TrainingError, match="Ruled cannot run on a part"):
+            runner.run(layer.eval(), graph.x, runner.graph)
+
+
+class Stepping(nn.Module):
+    def __init__(self, step, norm=None):
+        super().__init__()
+        self.step, self.conv, self.norm = step, layers.SAGEConv(6, 6), norm or nn.Identity()
+        self.table = nn.Parameter(torch.randn(60, 6))
+
+    def forward(self, x, edge_index):
+        return self.step(self, self.norm(self.conv(x, edge_index)))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda _, h: h * (torch.rand(len(h), 1) > 0.3),
+        lambda _, h: h * torch.bernoulli(torch.full_like(h, 0.5)),
+        lambda _, h: torch.distributions.Normal(h, 1.0).rsample(),
+        lambda _, h: nn.functional.gumbel_softmax(nn.functional.rrelu(h, training=True)),
+        lambda model, h: h + model.table,
+        lambda model, h: h + model.table[torch.arange(60)],
+        lambda _, h: h[torch.tensor([5, 59])],
+    ],
+)
+def test_row_wise_noise_and_lookups_between_the_layers_run(step, data, alone):
+    model, part, results = Stepping(step), Partition(data), []
+    for run in lambda: part.run(model, data.x, part.graph), lambda: model(data.x, data.edge_index):
+        torch.manual_seed(1)
+        results.append(run())
+    torch.testing.assert_close(*results)
+
+
+def test_a_model_that_needs_the_real_graph_has_its_modules_tried(data, alone):
+    model, part = Stepping(lambda _, h: h[torch.tensor([59])], pyg.GraphNorm(6)), Partition(data)
+    with pytest.raises(TrainingError, match="GraphNorm cannot run on a part"):
+        part.run(model, data.x, part.graph)
