@@ -10,6 +10,7 @@ from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
@@ -144,6 +145,7 @@ def _is_large(value: Tensor) -> bool:
 
 def _with_noise(values: Tensor) -> Tensor:
     """What had a root or a logarithm still has one, and a probability stays one."""
-    noise = torch.rand(values.shape, generator=torch.Generator().manual_seed(1), device="cpu")
+    # NumPy's, since torch's draws are constant during a trial.
+    noise = torch.as_tensor(np.random.default_rng(1).random(tuple(values.shape)))
     is_share = (values >= 0) & (values <= 1)
     return values + noise.to(values) / 4 * torch.where(is_share, 0.5 - values, 1)
