@@ -191,9 +191,7 @@ class _Trial(NamedTuple):
             with self.sandbox.open(partial(self.miniature.kept, nodes=runs[0].nodes)):
                 for run in runs:
                     if (message := self._failure(run)) is not None:
-                        modules = self.sandbox.model, *run.stack
-                        in_layer = any(isinstance(each, MessagePassing) for each in modules)
-                        return Fault(message, run is not whole, in_layer)
+                        return Fault(message, run is not whole, self._is_in_layer(run.stack))
         same = partial(_are_same, tolerance=self._tolerance(whole))
         for name in "offered", "normed", "results":
             ours, *theirs = (getattr(run, name) for run in (whole, *parts))
@@ -203,6 +201,14 @@ class _Trial(NamedTuple):
             ):
                 return Fault(self._message(_culprit(whole, parts, same), _DIFFERS), True)
         return None
+
+    def _is_in_layer(self, stack: list[nn.Module]) -> bool:
+        """Whether a graph layer or a module such as an embedding was under way."""
+        model = self.sandbox.model
+        return any(
+            isinstance(module, MessagePassing) or (module is not model and not module._modules)
+            for module in (model, *stack)
+        )
 
     def _failure(self, run: _Run) -> str | None:
         model = self.sandbox.model
