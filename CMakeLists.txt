@@ -13,12 +13,12 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
              ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
-set(cpu gnnreduce/ops/csrc/cpu)
-nanobind_add_module(_native STABLE_ABI NOMINSIZE ${cpu}/module.cpp ${cpu}/prefetch.cpp
-                                                 ${cpu}/threads.cpp)
-target_sources(_native PRIVATE ${cpu}/sampler.cpp ${cpu}/sampler_module.cpp)
-target_sources(_native PRIVATE ${cpu}/edge_ids.cpp ${cpu}/edge_merge.cpp ${cpu}/edge_module.cpp
-                               ${cpu}/edge_rows.cpp)
+set(csrc gnnreduce/csrc)
+set(cpu ${csrc}/cpu)
+set(sources bindings/module bindings/edge_lists bindings/sampling cpu/prefetch cpu/threads
+            edge_lists/ids edge_lists/merge edge_lists/rows sampling/sampler)
+list(TRANSFORM sources REPLACE ".+" "${csrc}/\\0.cpp")
+nanobind_add_module(_native STABLE_ABI NOMINSIZE ${sources})
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
 
 if(GNNREDUCE_SANITIZE)
@@ -67,4 +67,4 @@ if(GNNREDUCE_X86)
   endif()
 endif()
 
-install(TARGETS _native LIBRARY DESTINATION gnnreduce/ops/backends)
+install(TARGETS _native LIBRARY DESTINATION gnnreduce)

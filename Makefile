@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 # A GPU host's own Python has its CUDA torch, so nothing is installed for it.
 GPU_PYTHON := $(if $(filter file,$(origin PYTHON)),$(firstword $(wildcard $(BIN)/python) $(PYTHON)),$(PYTHON))
-NATIVE := $(wildcard gnnreduce/ops/csrc/*.h gnnreduce/ops/csrc/cpu/*)
+NATIVE := $(shell find gnnreduce/csrc -name '*.h' -o -name '*.cpp')
 # An editable install records which folders are packages.
 PACKAGES := $(shell find gnnreduce -name __init__.py)
 # Two workers keep two cores busy; idle pool threads must sleep, or they starve the other worker.

@@ -53,7 +53,9 @@ def on_pyg_layers(data, model: str, runs: int) -> list[float]:
     """The same recipe and training loop, with PyG's convolutions in place of ours."""
     with ExitStack() as patches:
         patches.enter_context(mock.patch("gnnreduce.training._models.layers", pyg))
-        raw = mock.patch("gnnreduce.training._examples.Graph", lambda edge_index, _: edge_index)
+        raw = mock.patch(
+            "gnnreduce.training._feeds.examples.Graph", lambda edge_index, _: edge_index
+        )
         patches.enter_context(raw)
         return ours(data, model, runs=runs)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 import gnnreduce as gr
 from benchmarks.graphs import Edges, Missing
 from benchmarks.timing import Call
-from gnnreduce.ops import _cache
+from gnnreduce._core import cache
 
 OURS = "gnnreduce"
 
@@ -80,7 +80,7 @@ def cold(call: Call) -> Call:
     """`call` on an index that it has not seen."""
 
     def run() -> object:
-        _cache.clear_cache()
+        cache.clear_cache()
         return call()
 
     run.is_cold = True

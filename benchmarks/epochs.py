@@ -29,7 +29,7 @@ def _gin(graphs: list, device: torch.device) -> dict[str, Call]:
     from torch_geometric.loader import DataLoader
 
     import gnnreduce.layers
-    from gnnreduce.ops import _cache
+    from gnnreduce._core import cache
 
     # Collating is the loader's work and the same for both, so it is done in advance.
     batches = [batch.to(device) for batch in DataLoader(graphs, 128, shuffle=True)]
@@ -44,7 +44,7 @@ def _gin(graphs: list, device: torch.device) -> dict[str, Call]:
         optimizer = torch.optim.Adam([*convs.parameters(), *head.parameters()], 0.001)
 
         def epoch() -> None:
-            _cache.clear_cache()
+            cache.clear_cache()
             for batch in batches:
                 x = batch.x
                 for conv in convs:

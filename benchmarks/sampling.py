@@ -11,8 +11,8 @@ from collections.abc import Callable
 import torch
 from torch_geometric.data import Data
 
+from gnnreduce._sampling.incoming import Incoming
 from gnnreduce.datasets import NeighborLoader
-from gnnreduce.ops._sampling import Incoming
 
 BATCH_SIZE = 1024
 FANOUT = [15, 10]

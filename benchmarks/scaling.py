@@ -35,7 +35,7 @@ def generate(args: argparse.Namespace) -> bool:
     import torch
 
     from gnnreduce.datasets import block_model, load, store
-    from gnnreduce.datasets._disk import stored_facts
+    from gnnreduce.datasets._stored.reader import stored_facts
 
     # Slightly more are drawn, as repeated edges are merged.
     degree = args.edges / args.nodes * 1.0001

@@ -7,8 +7,8 @@ import pytest
 import torch
 from emulator import emulated_backend, serving_cpu_tensors
 
-from gnnreduce.ops.backends import CPU, backend_for
-from gnnreduce.ops.backends.composed import COMPOSED
+from gnnreduce._backends import CPU, backend_for
+from gnnreduce._backends.composed.backend import COMPOSED
 
 # `composed` and `emulated` (the CUDA kernels, compiled for the host) take CPU tensors.
 STAND_INS = ["composed", "emulated"]

@@ -16,7 +16,7 @@ preload="$("${CXX:-g++}" -print-file-name=libasan.so) $("${CXX:-g++}" -print-fil
 export ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1
 LD_PRELOAD="$preload" python -S -c '
 import sys, pytest
-from gnnreduce.ops.backends import CPU
+from gnnreduce._backends import CPU
 assert CPU.engine.__file__.startswith(sys.argv[1]), CPU.engine.__file__
 sys.exit(pytest.main(sys.argv[2:]))
 ' "$site" -q --capture=sys -k "not composed" \

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from gnnreduce.compat import legacy
-from gnnreduce.compat._torch_scatter import install
+from gnnreduce.compat._stand_ins.torch_scatter import install
 
 __all__ = ["install", "legacy"]
 

@@ -12,12 +12,12 @@ from torch.nn.utils.parametrize import is_parametrized
 from torch_geometric import nn as pyg
 
 from gnnreduce import layers
-from gnnreduce.compat._accelerate_readouts import redirect_readouts
+from gnnreduce._base.checks import BadTypeError
+from gnnreduce.compat._readouts import redirect_readouts
 from gnnreduce.layers._edges import for_pyg
-from gnnreduce.layers._recognition import is_from_pyg, is_ours
+from gnnreduce.layers._passing.recognition import is_from_pyg, is_ours
 from gnnreduce.layers._scripting import disguised
 from gnnreduce.ops import Graph
-from gnnreduce.ops._checks import BadTypeError
 
 Model = TypeVar("Model", bound=nn.Module)
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from gnnreduce import ops
-from gnnreduce.ops import _checks as checks
+from gnnreduce._backends.interface import resized
+from gnnreduce._base import checks
+from gnnreduce._core.plans import size_of
 from gnnreduce.ops._grouped import extreme_into
-from gnnreduce.ops._plans import size_of
 from gnnreduce.ops._scatter import scatter_groups
 from gnnreduce.ops._script import F, scriptable
-from gnnreduce.ops.backends.interface import resized
 
 __all__ = [
     "scatter_add",

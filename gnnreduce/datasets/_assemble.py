@@ -7,13 +7,13 @@ import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
 
-from ._coalesce import coalesce
-from ._features import Column, encode, feature_names, fit_columns
-from ._files import DatasetError
-from ._labels import choose_label, read_labels
-from ._request import RawGraph, Request, counted
-from ._splits import MASKS, complete_split, read_split
-from ._table import Table
+from gnnreduce.datasets._coalesce import coalesce
+from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._request import RawGraph, Request, counted
+from gnnreduce.datasets._splits import MASKS, complete_split, read_split
+from gnnreduce.datasets._tables.features import Column, encode, feature_names, fit_columns
+from gnnreduce.datasets._tables.labels import choose_label, read_labels
+from gnnreduce.datasets._tables.table import Table
 
 ENCODING_VERSION = 1
 MAX_DENSE_FEATURES = 1 << 28

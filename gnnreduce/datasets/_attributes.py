@@ -11,9 +11,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.typing import SparseTensor
 
-from ..ops import Graph
-from ._disk_names import Names
-from ._files import DatasetError
+from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._stored.names import Names
+from gnnreduce.ops import Graph
 
 # A `square` has a row for each node and as many columns, and its name does not say what they are.
 Kind = Literal["node", "edge", "pairs", "square"]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..ops.backends import CPU
-from ._request import RawGraph
+from gnnreduce._backends import CPU
+from gnnreduce.datasets._request import RawGraph
 
 
 def coalesce(graph: RawGraph, directed: bool) -> tuple[np.ndarray, np.ndarray | None, int]:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.backends import CPU
+from gnnreduce._backends import CPU
 
 # Real edge lists shrink 3 to 10 times and XML up to 50; a deflate bomb reaches 1,000.
 FREE_EXPANSION = 64 << 20

@@ -6,9 +6,9 @@ from numbers import Integral, Real
 import numpy as np
 from torch_geometric.data import Data
 
-from ._assemble import assemble
-from ._files import memory_budget
-from ._request import RawGraph, Request, numbered_ids
+from gnnreduce.datasets._assemble import assemble
+from gnnreduce.datasets._files import memory_budget
+from gnnreduce.datasets._request import RawGraph, Request, numbered_ids
 
 
 def _check_range(name: str, value: float, low: float, high: float) -> None:

@@ -11,19 +11,26 @@ from typing import Any
 
 from torch_geometric.data import Data
 
-from . import _named, _parquet
-from ._assemble import ENCODING_VERSION, assemble
-from ._disk import is_stored, read_stored
-from ._edge_list import edges_from_table, read_edge_list
-from ._files import COMPRESSED_SUFFIXES, DatasetError, read_bytes, reading, to_utf8
-from ._matrix_market import read_matrix_market
-from ._node_table import NodeFile, join
-from ._npz import read_npz
-from ._pajek import read_pajek
-from ._planetoid import read_planetoid
-from ._request import MISSING, RawGraph, Request, quoted
-from ._table import Table
-from ._tu import Collection, read_tu
+from gnnreduce.datasets import _named
+from gnnreduce.datasets._assemble import ENCODING_VERSION, assemble
+from gnnreduce.datasets._files import (
+    COMPRESSED_SUFFIXES,
+    DatasetError,
+    read_bytes,
+    reading,
+    to_utf8,
+)
+from gnnreduce.datasets._formats import parquet
+from gnnreduce.datasets._formats.edge_list import edges_from_table, read_edge_list
+from gnnreduce.datasets._formats.matrix_market import read_matrix_market
+from gnnreduce.datasets._formats.npz import read_npz
+from gnnreduce.datasets._formats.pajek import read_pajek
+from gnnreduce.datasets._formats.planetoid import read_planetoid
+from gnnreduce.datasets._formats.tu import Collection, read_tu
+from gnnreduce.datasets._request import MISSING, RawGraph, Request, quoted
+from gnnreduce.datasets._stored.reader import is_stored, read_stored
+from gnnreduce.datasets._tables.node_table import NodeFile, join
+from gnnreduce.datasets._tables.table import Table
 
 PathLike = str | os.PathLike[str]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -189,7 +196,7 @@ def _read(
 def _karate(request: Request) -> RawGraph:
     import networkx as nx
 
-    from ._networkx import from_networkx
+    from gnnreduce.datasets._formats.networkx import from_networkx
 
     graph = from_networkx(Path("karate"), nx.karate_club_graph(), False, request)
     graph.weight = graph.weight if request.weight or request.remembered("weight") else None
@@ -240,8 +247,8 @@ def _read_file(path: Path, request: Request, nodes: Table | None) -> RawGraph:
         _refuse_columns(path, request)
         return read_npz(path, request)
     data = read_bytes(path)
-    if data.startswith(_parquet.MAGIC) or suffix == ".parquet":
-        return edges_from_table(_parquet.read_parquet(path, data, request.notes), request)
+    if data.startswith(parquet.MAGIC) or suffix == ".parquet":
+        return edges_from_table(parquet.read_parquet(path, data, request.notes), request)
     if suffix in (".pkl", ".pickle", ".gpickle", ".pt", ".pth") or re.match(b"\x80[\2-\5]", data):
         raise DatasetError(f"{path}: is a pickle, which could run code; save it in another format")
     text = to_utf8(path, data, request.notes)
@@ -253,12 +260,12 @@ def _read_file(path: Path, request: Request, nodes: Table | None) -> RawGraph:
         _refuse_columns(path, request)
         return read_pajek(path, text, request)
     if suffix in (".graphml", ".gexf") or head.startswith((b"<?xml", b"<graphml", b"<gexf")):
-        from ._networkx import read_xml
+        from gnnreduce.datasets._formats.networkx import read_xml
 
         _refuse_columns(path, request, has_named_weights=True)
         return read_xml(path, text, request)
     if suffix == ".gml" or re.search(rb"^\s*graph\s*\[", head, re.M):
-        from ._networkx import read_gml
+        from gnnreduce.datasets._formats.networkx import read_gml
 
         _refuse_columns(path, request, has_named_weights=True)
         return read_gml(path, text, request)

@@ -12,8 +12,8 @@ from typing import Literal
 
 from torch_geometric.data import download_url
 
-from . import _planetoid, _tu
-from ._files import DatasetError, open_zip, user_cache
+from gnnreduce.datasets._files import DatasetError, open_zip, user_cache
+from gnnreduce.datasets._formats import planetoid, tu
 
 _TIMEOUT_SECONDS = 30
 
@@ -28,9 +28,9 @@ class Named:
     @property
     def files(self) -> list[str]:
         if self.layout == "planetoid":
-            return [f"ind.{self.stem}.{part}" for part in _planetoid.PARTS]
+            return [f"ind.{self.stem}.{part}" for part in planetoid.PARTS]
         if self.layout == "tu":
-            return [f"{self.stem}_{part}.txt" for part in (*_tu.REQUIRED, "graph_labels")]
+            return [f"{self.stem}_{part}.txt" for part in (*tu.REQUIRED, "graph_labels")]
         return [f"{self.stem}.npz"]
 
     @property
@@ -111,7 +111,7 @@ def fetch(name: str, check: Callable[[Path], object]) -> Path:
 
 
 def _unpack(folder: Path, stem: str) -> None:
-    wanted = {f"{stem}_{part}.txt" for part in _tu.REQUIRED + _tu.OPTIONAL}
+    wanted = {f"{stem}_{part}.txt" for part in tu.REQUIRED + tu.OPTIONAL}
     with open_zip(folder / f"{stem}.zip") as archive:
         for member in archive.namelist():
             if (file := member.rpartition("/")[2]) in wanted:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 if TYPE_CHECKING:
-    from ._table import Table
+    from gnnreduce.datasets._tables.table import Table
 
 MISSING = ("NA", "N/A", "#N/A", "<NA>", "NaN", "null", "\\N", "?", "-")
 

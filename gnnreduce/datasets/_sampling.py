@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..ops._sampling import EVERY_EDGE, Incoming, Sample, build_plan_ahead, take_rows
-from ._attributes import attribute_kinds, square_error
-from ._disk_names import Names
-from ._submatrices import Submatrices
+from gnnreduce._sampling.incoming import EVERY_EDGE, Incoming, Sample, build_plan_ahead, take_rows
+from gnnreduce.datasets._attributes import attribute_kinds, square_error
+from gnnreduce.datasets._stored.names import Names
+from gnnreduce.datasets._submatrices import Submatrices
 
 _LARGEST = 2**63 - 1
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from ._labels import LABEL_NAMES
-from ._request import Request, counted, quoted
-from ._table import Table, plain_name
+from gnnreduce.datasets._request import Request, counted, quoted
+from gnnreduce.datasets._tables.labels import LABEL_NAMES
+from gnnreduce.datasets._tables.table import Table, plain_name
 
 MASKS = ("train_mask", "val_mask", "test_mask")
 _PART_NAMES = ("training", "validation", "test")

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from ..ops import Graph
-from ..ops._sampling import Sample
-from ..ops._sides import check_range
-from ._attributes import is_adjacency, is_dense, words_of
+from gnnreduce._core.sides import check_range
+from gnnreduce._sampling.incoming import Sample
+from gnnreduce.datasets._attributes import is_adjacency, is_dense, words_of
+from gnnreduce.ops import Graph
 
 # From the new rows and columns, the entries that go there, and the number of nodes.
 _Rebuild = Callable[[Tensor, Tensor, int], Any]

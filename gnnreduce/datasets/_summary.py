@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch_geometric.data import Data
 
-from ._request import counted
-from ._splits import MASKS
-from ._tu import Collection
+from gnnreduce.datasets._formats.tu import Collection
+from gnnreduce.datasets._request import counted
+from gnnreduce.datasets._splits import MASKS
 
 _SHOWN_CLASSES = 8
 

@@ -16,26 +16,26 @@ from gnnreduce.layers._aggregation import (
     SumAggregation,
     VarAggregation,
 )
-from gnnreduce.layers._appnp import APPNP
-from gnnreduce.layers._clusters import avg_pool, avg_pool_x, max_pool, max_pool_x
-from gnnreduce.layers._edge_conv import EdgeConv
-from gnnreduce.layers._gat import GATConv, GATv2Conv
-from gnnreduce.layers._gcn import GCNConv
-from gnnreduce.layers._gcn2 import GCN2Conv
-from gnnreduce.layers._gin import GINConv, GINEConv
-from gnnreduce.layers._message_passing import MessagePassing
-from gnnreduce.layers._pna import PNAConv
-from gnnreduce.layers._readout import (
+from gnnreduce.layers._conv.appnp import APPNP
+from gnnreduce.layers._conv.edge import EdgeConv
+from gnnreduce.layers._conv.gat import GATConv, GATv2Conv
+from gnnreduce.layers._conv.gcn import GCNConv
+from gnnreduce.layers._conv.gcn2 import GCN2Conv
+from gnnreduce.layers._conv.gin import GINConv, GINEConv
+from gnnreduce.layers._conv.pna import PNAConv
+from gnnreduce.layers._conv.rgcn import RGCNConv
+from gnnreduce.layers._conv.sage import GraphConv, SAGEConv
+from gnnreduce.layers._conv.sg import SGConv
+from gnnreduce.layers._conv.transformer import TransformerConv
+from gnnreduce.layers._passing.message_passing import MessagePassing
+from gnnreduce.layers._pool.clusters import avg_pool, avg_pool_x, max_pool, max_pool_x
+from gnnreduce.layers._pool.readout import (
     global_add_pool,
     global_max_pool,
     global_mean_pool,
     global_min_pool,
 )
-from gnnreduce.layers._rgcn import RGCNConv
-from gnnreduce.layers._sage import GraphConv, SAGEConv
-from gnnreduce.layers._selection import SAGPooling, TopKPooling
-from gnnreduce.layers._sg import SGConv
-from gnnreduce.layers._transformer import TransformerConv
+from gnnreduce.layers._pool.selection import SAGPooling, TopKPooling
 
 __all__ = [
     "APPNP",

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn.modules import module as _modules
 from torch_geometric.nn import Linear
 
-from gnnreduce.ops._checks import BadValueError
-from gnnreduce.ops._maps import each_mapped, mapped
-from gnnreduce.ops._modes import is_eager
-from gnnreduce.ops._perceptron import perceptron
-from gnnreduce.ops.backends.plan import Plan
+from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.modes import is_eager
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.dense.maps import each_mapped, mapped
+from gnnreduce._core.dense.perceptron import perceptron
 
 # Multiply-adds of a matrix product that take as long as aggregating one element of one edge. It
 # was measured from 0.5, on a graph that fits the cache, to 2.5.

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.memo import remember
+from gnnreduce._base.modes import is_eager
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.cache import find_side
+from gnnreduce._core.loops import ends
+from gnnreduce._core.plans import edge_plan, size_of
+from gnnreduce._core.sides import build_side
 from gnnreduce.ops import Graph
-from gnnreduce.ops import _checks as checks
-from gnnreduce.ops._cache import find_side
-from gnnreduce.ops._checks import BadTypeError, BadValueError
 from gnnreduce.ops._graph import checked_edge_index, plan_of
-from gnnreduce.ops._loops import ends
-from gnnreduce.ops._modes import is_eager
-from gnnreduce.ops._plans import edge_plan, size_of
 from gnnreduce.ops._propagate import check_row_count, check_rows
-from gnnreduce.ops._sides import build_side
-from gnnreduce.ops.backends.memo import remember
-from gnnreduce.ops.backends.plan import Plan
 
 # A 2 × E index (or PyG's EdgeIndex), a torch sparse matrix with a row for each target, or a Graph.
 Adjacency = Tensor | Graph

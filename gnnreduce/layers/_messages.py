@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gnnreduce.ops._linear import along, counts, gather, total
-from gnnreduce.ops._messages import pad_like
-from gnnreduce.ops._modes import is_differentiated, is_eager
-from gnnreduce.ops._nonlinear import reduce_many, reduce_one, softmax
-from gnnreduce.ops.backends.interface import accumulator
-from gnnreduce.ops.backends.plan import POINTER_ROLES, Plan
+from gnnreduce._backends.interface import accumulator
+from gnnreduce._base.modes import is_differentiated, is_eager
+from gnnreduce._base.plan import POINTER_ROLES, Plan
+from gnnreduce._core.calculus import pad_like
+from gnnreduce._core.reductions import reduce_many, reduce_one, softmax
+from gnnreduce._core.sums import along, counts, gather, total
 
 
 class Messages:

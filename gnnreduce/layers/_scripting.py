@@ -14,7 +14,7 @@ from torch import nn
 from torch_geometric import nn as pyg
 from torch_geometric.inspector import Inspector
 
-from gnnreduce.layers._recognition import is_ours
+from gnnreduce.layers._passing.recognition import is_ours
 
 F = TypeVar("F", bound=Callable[..., Any])
 

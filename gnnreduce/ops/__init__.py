@@ -2,9 +2,10 @@
 
 import torch
 
-from gnnreduce.ops import _inlining  # noqa: F401 (registers a rule)
+from gnnreduce._core import inlining  # noqa: F401 (registers a rule)
+from gnnreduce._core.cache import clear_cache
+from gnnreduce._core.standard import lower
 from gnnreduce.ops._attention import dot_attention, gat_attention, gatv2_attention
-from gnnreduce.ops._cache import clear_cache
 from gnnreduce.ops._graph import Graph
 from gnnreduce.ops._propagate import edge_softmax, propagate, sddmm
 from gnnreduce.ops._scatter import (
@@ -35,7 +36,6 @@ from gnnreduce.ops._segment_csr import (
     segment_reduce,
     segment_sum_csr,
 )
-from gnnreduce.ops._standard import lower
 from gnnreduce.ops._statistics import (
     scatter_log_softmax,
     scatter_logsumexp,

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
-from gnnreduce.ops._attention_kernel import ATTENTION
-from gnnreduce.ops._checks import BadTypeError, BadValueError
+from gnnreduce._backends.dropout import dropout_factors
+from gnnreduce._backends.interface import accumulator
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.attention import ATTENTION
+from gnnreduce._core.reductions import softmax
 from gnnreduce.ops._graph import Graph, plan_of
-from gnnreduce.ops._nonlinear import softmax
 from gnnreduce.ops._propagate import check_row_count, check_rows, common_dtype
 from gnnreduce.ops._script import scriptable
-from gnnreduce.ops.backends.dropout import dropout_factors
-from gnnreduce.ops.backends.interface import accumulator
-from gnnreduce.ops.backends.plan import Plan
 
 # The public names of value, query, key and attr, by score.
 _NAMES = {

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.modes import is_eager
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.plans import edge_plan, size_of
+from gnnreduce._core.primitive import unbuilt_plan
+from gnnreduce._core.sides import build_edges
 from gnnreduce.ops import _convert
-from gnnreduce.ops._checks import BadTypeError, BadValueError
-from gnnreduce.ops._kernel import unbuilt_plan
-from gnnreduce.ops._modes import is_eager
-from gnnreduce.ops._plans import edge_plan, size_of
-from gnnreduce.ops._sides import build_edges
-from gnnreduce.ops.backends.plan import Plan
 
 _FORMAT_VERSION = 1
 

@@ -5,12 +5,18 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from gnnreduce.ops._checks import BadTypeError, BadValueError, check_index, check_real, check_tensor
+from gnnreduce._backends.interface import EXTREMES, accumulator
+from gnnreduce._base.checks import (
+    BadTypeError,
+    BadValueError,
+    check_index,
+    check_real,
+    check_tensor,
+)
+from gnnreduce._core.plans import index_plan
+from gnnreduce._core.reductions import extreme, reduce_one
+from gnnreduce._core.sums import along, counts, gather
 from gnnreduce.ops._grouping import Grouping
-from gnnreduce.ops._linear import along, counts, gather
-from gnnreduce.ops._nonlinear import extreme, reduce_one
-from gnnreduce.ops._plans import index_plan
-from gnnreduce.ops.backends.interface import EXTREMES, accumulator
 
 
 def segment_dim(src: Tensor, index: Tensor, name: str) -> int:

@@ -8,9 +8,9 @@ from math import prod
 import torch
 from torch import Tensor
 
-from gnnreduce.ops._checks import BadValueError
-from gnnreduce.ops._plans import at_least, in_range, index_plan, pointer_plan, size_of
-from gnnreduce.ops.backends.plan import Plan
+from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.plans import at_least, in_range, index_plan, pointer_plan, size_of
 
 
 class Grouping:

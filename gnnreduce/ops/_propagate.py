@@ -8,18 +8,18 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
-from gnnreduce.ops._cache import is_first_sight
-from gnnreduce.ops._checks import BadValueError
+from gnnreduce._backends.cpu import plain
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.modes import is_bare
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.cache import is_first_sight
+from gnnreduce._core.calculus import COMBINES
+from gnnreduce._core.plans import index_plan
+from gnnreduce._core.reductions import reduce_many, reduce_one, softmax
+from gnnreduce._core.sums import PAIRWISE
 from gnnreduce.ops._graph import Graph, checked_edge_index, plan_of
-from gnnreduce.ops._linear import PAIRWISE
-from gnnreduce.ops._messages import COMBINES
-from gnnreduce.ops._modes import is_bare
-from gnnreduce.ops._nonlinear import reduce_many, reduce_one, softmax
-from gnnreduce.ops._plans import index_plan
 from gnnreduce.ops._script import scriptable
-from gnnreduce.ops.backends import cpu_plain
-from gnnreduce.ops.backends.plan import Plan
 
 _KEYWORDS = '*, Tensor? edge_weight=None, Tensor? edge_attr=None, str combine="add"'
 
@@ -100,9 +100,9 @@ def propagate(
 
 def _plainly(x: Tensor, graph: Any, reduce: Any) -> Tensor | None:
     if type(graph) is Graph:
-        return cpu_plain.propagate(graph._plan, x, reduce) if is_bare(x) else None
-    if is_bare(x, graph) and cpu_plain.can_sum_unsorted(x, graph, reduce) and is_first_sight(graph):
-        return cpu_plain.sum_unsorted(x, graph)
+        return plain.propagate(graph._plan, x, reduce) if is_bare(x) else None
+    if is_bare(x, graph) and plain.can_sum_unsorted(x, graph, reduce) and is_first_sight(graph):
+        return plain.sum_unsorted(x, graph)
     return None
 
 
@@ -119,7 +119,7 @@ def sddmm(src: Tensor, dst: Tensor, graph: Graph | Tensor, op: str = "dot") -> T
     """
     checks.check_choice("op", op, ("dot", *COMBINES))
     if type(graph) is Graph and op == "dot" and is_bare(src, dst):
-        result = cpu_plain.dots(graph._plan, src, dst)
+        result = plain.dots(graph._plan, src, dst)
         if result is not None:
             return result
     check_rows("src", src)

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
+from gnnreduce._backends.cpu import plain
+from gnnreduce._backends.interface import DTYPES
+from gnnreduce._base import checks
+from gnnreduce._base.modes import is_bare
+from gnnreduce._core.plans import size_of
+from gnnreduce._core.sums import SCATTER_ELEMENTS
 from gnnreduce.ops._grouped import (
     extreme_into,
     extreme_of_groups,
@@ -13,12 +18,7 @@ from gnnreduce.ops._grouped import (
     reduce_into,
 )
 from gnnreduce.ops._grouping import Grouping, align, by_index, varying_axes
-from gnnreduce.ops._linear import SCATTER_ELEMENTS
-from gnnreduce.ops._modes import is_bare
-from gnnreduce.ops._plans import size_of
 from gnnreduce.ops._script import scriptable
-from gnnreduce.ops.backends import cpu_plain
-from gnnreduce.ops.backends.interface import DTYPES
 
 ARGUMENTS = "Tensor src, Tensor index, int dim, Tensor? out, int? dim_size"
 
@@ -49,14 +49,14 @@ def _scatter(
 ) -> Tensor:
     reduction = checks.reduction(reduce)
     if reduction == "sum" and out is None and is_bare(src, index):
-        result = cpu_plain.scatter_sum(src, index, dim, dim_size)
+        result = plain.scatter_sum(src, index, dim, dim_size)
         if result is not None:
             return result
     dim, size = check_scatter(src, index, dim, out, dim_size)
     is_real_sum = reduction == "sum" and src.dtype in DTYPES
     if is_real_sum and out is not None:
         src = joinable(src)
-        result = cpu_plain.scatter_sum(src, index, dim, size) if is_bare(src, index) else None
+        result = plain.scatter_sum(src, index, dim, size) if is_bare(src, index) else None
         if result is not None:
             return out.add_(result)
     if is_real_sum and index.dim() > 1:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch.jit._builtins import _register_builtin
 
-from gnnreduce.ops._kernel import LIBRARY
+from gnnreduce._core.primitive import LIBRARY
 
 F = TypeVar("F", bound=Callable[..., Any])
 

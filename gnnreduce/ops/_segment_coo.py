@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
+from gnnreduce._backends.cpu import plain
+from gnnreduce._backends.interface import resized
+from gnnreduce._base import checks
+from gnnreduce._base.modes import is_bare
+from gnnreduce._core.sides import SORTED_ROLE
 from gnnreduce.ops._grouped import (
     extreme_into,
     extreme_of_groups,
@@ -14,12 +18,8 @@ from gnnreduce.ops._grouped import (
     segment_dim,
 )
 from gnnreduce.ops._grouping import Grouping, by_index
-from gnnreduce.ops._modes import is_bare
 from gnnreduce.ops._scatter import check_scatter
 from gnnreduce.ops._script import scriptable
-from gnnreduce.ops._sides import SORTED_ROLE
-from gnnreduce.ops.backends import cpu_plain
-from gnnreduce.ops.backends.interface import resized
 
 _ARGUMENTS = "Tensor src, Tensor index, Tensor? out, int? dim_size, str reduce"
 
@@ -52,7 +52,7 @@ def _segment_extreme(
 @scriptable("gather_coo(Tensor src, Tensor index, Tensor? out) -> Tensor")
 def _gather(src: Tensor, index: Tensor, out: Tensor | None) -> Tensor:
     if out is None and is_bare(src, index):
-        result = cpu_plain.gather(src, index)
+        result = plain.gather(src, index)
         if result is not None:
             return result
     dim = segment_dim(src, index, "index")

@@ -5,17 +5,18 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
-from gnnreduce.ops._checks import BadValueError
+from gnnreduce._backends import streams_of
+from gnnreduce._backends.cpu import plain
+from gnnreduce._backends.interface import EXTREMES
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.modes import is_bare, is_eager
+from gnnreduce._base.streams import is_capturing
+from gnnreduce._core.plans import at_least, in_range, pointer_plan, size_of
+from gnnreduce._core.sides import assert_none
 from gnnreduce.ops._grouped import extreme_of_groups, gather_groups, reduce_groups, segment_dim
 from gnnreduce.ops._grouping import Grouping, by_pointer
-from gnnreduce.ops._modes import is_bare, is_eager
-from gnnreduce.ops._plans import at_least, in_range, pointer_plan, size_of
 from gnnreduce.ops._script import scriptable
-from gnnreduce.ops._sides import assert_none
-from gnnreduce.ops.backends import cpu_plain, streams_of
-from gnnreduce.ops.backends.interface import EXTREMES
-from gnnreduce.ops.backends.streams import is_capturing
 
 _ARGUMENTS = "Tensor src, Tensor indptr, Tensor? out, str reduce"
 
@@ -31,8 +32,8 @@ def _groups(src: Tensor, indptr: Tensor, out: Tensor | None) -> Grouping:
 @scriptable(f"segment_csr({_ARGUMENTS}) -> Tensor")
 def _segment(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> Tensor:
     reduction = checks.reduction(reduce)
-    if out is None and is_bare(src, indptr) and cpu_plain.can_segment(src, indptr, reduction):
-        result = cpu_plain.propagate(pointer_plan(indptr, src.shape[0]), src, reduction)
+    if out is None and is_bare(src, indptr) and plain.can_segment(src, indptr, reduction):
+        result = plain.propagate(pointer_plan(indptr, src.shape[0]), src, reduction)
         if result is not None:
             return result
     result = reduce_groups(_groups(src, indptr, out), src, reduction)

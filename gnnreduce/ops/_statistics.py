@@ -7,13 +7,13 @@ import math
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
+from gnnreduce._backends.cpu import plain
+from gnnreduce._base import checks
+from gnnreduce._base.modes import is_bare
+from gnnreduce._core.reductions import softmax, statistic
 from gnnreduce.ops._grouped import group_sizes
-from gnnreduce.ops._modes import is_bare
-from gnnreduce.ops._nonlinear import softmax, statistic
 from gnnreduce.ops._scatter import ARGUMENTS, scatter_groups
 from gnnreduce.ops._script import scriptable
-from gnnreduce.ops.backends import cpu_plain
 
 
 def safe_sqrt(values: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def safe_sqrt(values: Tensor) -> Tensor:
 @scriptable("scatter_softmax(Tensor src, Tensor index, int dim, int? dim_size, bool log) -> Tensor")
 def _softmax(src: Tensor, index: Tensor, dim: int, dim_size: int | None, log: bool) -> Tensor:
     if not log and is_bare(src, index):
-        result = cpu_plain.scatter_softmax(src, index, dim, dim_size)
+        result = plain.scatter_softmax(src, index, dim, dim_size)
         if result is not None:
             return result
     groups = scatter_groups(src, index, dim, None, dim_size)

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
-from gnnreduce.ops._checks import BadValueError
-from gnnreduce.ops._linear import along, counts, dot, gather, total
-from gnnreduce.ops._messages import pad_like
-from gnnreduce.ops._nonlinear import reduce_one
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.calculus import pad_like
+from gnnreduce._core.reductions import reduce_one
+from gnnreduce._core.sums import along, counts, dot, gather, total
 from gnnreduce.ops._propagate import check_row_count, check_rows, common_dtype, message_operands
-from gnnreduce.ops.backends.plan import Plan
 from gnnreduce.sparse._pattern import coordinates, grouping, meetings, merged, whole
 
 Entries = tuple[Plan, Tensor]

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
-from gnnreduce.ops._checks import BadTypeError, BadValueError
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.modes import is_eager
+from gnnreduce._core.plans import pointer_plan, size_of
+from gnnreduce._core.sums import gather
 from gnnreduce.ops._graph import Graph
-from gnnreduce.ops._linear import gather
-from gnnreduce.ops._modes import is_eager
-from gnnreduce.ops._plans import pointer_plan, size_of
 from gnnreduce.ops._propagate import check_row_count, check_rows
 from gnnreduce.sparse._functions import checked
 from gnnreduce.sparse._matrix import SparseMatrix

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gnnreduce.ops._checks import BadTypeError, check_tensor
+from gnnreduce._base.checks import BadTypeError, check_tensor
 from gnnreduce.sparse._algebra import sampled_product
 from gnnreduce.sparse._matrix import SparseMatrix
 

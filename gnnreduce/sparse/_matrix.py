@@ -11,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
-from gnnreduce.ops._checks import BadTypeError, BadValueError
-from gnnreduce.ops._kernel import unbuilt_plan
-from gnnreduce.ops._linear import counts, gather, total
-from gnnreduce.ops._nonlinear import softmax
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.primitive import unbuilt_plan
+from gnnreduce._core.reductions import softmax
+from gnnreduce._core.sums import counts, gather, total
 from gnnreduce.ops._propagate import check_row_count, check_rows
-from gnnreduce.ops.backends.plan import Plan
 from gnnreduce.sparse import _algebra
 from gnnreduce.sparse._pattern import ROLE, coalesced, compressed, coordinates, grouping, pattern
 

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce.ops import _checks as checks
-from gnnreduce.ops._checks import BadIndexError, BadValueError
-from gnnreduce.ops._kernel import unbuilt_plan
-from gnnreduce.ops._modes import is_eager
-from gnnreduce.ops._plans import size_of
-from gnnreduce.ops._sides import build_edges, build_side, check_range
-from gnnreduce.ops.backends import backend_for
-from gnnreduce.ops.backends.memo import remember
-from gnnreduce.ops.backends.plan import BuiltSide, Plan
+from gnnreduce._backends import backend_for
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadIndexError, BadValueError
+from gnnreduce._base.memo import remember
+from gnnreduce._base.modes import is_eager
+from gnnreduce._base.plan import BuiltSide, Plan
+from gnnreduce._core.plans import size_of
+from gnnreduce._core.primitive import unbuilt_plan
+from gnnreduce._core.sides import build_edges, build_side, check_range
 
 ROLE = "indices"
 

@@ -1,12 +1,12 @@
 """Ready models for classifying nodes and graphs: training, checkpoints and predictions."""
 
-from ._classifier import Classifier
-from ._output import write_predictions
-from ._result import Result, Run, TrainingInterrupted
-from ._scale_partition import Partition
-from ._scale_sampled import Layerwise
-from ._settings import TrainingError
-from ._train import train
+from gnnreduce.training._blocks.layerwise import Layerwise
+from gnnreduce.training._classifier import Classifier
+from gnnreduce.training._distributed.partition import Partition
+from gnnreduce.training._files.predictions import write_predictions
+from gnnreduce.training._result import Result, Run, TrainingInterrupted
+from gnnreduce.training._settings import TrainingError
+from gnnreduce.training._train import train
 
 __all__ = [
     "Classifier",

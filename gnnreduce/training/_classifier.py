@@ -15,15 +15,15 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from ._devices import find_device
-from ._examples import Examples
-from ._models import build
-from ._saved import read_saved
-from ._scale_feeds import feed_for
-from ._scale_group import Team
-from ._settings import Settings, TrainingError
-from ._structure import Structure
-from ._writing import write_atomically
+from gnnreduce.training._devices import find_device
+from gnnreduce.training._distributed.team import Team
+from gnnreduce.training._feeds.examples import Examples
+from gnnreduce.training._feeds.large import feed_for
+from gnnreduce.training._files.saved import read_saved
+from gnnreduce.training._files.writing import write_atomically
+from gnnreduce.training._models import build
+from gnnreduce.training._settings import Settings, TrainingError
+from gnnreduce.training._structure import Structure
 
 KIND = "checkpoint"
 VERSION = 1

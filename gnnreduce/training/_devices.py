@@ -2,7 +2,7 @@
 
 import torch
 
-from ._settings import TrainingError
+from gnnreduce.training._settings import TrainingError
 
 
 def find_device(name: str | torch.device) -> torch.device:

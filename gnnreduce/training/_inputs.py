@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..ops import Graph, propagate
+from gnnreduce.ops import Graph, propagate
 
 # Between a table's one-hot columns (at most 256 each) and PubMed's 500 words, 10% filled.
 _MIN_WORDS = 300

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from ._feed import Feed
-from ._models import Model, Readout
-from ._settings import TrainingError
+from gnnreduce.training._feeds.whole import Feed
+from gnnreduce.training._models import Model, Readout
+from gnnreduce.training._settings import TrainingError
 
 
 class Epoch(NamedTuple):

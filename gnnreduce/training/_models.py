@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .. import layers as _layers
-from ..ops import Graph
-from ._inputs import Features, InputLinear, dropout
-from ._settings import HEADS, Settings
+from gnnreduce import layers as _layers
+from gnnreduce.ops import Graph
+from gnnreduce.training._inputs import Features, InputLinear, dropout
+from gnnreduce.training._settings import HEADS, Settings
 
 # Their constructors are PyG's, which the type checker is told not to read.
 layers: Any = _layers

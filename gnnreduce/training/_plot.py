@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from torch import Tensor
 
-from ._result import Run
-from ._settings import TrainingError
-from ._writing import write_atomically
+from gnnreduce.training._files.writing import write_atomically
+from gnnreduce.training._result import Run
+from gnnreduce.training._settings import TrainingError
 
 _MAX_NAMED_CLASSES = 20
 

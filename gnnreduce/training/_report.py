@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..datasets._request import counted
-from ..datasets._summary import aligned
-from ._result import Result
+from gnnreduce.datasets._request import counted
+from gnnreduce.datasets._summary import aligned
+from gnnreduce.training._result import Result
 
 
 def values(result: Result) -> dict[str, Any]:

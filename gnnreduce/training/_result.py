@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ._classifier import Classifier
-from ._loop import Epoch
+from gnnreduce.training._classifier import Classifier
+from gnnreduce.training._loop import Epoch
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Result:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draws the best run's learning curves, confusion matrix and 2-D embedding."""
-        from ._plot import plot
+        from gnnreduce.training._plot import plot
 
         labels = self.predictions["label"].iloc[self._shown.numpy()].to_numpy()
         plot(path, self._best, self._hidden, labels, self.classifier.class_names)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..ops import Graph, propagate
-from ._settings import TrainingError
+from gnnreduce.ops import Graph, propagate
+from gnnreduce.training._settings import TrainingError
 
 _WIDTH = 64
 _NODES_PER_VECTOR = 8

@@ -10,19 +10,25 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..datasets._request import counted, quoted
-from ..datasets._splits import MASKS, fold_splits, stratified_split
-from ._devices import find_device
-from ._examples import Examples
-from ._feed import Feed
-from ._inputs import is_bag_of_words
-from ._result import Result, TrainingInterrupted
-from ._resume import StateFile
-from ._scale_feeds import feed_for
-from ._scale_group import team_on
-from ._settings import WEIGHTED_MODELS, TrainingError, as_builtin, check_integer, choose_settings
-from ._structure import Structure
-from ._trainer import Trainer
+from gnnreduce.datasets._request import counted, quoted
+from gnnreduce.datasets._splits import MASKS, fold_splits, stratified_split
+from gnnreduce.training._devices import find_device
+from gnnreduce.training._distributed.team import team_on
+from gnnreduce.training._feeds.examples import Examples
+from gnnreduce.training._feeds.large import feed_for
+from gnnreduce.training._feeds.whole import Feed
+from gnnreduce.training._files.resume import StateFile
+from gnnreduce.training._inputs import is_bag_of_words
+from gnnreduce.training._result import Result, TrainingInterrupted
+from gnnreduce.training._settings import (
+    WEIGHTED_MODELS,
+    TrainingError,
+    as_builtin,
+    check_integer,
+    choose_settings,
+)
+from gnnreduce.training._structure import Structure
+from gnnreduce.training._trainer import Trainer
 
 _FEW_TEST_EXAMPLES = 30
 

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ._classifier import Classifier, to_frame
-from ._devices import random_state, set_random_state
-from ._feed import Feed
-from ._loop import Epoch, History, fit, optimizer_for
-from ._models import Model, Readout, build
-from ._result import Result, Run, score, summarize
-from ._resume import StateFile
-from ._settings import TrainingError
-from ._structure import Structure
+from gnnreduce.training._classifier import Classifier, to_frame
+from gnnreduce.training._devices import random_state, set_random_state
+from gnnreduce.training._feeds.whole import Feed
+from gnnreduce.training._files.resume import StateFile
+from gnnreduce.training._loop import Epoch, History, fit, optimizer_for
+from gnnreduce.training._models import Model, Readout, build
+from gnnreduce.training._result import Result, Run, score, summarize
+from gnnreduce.training._settings import TrainingError
+from gnnreduce.training._structure import Structure
 
 _PART_NAMES = ("train", "val", "test")
 _PLOTTED_EXAMPLES = 5000

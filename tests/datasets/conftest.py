@@ -8,6 +8,7 @@ def no_downloads(tmp_path, monkeypatch):
     def offline(url, folder, log):
         raise OSError("network is unreachable")
 
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user cache"))
     monkeypatch.setenv("GNNREDUCE_DATA", str(tmp_path / "cache"))
     monkeypatch.setattr("gnnreduce.datasets._named.download_url", offline)
 

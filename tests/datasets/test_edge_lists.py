@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gnnreduce.datasets import DatasetError, load
-from gnnreduce.datasets._integer_columns import parse_integer_rows
+from gnnreduce.datasets._tables.integer_columns import parse_integer_rows
 
 CLEAN = "source,target,weight\nann,bob,1.5\nbob,Zoë,2\nZoë,ann,1200.25\ndi,ann,4\n"
 EDGES = {("ann", "bob"): 1.5, ("bob", "Zoë"): 2, ("Zoë", "ann"): 1200.25, ("di", "ann"): 4}

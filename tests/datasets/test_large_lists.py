@@ -12,10 +12,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gnnreduce._backends import CPU
 from gnnreduce.datasets import DatasetError, load
-from gnnreduce.datasets._ids import index_integers, index_texts
-from gnnreduce.datasets._integer_columns import parse_integer_rows
-from gnnreduce.ops.backends import CPU
+from gnnreduce.datasets._tables.ids import index_integers, index_texts
+from gnnreduce.datasets._tables.integer_columns import parse_integer_rows
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_rows_are_parsed_exactly_or_not_at_all(data, separator, width, newline):
 
 
 def test_a_list_of_many_pieces(write, edges_of, monkeypatch):
-    monkeypatch.setattr("gnnreduce.datasets._integer_columns._PIECE_BYTES", 100)
+    monkeypatch.setattr("gnnreduce.datasets._tables.integer_columns._PIECE_BYTES", 100)
     edges = {(str(10**12), "3"): 1.0, **{(str(i), str(i * i)): i / 4 for i in range(900)}}
     text = "# a comment\n" + "".join(f"{a} {b} {w}\n" for (a, b), w in edges.items())
     assert edges_of(load(write(text), directed=True)) == edges

@@ -13,7 +13,7 @@ import pytest
 import scipy.sparse as sp
 
 from gnnreduce.datasets import DatasetError, _files, load
-from gnnreduce.datasets._pickles import load_pickle
+from gnnreduce.datasets._formats.pickles import load_pickle
 
 BANNER = "%%MatrixMarket matrix coordinate pattern general\n"
 

@@ -7,7 +7,7 @@ from emulator import serving_cpu_tensors
 from layers.cases import BASIC, WIDTH, Case, assert_same, mlp, outcome
 
 from gnnreduce import layers
-from gnnreduce.ops.backends.composed import COMPOSED
+from gnnreduce._backends.composed.backend import COMPOSED
 
 CHUNKED = Case("EdgeConv", lambda: (mlp(2 * WIDTH),), {"chunk_size": 9})
 

@@ -9,7 +9,7 @@ from layers.cases import BASIC, NODES, WIDTH, Case, assert_same, awkward_edges, 
 from torch_geometric import nn as pyg
 
 from gnnreduce import Graph, layers
-from gnnreduce.ops.backends import streams_of
+from gnnreduce._backends import streams_of
 
 pytestmark = pytest.mark.usefixtures("float64", "default_device")
 WEIGHTED = {"edge_weight": ()}

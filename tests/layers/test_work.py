@@ -10,9 +10,9 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 from gnnreduce import accelerate, layers
+from gnnreduce._backends.cpu import dense
+from gnnreduce._core.dense import products as _products
 from gnnreduce.layers import GINConv
-from gnnreduce.ops import _products
-from gnnreduce.ops.backends import cpu_dense
 
 NODES, EDGES, WIDTH = 60, 6000, 32
 FUSED = {
@@ -119,7 +119,7 @@ def test_with_our_linear_maps_layers_still_agree_with_pyg(case, monkeypatch):
 
 
 def test_a_relu_between_maps_is_called_only_if_it_is_watched(monkeypatch):
-    monkeypatch.setattr(cpu_dense, "is_tuned", lambda: True)
+    monkeypatch.setattr(dense, "is_tuned", lambda: True)
     steps = torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)
     layer, seen = GINConv(torch.nn.Sequential(*steps)).float(), []
     inputs = torch.randn(600, 3).float(), torch.randint(600, (2, 900))

@@ -13,7 +13,7 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.nn.functional import leaky_relu
 
 import gnnreduce as gr
-from gnnreduce.ops.backends.native_attention import AttentionCall
+from gnnreduce._backends.attention import AttentionCall
 
 KINDS = ["gat", "gatv2", "dot"]
 SOURCES, TARGETS = 9, 6

@@ -13,7 +13,7 @@ import torch
 from oracle import assert_close
 
 import gnnreduce as gr
-from gnnreduce.ops import _cache
+from gnnreduce._core import cache
 
 
 def summed(x, edge_index):
@@ -49,12 +49,12 @@ def test_the_cache_is_bounded_and_keeps_no_index_alive():
     kept = [torch.randint(9, (2, 30)) for _ in range(200)]
     for edge_index in kept:
         gr.propagate(torch.ones(9, 8), edge_index)
-    assert len(_cache._ENTRIES) == _cache.MOST_ENTRIES
+    assert len(cache._ENTRIES) == cache.MOST_ENTRIES
     last = weakref.ref(edge_index)
     del kept, edge_index
     gc.collect()
     assert last() is None
-    assert len(_cache._ENTRIES) <= _cache.MOST_ORPHANS
+    assert len(cache._ENTRIES) <= cache.MOST_ORPHANS
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_both_rows_are_found_again_where_only_their_contents_can_tell():
 
     edge_index = torch.randint(9, (2, 30)).as_subclass(OffCpu)
     first, again = (
-        [_cache.find_side(row, 9, 30, "edge_index", trust_version=False) for row in edge_index]
+        [cache.find_side(row, 9, 30, "edge_index", trust_version=False) for row in edge_index]
         for _ in range(2)
     )
     assert first[0] is again[0] and first[1] is again[1]
@@ -173,15 +173,15 @@ def test_both_rows_are_found_again_where_only_their_contents_can_tell():
 @pytest.fixture
 def builds(monkeypatch):
     """The sides that the cache builds, by weak reference, under a budget for small graphs."""
-    built, build = [], _cache.build_side
+    built, build = [], cache.build_side
 
     def note(*arguments):
         built.append(weakref.ref(side := build(*arguments)))
         return side
 
     gr.clear_cache()
-    monkeypatch.setattr(_cache, "LEAST_BUDGET", 1000)
-    monkeypatch.setattr(_cache, "build_side", note)
+    monkeypatch.setattr(cache, "LEAST_BUDGET", 1000)
+    monkeypatch.setattr(cache, "build_side", note)
     return built
 
 
@@ -191,7 +191,7 @@ def test_one_tensor_does_not_keep_every_graph_that_it_has_held(builds, way):
     for step in range(35):
         gr.propagate(x, edges[:, : 5000 - step] if way == "slices" else edges.random_(100))
     assert len(builds) == 70
-    assert sum(side() is not None for side in builds) <= 2 * _cache.BUDGET_FACTOR
+    assert sum(side() is not None for side in builds) <= 2 * cache.BUDGET_FACTOR
     gr.clear_cache()
     assert not any(side() is not None for side in builds)
 

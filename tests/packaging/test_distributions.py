@@ -106,7 +106,7 @@ def test_the_wheel_holds_the_package_and_one_extension(wheel, clone):
     sources = tracked(clone, "gnnreduce")
     assert "gnnreduce/py.typed" in sources and sources <= names
     (extension,) = {name for name in names - sources if not name.endswith("/")}
-    assert re.fullmatch(r"gnnreduce/ops/backends/_native\..*so", extension)
+    assert re.fullmatch(r"gnnreduce/_native\..*so", extension)
 
 
 def test_the_sdist_holds_the_sources_and_the_tests_and_nothing_built(built, clone):
@@ -149,7 +149,7 @@ def check_operators(environment, clone, version):
     shutil.copytree(clone / "tests", environment.folder / "tests", dirs_exist_ok=True)
     for name in ("conftest.py", "pyproject.toml"):
         shutil.copy(clone / name, environment.folder)
-    report = environment.run("pytest", "-q", "tests/ops", "tests/scaling/test_sampler.py")
+    report = environment.run("pytest", "-q", "tests/ops", "tests/core", "tests/sampling")
     print(f"torch {version}: {report.splitlines()[-1]}")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from scaling.jobs import outcome
+from training.scaling.jobs import outcome
 
 from gnnreduce.training import train
 from gnnreduce.training._settings import MODELS

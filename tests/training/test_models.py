@@ -10,11 +10,11 @@ from torch_geometric.data import Data
 
 from gnnreduce import Graph
 from gnnreduce.training import _models
-from gnnreduce.training._examples import Examples
-from gnnreduce.training._feed import CollectionFeed
+from gnnreduce.training._distributed.team import Team
+from gnnreduce.training._feeds.examples import Examples
+from gnnreduce.training._feeds.whole import CollectionFeed
 from gnnreduce.training._inputs import dropout, is_bag_of_words, to_bag_of_words
 from gnnreduce.training._models import Batch, build
-from gnnreduce.training._scale_group import Team
 from gnnreduce.training._settings import MODELS, WEIGHTED_MODELS, Settings
 
 CPU = torch.device("cpu")

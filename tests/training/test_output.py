@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gnnreduce.training import TrainingError, _workbook, train, write_predictions
+from gnnreduce.training import TrainingError, train, write_predictions
+from gnnreduce.training._files import workbook
 
 TEXTS = st.lists(st.text(st.characters(min_codepoint=1, exclude_categories=["Cs"])), min_size=1)
 
@@ -72,7 +73,7 @@ def test_a_workbook_and_parquet_hold_ids_exactly_and_as_text(folder, ids):
     [("p.xlsx", "do not fit in a worksheet"), ("p.xls", "cannot write"), ("p.csv.gz", "cannot")],
 )
 def test_a_file_that_would_not_open_is_not_written(name, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(_workbook, "MAX_ROWS", 2)
+    monkeypatch.setattr(workbook, "MAX_ROWS", 2)
     with pytest.raises(TrainingError, match=message):
         write_predictions(table(["a", "b"]), tmp_path / name)
     assert list(tmp_path.iterdir()) == []

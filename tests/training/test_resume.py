@@ -1,6 +1,6 @@
 import pytest
 import torch
-from scaling.jobs import outcome
+from training.scaling.jobs import outcome
 
 from gnnreduce.training import TrainingError, train
 

@@ -1,0 +1,1 @@
+"""The kernels' semantics in plain torch operations, for any device."""

@@ -1,0 +1,1 @@
+"""The C++ kernels in csrc/cpu, on torch's thread pool."""

@@ -1,0 +1,114 @@
+"""Sums over a large graph on the CPU, one band of consecutive sources at a time.
+
+Features that outgrow the cache cost a read from memory for each edge. A band's features fit, so
+each is read from memory once, for the price of a pass over the result for each band. That pays
+only where the targets have many edges, from all over the graph.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gnnreduce._backends.folding import NO_IDS, NO_MATRIX, Frame, ids_of
+from gnnreduce._backends.packing import REDUCTION_CODES, NativeBackend
+from gnnreduce._base.memo import remember
+from gnnreduce._base.plan import Plan
+
+# The bands depend on the graph alone, so that one grouping serves every width.
+FEWEST_SOURCES, MOST_SOURCES = 2**14, 2**16  # in a band
+FEWEST_BANDS = 3
+FEWEST_EDGES_A_ROW = 5  # in a band, on average
+# These are fixed, and not this machine's cache sizes, since they decide the order of a sum.
+FEWEST_COLUMNS = 16  # a cache line
+FEWEST_BYTES = 24 << 20  # of all the features
+MOST_BAND_BYTES = 16 << 20
+
+_SAMPLE = 1024
+
+
+class _Bands(NamedTuple):
+    """The edges grouped by band and then by target."""
+
+    indptr: Tensor
+    order: Tensor
+    sources: Tensor
+
+
+def band_size(plan: Plan, x: Tensor, width: int) -> int:
+    """The sources in a band for a sum of `x`, or 0 if bands would not pay."""
+    row_bytes = 4 * width
+    if plan.num_sources * row_bytes < FEWEST_BYTES or x.dtype is not torch.float32:
+        return 0
+    if plan.source is None or width < FEWEST_COLUMNS:
+        return 0
+    size = remember(plan.memo(), "band size", lambda: _size_for(plan))
+    return size if size * row_bytes <= MOST_BAND_BYTES else 0
+
+
+def sum_in_bands(
+    backend: NativeBackend, plan: Plan, frame: Frame, weight: Tensor | None, size: int, mean: bool
+) -> Tensor:
+    memo, targets, width = plan.memo(), plan.num_targets, frame.width
+    bands = remember(memo, "bands", lambda: _grouped(backend, plan, size))
+    count = _count(plan, size)
+    heads, weights, weight_at = 1, NO_MATRIX, NO_IDS
+    if weight is not None:
+        if ("fixed", id(weight)) in memo:
+            fixed = weight
+            weight = remember(
+                memo, ("banded", id(fixed)), lambda: backend.gather(fixed, bands.order, 0)
+            )
+        else:
+            weight_at = ids_of(bands.order)
+        heads = prod(weight.shape[frame.dim + 1 :])
+        weights = frame.read(weight, plan.num_edges, heads, torch.float32)
+    out = frame.new(targets, torch.float32)
+    backend.engine.sum_bands(
+        *(frame.batch, width, heads),
+        *((bands.indptr.data_ptr(), targets, ids_of(bands.sources), NO_IDS), count),
+        *(frame.read(frame.like, plan.num_sources, width, torch.float32), weights, weight_at),
+        (REDUCTION_CODES["sum"], (out.data_ptr(), targets * width, width), 0),
+    )
+    if mean:
+        divisors = remember(
+            memo,
+            "band divisors",
+            lambda: bands.indptr.diff().view(count, targets).sum(0).clamp_(min=1).float()[:, None],
+        )
+        out.view(frame.batch, targets, width).div_(divisors)
+    return out
+
+
+def _count(plan: Plan, size: int) -> int:
+    return -(-plan.num_sources // size)
+
+
+def _size_for(plan: Plan) -> int:
+    target, source, edges = plan.built_target, plan.source, plan.num_edges
+    assert source is not None
+    if not edges or target.is_pointer or target.is_wide or source.tensor.dtype is torch.int64:
+        return 0
+    size = FEWEST_SOURCES
+    while size <= MOST_SOURCES and _count(plan, size) >= FEWEST_BANDS:
+        if _count(plan, size) * plan.num_targets * FEWEST_EDGES_A_ROW <= edges:
+            # Where most edges lie near the diagonal, as in a batch, the cache does well unaided.
+            step = max(edges // _SAMPLE, 1)
+            diagonal = target.tensor[::step].long() * plan.num_sources // plan.num_targets
+            near = (source.tensor[::step] - diagonal).abs() < size // 4
+            return 0 if 2 * int(near.sum()) > len(near) else size
+        size *= 2
+    return 0
+
+
+def _grouped(backend: NativeBackend, plan: Plan, size: int) -> _Bands:
+    assert plan.source is not None
+    sources, targets = plan.source.tensor, plan.num_targets
+    keys = (sources >> size.bit_length() - 1).mul_(targets).add_(plan.target.tensor)
+    indptr, order = backend.group(keys, _count(plan, size) * targets, False)
+    del keys
+    assert order is not None
+    return _Bands(indptr, order, backend.gather(sources, order, 0))

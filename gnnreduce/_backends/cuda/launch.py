@@ -1,0 +1,174 @@
+"""Chooses how threads share a job, and launches it.
+
+Whatever can change a result's bits is chosen from shapes alone: never from an address, the GPU or
+the bound on the longest row.
+"""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any, NamedTuple, Protocol
+
+import torch
+
+from gnnreduce._backends.cuda.source import (
+    BLOCK_THREADS,
+    CHUNK,
+    FAN_IN,
+    Program,
+    Variant,
+    program_for,
+)
+from gnnreduce._backends.folding import Ids, Matrix
+from gnnreduce._backends.interface import DTYPES, accumulator
+from gnnreduce._base.streams import Streams
+
+WARP_BITS = 5
+MOST_BLOCKS = 2**31 - 1  # along a grid's first axis
+PACKET_BYTES = 16  # the widest load
+# A row is only sliced while each slice has this many edges, as many as it keeps in flight.
+_SLICE_EDGES = 4
+
+
+class Rows(NamedTuple):
+    """A plan as the kernels walk it. The first four fields are the CPU's."""
+
+    indptr: int
+    targets: int
+    source: Ids
+    edge: Ids
+    slot_rows: int
+    slots: int
+    edges: int
+    longest: int
+    held: tuple[torch.Tensor | None, ...]  # the tensors at those addresses
+
+    @property
+    def is_wide(self) -> bool:
+        return self.source[1] or self.edge[1]
+
+
+class Device(Protocol):
+    """What runs kernels: a GPU, or in the tests an emulation of one."""
+
+    device: torch.device
+    streams: Streams
+
+    def load(self, program: Program) -> Any: ...
+
+    def launch(self, function: Any, blocks: int, argument: array[int]) -> None: ...
+
+
+class Element(NamedTuple):
+    name: str  # in C++
+    size: int
+    accumulator_size: int
+    most_columns: int  # of one thread
+
+    def columns(self, width: int) -> int:
+        """A thread's share of `width` > 0: the largest power of two that divides it and fits."""
+        return min(width & -width, self.most_columns)
+
+    def is_aligned(self, columns: int, *matrices: Matrix) -> bool:
+        """Whether every run of `columns` elements in the matrices can be read as one packet."""
+        low_bits = 0
+        for address, batch_stride, row_stride in matrices:
+            low_bits |= address | (batch_stride | row_stride) * self.size
+        return low_bits % (columns * self.size) == 0
+
+
+def _element(dtype: torch.dtype, name: str) -> Element:
+    wide = accumulator(dtype).itemsize
+    # Small integers widen to 8 bytes each, and a full packet of them would not fit in registers.
+    columns = min(PACKET_BYTES // dtype.itemsize, 2 * PACKET_BYTES // wide)
+    return Element(name, dtype.itemsize, wide, columns)
+
+
+_NAMES = (
+    "float",
+    "double",
+    "Half",
+    "BFloat16",
+    "int64",
+    "int",
+    "short",
+    "signed char",
+    "unsigned char",
+)
+ELEMENTS = tuple(_element(dtype, name) for dtype, name in zip(DTYPES, _NAMES, strict=True))
+
+
+def lane_bits_for(vectors: int) -> int:
+    """The log of the smallest team, up to a warp, with a lane for each of `vectors`."""
+    return min((max(vectors, 1) - 1).bit_length(), WARP_BITS)
+
+
+def slots_for(edges: int) -> int:
+    """The number of slots that the chunks of any long rows among `edges` edges fit in."""
+    return 2 * (edges // CHUNK + 1)
+
+
+def has_chunks(longest: int) -> bool:
+    return longest > CHUNK
+
+
+def longest_from(repeats: int, edges: int) -> int:
+    """A bound on the longest row from a scan, which stops counting where a second merge is due."""
+    return repeats if repeats <= CHUNK * FAN_IN else edges
+
+
+class Launcher:
+    def __init__(self, device: Device) -> None:
+        self.device, self.place = device, device.device
+        self._functions: dict[Variant, Any] = {}
+
+    def launch(self, variant: Variant, threads: int, *fields: int) -> None:
+        """Runs a kernel with these fields once for each thread number below `threads`."""
+        if threads == 0:
+            return
+        argument = array("q", (0, threads, *fields))
+        function = self._functions.get(variant)
+        if function is None:
+            # Threads that race here only load the same code twice.
+            function = self.device.load(program_for(variant, len(argument)))
+            self._functions[variant] = function
+        blocks = -(-threads // BLOCK_THREADS)
+        for first in range(0, blocks, MOST_BLOCKS):
+            argument[0] = first * BLOCK_THREADS
+            self.device.launch(function, min(blocks - first, MOST_BLOCKS), argument)
+
+    def walk(
+        self,
+        variant: Variant,
+        rows: Rows,
+        batch: int,
+        lane_bits: int,
+        tiles: int,
+        state_bytes: int,
+        *fields: int,
+    ) -> None:
+        """Runs a kernel whose first fields are the `Walk` and `Rows` of csrc/cuda/rows.cuh."""
+        indptr, count, source, edge, slot_rows, slots, edges, longest, _ = rows
+        if count == 0:
+            return
+        lanes = batch * tiles << lane_bits
+        # Slices take the part of a warp that the columns leave, if rows are long enough for them.
+        spare_bits = WARP_BITS - lane_bits_for(tiles << lane_bits)
+        useful = max(edges // (count * _SLICE_EDGES), 1)
+        slice_bits = min(spare_bits, useful.bit_length() - 1)
+        # Freed on return: torch hands memory out again only to later work on the same stream.
+        states = self.new(lanes * slots * state_bytes, torch.uint8) if slots else None
+        address = 0 if states is None else states.data_ptr()
+        rest = lane_bits, tiles, address, indptr, count, *source, *edge, slot_rows, slots, *fields
+
+        items = slots + count
+        self.launch(variant, lanes * items << slice_bits, 0, items, slice_bits, *rest)
+        span = 1
+        while span * CHUNK < longest:
+            # The first merge has many slots and most are unused, so it gives each few threads.
+            items, bits = (slots, 0) if span == 1 else (slots_for(edges // span), spare_bits)
+            self.launch(variant, lanes * items << bits, span, items, bits, *rest)
+            span *= FAN_IN
+
+    def new(self, count: int, dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(count, dtype=dtype, device=self.place)

@@ -1,0 +1,217 @@
+"""What a backend provides. None of it is differentiable, and all of it trusts its plan.
+
+Tensors keep their own shapes. `dim` (never negative) is the axis of rows or edges; the axes before
+it are the batch and are the same in every operand, and the axes after it are the width.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from gnnreduce._base.plan import Plan
+    from gnnreduce._base.streams import Streams
+
+# In the order of the enums in csrc/reducers.h and csrc/cpu/jobs.h.
+DTYPES = (
+    torch.float32,
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.int64,
+    torch.int32,
+    torch.int16,
+    torch.int8,
+    torch.uint8,
+)
+REDUCTIONS = ("sum", "mean", "mul", "min", "max", "var", "logsumexp")
+PAIR_OPS = ("add", "sub", "mul", "div", "dot", "softmax", "log_softmax")
+SCORES = ("additive", "mixed", "dot")
+
+EXTREMES = ("min", "max")
+STATISTICS = ("var", "logsumexp")
+
+# Ids and counts up to this are stored as int32.
+NARROW_LIMIT = 2**31 - 2
+
+
+def accumulator(dtype: torch.dtype) -> torch.dtype:
+    """The dtype that `dtype` is summed in."""
+    if dtype.is_floating_point:
+        return dtype if dtype == torch.float64 else torch.float32
+    return torch.int64
+
+
+def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
+    """`shape` with `size` at `dim`."""
+    result = list(shape)
+    result[dim] = size
+    return result
+
+
+def statistics_rows(width: int, with_sums: bool) -> int:
+    """How many numbers attention keeps for each target and head of this width."""
+    return 3 + width if with_sums else 2
+
+
+def labels_sources(plan: Plan, weight: Tensor | None, attr: Tensor | None) -> bool:
+    """Whether the arg of a min or max names the winning source rather than the winning edge."""
+    return plan.source is not None and weight is None and attr is None
+
+
+class Bounds(NamedTuple):
+    """The extremes of some ids; with no ids, `low` is above `high`."""
+
+    low: int
+    high: int
+    is_sorted: bool
+    longest: int | None = None  # a bound on the edges of one row, from a backend that uses it
+
+
+class Copying(NamedTuple):
+    """1-D ids or pointers that are to become a side with `size` rows, if that is known."""
+
+    ids: Tensor
+    copy: Tensor
+    size: int | None
+
+
+class Attending(NamedTuple):
+    """The operands of attention, with no batch. An edge's score for one head is, by `score`:
+
+    - additive: leaky_relu(query + key + attr), where each is (rows, heads);
+    - mixed: vector · leaky_relu(query + key + attr), where each is (rows, heads, width);
+    - dot: factor * query · (key + attr), with those shapes; attr is added to the value too.
+
+    `vector`, and the additive query, key and attr, have the accumulator's dtype, and the rest
+    that of `value`. There is at least one head and one column.
+    """
+
+    value: Tensor  # (sources, heads, width)
+    query: Tensor  # at the targets
+    key: Tensor  # at the sources
+    attr: Tensor | None  # at the edges
+    vector: Tensor | None  # (heads, width), for a mixed score
+    seed: Tensor | None  # one int64 on the device, for `dropout_factors`; None for no dropout
+    score: str
+    factor: float  # the leaky ReLU's negative slope, or the dot product's scale
+    dropout: float
+
+
+class Backend(ABC):
+    """The kernels for one kind of device."""
+
+    name: str
+
+    def streams(self, tensor: Tensor) -> Streams | None:
+        """The streams of a tensor's device, if it has any."""
+        return None
+
+    @abstractmethod
+    def scan(self, ids: Tensor, copy: Tensor | None) -> Bounds:
+        """The bounds of 1-D int32 or int64 `ids`, which are also cast into a contiguous `copy`."""
+
+    def survey(self, ends: Sequence[Copying], is_pointer: bool) -> tuple[list[Bounds], int | None]:
+        """`scan` of one index or of both ends of some edges, and any count of their self-loops."""
+        return [self.scan(ids, copy) for ids, copy, _ in ends], None
+
+    @abstractmethod
+    def group(self, ids: Tensor, size: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
+        """The int64 row pointers of `ids`, and unless sorted their stable order in their dtype."""
+
+    @abstractmethod
+    def expand(self, indptr: Tensor, out: Tensor) -> None:
+        """Writes the row of each edge into `out`, or -1 for an edge in no row."""
+
+    @abstractmethod
+    def aggregate(
+        self,
+        plan: Plan,
+        x: Tensor,
+        weight: Tensor | None,
+        attr: Tensor | None,
+        dim: int,
+        reductions: Sequence[str],
+        combine: str,
+        arg_dtype: torch.dtype | None,
+    ) -> list[tuple[Tensor, Tensor | None]]:
+        """Reduces `weight * combine(x[source], attr)` over each target's edges, in one pass.
+
+        `weight` has an edge axis at `dim` and then any leading part of x's width axes. `attr` has
+        all of them or none. Each reduction gives a pair:
+
+        - sum, mean, mul: the value and None. An empty row gives 0, or 1 for mul.
+        - min, max: the value and, with an `arg_dtype`, the winner (see `labels_sources`). An empty
+          row gives 0 and the number of sources or edges.
+        - var: the mean and the biased variance, in the accumulator's dtype; 0 for an empty row.
+        - logsumexp: the peak and the sum of exp(message - peak), in the accumulator's dtype; -inf
+          and 0 for an empty row.
+        """
+
+    @abstractmethod
+    def gather(self, x: Tensor, ids: Tensor, dim: int) -> Tensor:
+        """The rows `ids` of x, of any dtype; zeros where an id is -1."""
+
+    @abstractmethod
+    def pairwise(self, plan: Plan, a: Tensor, b: Tensor, dim: int, op: str, keep: int) -> Tensor:
+        """`op(a[source], b[target])` for each edge, in the caller's order.
+
+        A dot product keeps the first `keep` width axes and has the accumulator's dtype.
+        """
+
+    @abstractmethod
+    def softmax(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
+        """The softmax of per-edge `x` over each target's edges, or its logarithm."""
+
+    @abstractmethod
+    def attention(
+        self, plan: Plan, operands: Attending, with_scores: bool, with_sums: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Sums each target's values, weighted by the softmax of its scores after dropout.
+
+        Returns the result; each target's peak scores and sums of exp(score - peak), as (targets,
+        2, heads); and the (edges, heads) scores, or (0, heads) unless `with_scores`. The last two
+        have the accumulator's dtype. A target with no finite score gives 0, -inf and 0.
+
+        `with_sums`, for an additive score, gives the statistics 1 + width more rows, which the
+        backend may fill for its `attention_backward`.
+        """
+
+    @abstractmethod
+    def attention_backward(
+        self,
+        plan: Plan,
+        operands: Attending,
+        out: Tensor,
+        statistics: Tensor,
+        grad: Tensor,
+        grad_scores: Tensor | None,
+        with_attr: bool,
+    ) -> list[Tensor | None]:
+        """The gradients of value, query, key, attr (if `with_attr`) and any vector."""
+
+    @abstractmethod
+    def scatter_elements(
+        self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool
+    ) -> Tensor:
+        """Sums x into `size` rows by an index of x's shape, passing over ids out of range.
+
+        `unique` promises that no two elements meet.
+        """
+
+    def scatter_to_sources(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
+        """`scatter_elements` into the plan's sources, by ids that its edges can carry.
+
+        Row r of x is of target r % targets, and each id in range is a source of that target. Only
+        a plan without sources takes more rows than targets.
+        """
+        return self.scatter_elements(x, index, dim, plan.num_sources, False)
+
+    @abstractmethod
+    def gather_elements(self, x: Tensor, index: Tensor, dim: int) -> Tensor:
+        """As `torch.gather`, but 0 for an id out of range."""

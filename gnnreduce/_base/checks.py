@@ -1,0 +1,159 @@
+"""Argument checks for the public boundary, and the errors they raise.
+
+torch_scatter raises RuntimeError for most mistakes, so each error here is one too.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnreduce._backends.folding import lacks_memory
+from gnnreduce._backends.interface import DTYPES
+from gnnreduce._base.modes import is_eager
+
+
+class BadIndexError(IndexError, RuntimeError):
+    """An id, a pointer or a dim is out of range."""
+
+
+class BadValueError(ValueError, RuntimeError):
+    """An argument has the wrong shape, device, order or value."""
+
+
+class BadTypeError(TypeError, RuntimeError):
+    """An argument has the wrong type or dtype."""
+
+
+_REDUCTIONS = {
+    "sum": "sum",
+    "add": "sum",
+    "mean": "mean",
+    "min": "min",
+    "amin": "min",
+    "max": "max",
+    "amax": "max",
+    "mul": "mul",
+    "prod": "mul",
+}
+_REAL_DTYPES = frozenset(DTYPES)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise BadValueError(f"{name} is {value!r}; expected one of {', '.join(choices)}")
+
+
+def reduction(reduce: Any) -> str:
+    """The kernels' name for a reduction."""
+    check_choice("reduce", reduce, _REDUCTIONS)
+    return _REDUCTIONS[reduce]
+
+
+def check_tensor(name: str, value: Any, like: Tensor | None = None) -> None:
+    """Requires a dense tensor, on the device of `like`."""
+    if not isinstance(value, Tensor):
+        raise BadTypeError(f"{name} is a {type(value).__name__}; expected a tensor")
+    if value.layout != torch.strided or value.is_nested:
+        kind = "nested" if value.is_nested else value.layout
+        raise BadTypeError(f"{name} is a {kind} tensor; expected a dense one")
+    if value.is_quantized:
+        raise BadTypeError(f"{name} is a quantized tensor; expected a plain one")
+    check_memory(name, value)
+    if like is not None and value.device != like.device:
+        raise BadValueError(
+            f"{name} is on {value.device}; expected it on {like.device}, with the other arguments"
+        )
+
+
+def check_memory(name: str, value: Tensor) -> None:
+    """Requires a tensor's storage to be as large as its shape says."""
+    if is_eager(value) and not value.is_nested and lacks_memory(value):
+        raise BadValueError(
+            f"{name} has shape {tuple(value.shape)}, but only {value.untyped_storage().nbytes()} "
+            "bytes of storage; it was freed or resized"
+        )
+
+
+def check_real(name: str, value: Tensor) -> None:
+    if value.dtype not in _REAL_DTYPES:
+        raise BadTypeError(
+            f"{name} has dtype {value.dtype}; expected float16, bfloat16, float32, float64, "
+            "uint8 or a signed integer"
+        )
+
+
+def check_floating(name: str, value: Tensor) -> None:
+    # A ValueError, as in torch_scatter.
+    if not value.is_floating_point():
+        raise _NotFloatingError(f"{name} has dtype {value.dtype}; expected a floating-point one")
+    check_real(name, value)
+
+
+class _NotFloatingError(BadTypeError, ValueError):
+    pass
+
+
+def check_index(name: str, index: Any, like: Tensor | None = None) -> None:
+    check_tensor(name, index, like)
+    if index.dtype != torch.int64 and index.dtype != torch.int32:
+        raise BadTypeError(f"{name} has dtype {index.dtype}; expected int64 or int32")
+
+
+def integer(name: str, value: Any) -> int:
+    """`value` as an int, which it may hold as a NumPy number or a one-element tensor."""
+    if isinstance(value, (int, torch.SymInt)):
+        return value  # type: ignore[return-value]
+    if isinstance(value, Tensor) and value.numel() == 1 and not value.is_floating_point():
+        # A trace must follow a size, and not keep its value.
+        return value.reshape(()) if torch.jit.is_tracing() else value.item()  # type: ignore[return-value]
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise BadTypeError(f"{name} is {value!r}; expected an integer") from None
+
+
+def size(name: str, value: Any) -> int:
+    count = integer(name, value)
+    if torch.compiler.is_compiling() or isinstance(count, torch.SymInt):
+        torch._check(count >= 0)
+    elif not 0 <= count < 2**62:
+        raise BadValueError(f"{name} is {count}; expected a size from 0 to 2**62")
+    return count
+
+
+def axis(dim: Any, tensor: Tensor, name: str) -> int:
+    """`dim` counted from the front."""
+    dim, rank = integer("dim", dim), tensor.dim()
+    if not -rank <= dim < rank:
+        expected = f"a value from {-rank} to {rank - 1}" if rank else f"{name} to have a dim"
+        raise BadIndexError(f"dim is {dim}, but {name} has {rank} dims; expected {expected}")
+    return dim % rank
+
+
+def check_out(out: Any, like: Tensor, dim: int, rows: int | None = None) -> None:
+    """Requires `out` to match `like` in all but its size at `dim`, which is `rows` if given."""
+    check_tensor("out", out, like)
+    if out.dtype != like.dtype:
+        raise BadTypeError(f"out has dtype {out.dtype}; expected {like.dtype}, as src has")
+    if out.dim() != like.dim() or any(
+        out.shape[d] != like.shape[d] for d in range(like.dim()) if d != dim
+    ):
+        raise BadValueError(
+            f"out has shape {tuple(out.shape)}; expected the shape of src, {tuple(like.shape)}, "
+            f"in all but dim {dim}"
+        )
+    if rows is not None and out.shape[dim] != rows:
+        raise BadValueError(f"out has size {out.shape[dim]} at dim {dim}; expected {rows}")
+
+
+def check_format(kind: str, found: Any, known: int) -> None:
+    if found != known:
+        raise BadValueError(
+            f"this {kind} was saved in format {found}; this gnnreduce reads format {known}, so "
+            "upgrade it"
+        )

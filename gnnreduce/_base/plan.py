@@ -1,0 +1,175 @@
+"""Edges in the form that the kernels read: checked, copied, and grouped when first needed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from gnnreduce._backends import interface
+from gnnreduce._base.memo import Held, Memo, remember
+from gnnreduce._base.streams import is_capturing
+
+if TYPE_CHECKING:
+    from gnnreduce._backends.interface import Backend
+
+POINTER_ROLES = ("indptr", "offsets")
+
+
+class Side:
+    """One end of `edges` edges: for each, an id in `[0, size)`.
+
+    `role` names the argument that `tensor` came as. For a pointer role, `tensor` holds the
+    `size + 1` boundaries of consecutive runs of edges, and otherwise it holds the ids.
+
+    This base class is an unchecked reference to a tensor, which is all there is while torch
+    traces or transforms a call.
+    """
+
+    def __init__(self, tensor: Tensor, size: int, edges: int, role: str) -> None:
+        self.tensor = tensor
+        self.size = size
+        self.edges = edges
+        self.role = role
+
+
+class BuiltSide(Side):
+    """A side whose tensor is our own checked, contiguous copy. Nothing may write to it.
+
+    No row has more edges than `longest`. That bound only spares work, and never changes a result.
+    """
+
+    def __init__(
+        self,
+        tensor: Tensor,
+        size: int,
+        edges: int,
+        role: str,
+        is_sorted: bool,
+        backend: Backend,
+        longest: int | None = None,
+    ) -> None:
+        super().__init__(tensor, size, edges, role)
+        self.is_sorted = is_sorted
+        self.backend = backend
+        self.longest = edges if longest is None else min(longest, edges)
+        self.streams = streams = backend.streams(tensor)
+        self.held = None if streams is None else Held(tensor, streams)
+        self.is_pointer = role in POINTER_ROLES
+        self.is_wide = max(size, edges) > interface.NARROW_LIMIT
+        # What was derived from this side alone, and from it together with each source side.
+        self.memo = Memo(streams)
+        self.pair_memos: WeakKeyDictionary[Side, Memo] = WeakKeyDictionary()
+
+    def grouped(self) -> tuple[Tensor, Tensor | None]:
+        """Row pointers, and the edge at each grouped position (None when that is the position)."""
+        if self.is_pointer:
+            return self.tensor, None
+        return remember(
+            self.memo, "grouped", lambda: self.backend.group(self.tensor, self.size, self.is_sorted)
+        )
+
+    def ids(self) -> Tensor:
+        """Each edge's id, or -1 for an edge that the pointers leave out."""
+        return self.grouped_ids() if self.is_pointer else self.tensor
+
+    def grouped_ids(self) -> Tensor:
+        """The ids in grouped order."""
+        if self.is_sorted and not self.is_pointer:
+            return self.tensor
+        return remember(self.memo, "grouped ids", self._expand)
+
+    def in_grouped_order(self, values: Tensor) -> Tensor:
+        """Per-edge `values` in grouped order."""
+        order = self.grouped()[1]
+        return values if order is None else self.backend.gather(values, order, 0)
+
+    def _expand(self) -> Tensor:
+        ids = self.tensor.new_empty(self.edges, dtype=torch.int64 if self.is_wide else torch.int32)
+        self.backend.expand(self.grouped()[0], ids)
+        return ids
+
+
+class Plan:
+    """Edges from a source side to a target side. With no source side, edge e reads row e.
+
+    A plan is a cheap view: what takes time to build is kept with its sides.
+    """
+
+    def __init__(self, target: Side, source: Side | None = None) -> None:
+        self.target = target
+        self.source = source
+        self.num_targets, self.num_edges = target.size, target.edges
+        self.num_sources = target.edges if source is None else source.size
+        self.is_built = type(target) is BuiltSide
+
+    @property
+    def built_target(self) -> BuiltSide:
+        assert isinstance(self.target, BuiltSide)
+        return self.target
+
+    def transposed(self) -> Plan:
+        assert self.source is not None
+        return Plan(self.source, self.target)
+
+    def by_target(self) -> Plan:
+        """Groups per-edge values by the edges' targets."""
+        return Plan(self.target)
+
+    def by_source(self) -> Plan:
+        """Groups per-edge values by the edges' sources."""
+        assert self.source is not None
+        return Plan(self.source)
+
+    def tensors(self) -> list[Tensor]:
+        return [side.tensor for side in (self.target, self.source) if side is not None]
+
+    def take(self) -> Plan:
+        """This built plan, for work on the current stream."""
+        for side in self.target, self.source:
+            if type(side) is BuiltSide and side.held is not None:
+                side.held.take()
+        return self
+
+    def memo(self) -> Memo:
+        """Values derived from a built plan, kept while its sides are. None may refer to them."""
+        target = self.built_target
+        if self.source is None:
+            return target.memo
+        memo = target.pair_memos.get(self.source)
+        if memo is None:
+            memo = target.pair_memos.setdefault(self.source, Memo(target.streams))
+        return memo
+
+    def note_loops(self, count: int) -> None:
+        """Keeps the number of self-loops, which a GPU would otherwise be waited for to count."""
+        self.memo()["loops"] = self.transposed().memo()["loops"] = count
+
+    def noted_loops(self) -> int | None:
+        return self.memo().get("loops")
+
+    def grouped_sources(self) -> Tensor | None:
+        """The row that each grouped position reads (None when that is the position)."""
+        target, source = self.built_target, self.source
+        if source is None:
+            return target.grouped()[1]
+        return remember(self.memo(), "sources", lambda: target.in_grouped_order(source.tensor))
+
+    def fix_weight(self, weight: Tensor) -> Tensor:
+        """Marks an edge weight as one that never changes, so it is put in grouped order once."""
+        for plan in (self, self.transposed()):
+            plan.memo()["fixed", id(weight)] = weight  # Holding it keeps its id from being reused.
+        return weight
+
+    def grouped_weight(self, weight: Tensor) -> Tensor | None:
+        """A fixed `weight` in grouped order, which the kernels can stream; else None."""
+        memo = self.memo()
+        if ("fixed", id(weight)) not in memo:
+            return None
+        target = self.built_target
+        grouped = remember(memo, ("grouped", id(weight)), lambda: target.in_grouped_order(weight))
+        if is_capturing(target.streams):  # Replays read it, even once other weights take its place.
+            memo["captured", id(grouped)] = grouped
+        return grouped

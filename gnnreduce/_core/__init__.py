@@ -1,0 +1,1 @@
+"""Plans, their cache, and each primitive with its derivative."""

@@ -1,0 +1,45 @@
+"""Shows a compiler what a gather is, once autograd has given it our sum for a gradient.
+
+As an operator of ours, its result would be written out and kept for the backward pass. In torch's
+terms it is fused with the code that uses it, and read again from the nodes' rows. A sum stays ours:
+a compiler's has neither our order nor our blocks.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode
+
+from gnnreduce._backends.interface import resized
+from gnnreduce._base.plan import POINTER_ROLES
+from gnnreduce._core.primitive import LIBRARY, TAGS
+from gnnreduce._core.sides import check_range
+from gnnreduce._core.standard import call_operator
+from gnnreduce._core.sums import GATHER, along
+
+
+def _zero_if_in_range(index: Tensor, limit: int, role: str) -> Tensor:
+    """Unlike `in_range`, it gives the compiler nothing large to keep."""
+    check_range(index, limit, role)
+    return index.new_zeros(())
+
+
+def _gather(mode: Any, operator: Any, types: Any, args: Any, kwargs: Any) -> Tensor:
+    ids, _, size, _, role, x, dim = args
+    if role in POINTER_ROLES:
+        return mode.__torch_dispatch__(operator, types, args, kwargs)
+    with mode:
+        ids = (ids + call_operator("zero_if_in_range", ids, size, role)).long()
+        # `index_select` would test each id for being negative.
+        return x.gather(dim, along(ids, x.dim(), dim).expand(resized(x.shape, dim, ids.shape[0])))
+
+
+LIBRARY.define("zero_if_in_range(Tensor index, SymInt limit, str role) -> Tensor", tags=TAGS)
+LIBRARY.impl("zero_if_in_range", _zero_if_in_range, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "gnnreduce::zero_if_in_range", lambda index, *_: index.new_empty(()), lib=LIBRARY
+)
+torch.library.register_torch_dispatch(GATHER.operator, FunctionalTensorMode, _gather, lib=LIBRARY)

@@ -1,0 +1,273 @@
+"""Joins a kernel and its derivatives to torch, and picks the cheapest route for each call.
+
+| the call | its route |
+|---|---|
+| eager, not differentiated | straight to the backend; the commonest take `cpu_plain` before this |
+| eager, differentiated | a classic `autograd.Function`, the cheapest kind |
+| compiled, exported, transformed, meta or on a subclass | the `torch.library` operator |
+| under `jit.trace`, an ONNX export or `functionalize` | its standard form, in `_standard.py` |
+
+The operator's autograd is that same Function, which has a `jvp`; `register_autograd` would give a
+silent zero tangent. Under `torch.func` it goes to a second Function, with `setup_context` and a
+vmap rule, that is four times as costly to call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.autograd import Function, forward_ad
+
+from gnnreduce._base.checks import BadValueError, check_index, check_memory
+from gnnreduce._base.modes import in_forward_mode, is_differentiated, is_eager
+from gnnreduce._base.plan import POINTER_ROLES, BuiltSide, Plan, Side
+from gnnreduce._core.cache import find_side
+from gnnreduce._core.sides import side_that_owns
+from gnnreduce._core.standard import call_operator
+
+LIBRARY = torch.library.Library("gnnreduce", "DEF")
+# An operator may wait for a GPU to check its index, so a compiler must keep it out of CUDA graphs.
+TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
+
+# A plan as an operator's first arguments.
+_PLAN_SCHEMA = "Tensor target, Tensor? source, SymInt num_targets, SymInt num_sources, str role"
+_PLAN_LENGTH = 5
+
+Tensors = Sequence[Tensor | None]
+
+
+class Kernel:
+    """A differentiable operation on a plan, some tensors and some options, the first being `dim`.
+
+    A subclass gives the schema's parts and five methods. `backward` and `jvp` are written with
+    kernels and torch operations, so they can be differentiated in turn. Every tensor has the
+    same batch axes before `dim`, which is what lets one vmap rule serve all kernels.
+    """
+
+    name: ClassVar[str]
+    tensors: ClassVar[str]
+    options: ClassVar[str]
+    returns: ClassVar[str] = "Tensor"
+    has_plan: ClassVar[bool] = True
+
+    def run(self, plan: Any, *args: Any, **kwargs: Any) -> Any:
+        """Computes the result from a built plan."""
+        raise NotImplementedError
+
+    def fake(self, plan: Any, *args: Any, **kwargs: Any) -> Any:
+        """An empty tensor like the result."""
+        raise NotImplementedError
+
+    def save(self, tensors: Any, options: Any, needs: Any, result: Any) -> Tensors:
+        """The inputs and results that the derivatives for the tensors in `needs` take."""
+        return ()
+
+    def backward(self, plan: Any, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
+        """The gradient of each tensor. At least one of `grads` is not None."""
+        raise NotImplementedError
+
+    def jvp(self, plan: Any, saved: Any, options: Any, *tangents: Any) -> Any:
+        """The tangent of the result. At least one of `tangents` is not None."""
+        raise NotImplementedError
+
+    def __init__(self) -> None:
+        self.count = len(self.tensors.split(","))
+        head = f"{_PLAN_SCHEMA}, " if self.has_plan else ""
+        LIBRARY.define(
+            f"{self.name}({head}{self.tensors}, {self.options}) -> {self.returns}",
+            tags=TAGS,
+        )
+        self.operator = getattr(torch.ops.gnnreduce, self.name).default
+        LIBRARY.impl(self.name, self._operator_run, "CompositeExplicitAutograd")
+        LIBRARY.impl(self.name, self._operator_autograd, "Autograd")
+        LIBRARY.impl(self.name, self._operator_transformed, "FuncTorchDynamicLayerFrontMode")
+        torch.library.register_fake(self.operator, self._operator_fake, lib=LIBRARY)
+
+    def __call__(self, plan: Plan | None, *args: Any) -> Any:
+        tensors = args[: self.count]
+        if is_eager(*tensors) and (plan is None or plan.is_built):
+            if plan is not None and plan.built_target.held is not None:
+                plan.take()
+            if is_differentiated(*tensors):
+                return _Differentiated.apply(self, plan, True, *args)
+            return self.run(plan, *args)
+        return call_operator(self.name, *_flatten(plan), *args)
+
+    def split(self, args: Sequence[Any]) -> tuple[Plan | None, tuple[Any, ...]]:
+        """An operator's arguments as an unbuilt plan and the rest."""
+        if not self.has_plan:
+            return None, tuple(args)
+        return unbuilt_plan(*args[:_PLAN_LENGTH]), tuple(args[_PLAN_LENGTH:])
+
+    def _operator_run(self, *args: Any) -> Any:
+        plan, rest = self.split(args)
+        if plan is not None:
+            plan = build_plan(plan, next(t for t in rest if t is not None))
+        return self.run(plan, *rest)
+
+    def _operator_fake(self, *args: Any) -> Any:
+        plan, rest = self.split(args)
+        return self.fake(plan, *rest)
+
+    def _operator_autograd(self, *args: Any) -> Any:
+        plan, rest = self.split(args)
+        if is_differentiated(*rest[: self.count]):
+            return _Differentiated.apply(self, plan, False, *rest)
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.operator(*args)
+
+    def _operator_transformed(self, *args: Any) -> Any:
+        return _Transformed.apply(self, *args)
+
+
+def _flatten(plan: Plan | None) -> tuple[Any, ...]:
+    if plan is None:
+        return ()
+    source = None if plan.source is None else plan.source.tensor
+    return plan.target.tensor, source, plan.num_targets, plan.num_sources, plan.target.role
+
+
+def unbuilt_plan(
+    target: Tensor, source: Tensor | None, num_targets: int, num_sources: int, role: str
+) -> Plan:
+    if source is None:
+        return Plan(Side(target, num_targets, num_sources, role))
+    edges = source.shape[0]
+    return Plan(Side(target, num_targets, edges, role), Side(source, num_sources, edges, role))
+
+
+def build_plan(plan: Plan, like: Tensor) -> Plan:
+    """The built form of a plan that came through an operator, whose tensors are now real."""
+    if plan.source is None:
+        return Plan(_build(plan.target, like)).take()
+    if plan.target.role in POINTER_ROLES:
+        raise BadValueError("a plan with sources takes ids, not pointers")
+    return Plan(_build(plan.target, like), _build(plan.source, like)).take()
+
+
+def _build(side: Side, like: Tensor) -> BuiltSide:
+    check_index(side.role, side.tensor, like)
+    length = side.size + 1 if side.role in POINTER_ROLES else side.edges
+    if side.tensor.shape != (length,) or min(side.size, side.edges) < 0:
+        raise BadValueError(f"{side.role} has shape {tuple(side.tensor.shape)}; expected {length}")
+    request = side.tensor, side.size, side.edges, side.role
+    return side_that_owns(*request) or find_side(*request, trust_version=False)
+
+
+def _remember(
+    ctx: Any, kernel: Kernel, plan: Plan | None, args: Sequence[Any], result: Any, forward: bool
+) -> None:
+    ctx.kernel, ctx.options = kernel, args[kernel.count :]
+    needs = (True,) * kernel.count if forward else ctx.needs_input_grad[3:]
+    saved = kernel.save(args[: kernel.count], ctx.options, needs, result)
+    if plan is None or plan.is_built:
+        ctx.plan, ctx.sizes = plan, None
+    else:
+        # The caller's own index tensors: autograd must see them, and any later write to them.
+        flat = _flatten(plan)
+        saved, ctx.sizes = (*saved, *flat[:2]), flat[2:]
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*saved)
+    if forward:
+        ctx.save_for_forward(*saved)
+
+
+def _recall(ctx: Any) -> tuple[Plan | None, Tensors]:
+    saved = ctx.saved_tensors
+    if ctx.sizes is None:
+        return ctx.plan, saved
+    return unbuilt_plan(saved[-2], saved[-1], *ctx.sizes), saved[:-2]
+
+
+def _backward(ctx: Any, first: int, grads: Tensors) -> tuple[Tensor | None, ...]:
+    """The gradients for a Function whose kernel's tensors start at argument `first`."""
+    kernel = ctx.kernel
+    inputs: Tensors = (None,) * kernel.count
+    if any(grad is not None for grad in grads):
+        needs = ctx.needs_input_grad[first : first + kernel.count]
+        plan, saved = _recall(ctx)
+        for tensor in *saved, *grads:
+            if tensor is not None:
+                check_memory("a gradient, or a tensor that was saved for one,", tensor)
+        inputs = kernel.backward(plan, saved, ctx.options, needs, *grads)
+    return *(None,) * first, *inputs, *(None,) * len(ctx.options)
+
+
+def _as_tuple(result: Any) -> Any:
+    return tuple(result) if isinstance(result, list) else result
+
+
+class _Differentiated(Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: Kernel, plan: Plan | None, eager: bool, *args: Any) -> Any:
+        if eager:
+            result = kernel.run(plan, *args)
+        else:
+            with torch._C._AutoDispatchBelowAutograd():
+                result = kernel.operator(*_flatten(plan), *args)
+        _remember(ctx, kernel, plan, args, result, in_forward_mode())
+        return _as_tuple(result)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return _backward(ctx, 3, grads)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return ctx.kernel.jvp(*_recall(ctx), ctx.options, *tangents[3 : 3 + ctx.kernel.count])
+
+
+class _Transformed(Function):
+    @staticmethod
+    def forward(kernel: Kernel, *args: Any) -> Any:
+        return _as_tuple(kernel.operator(*args))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        kernel = inputs[0]
+        plan, rest = kernel.split(inputs[1:])
+        ctx.first = len(inputs) - len(rest)
+        _remember(ctx, kernel, plan, rest, output, True)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return _backward(ctx, ctx.first, grads)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        # torch turns forward gradients off in here, which would hide this work from an outer
+        # `jvp`. With them on, only this level's own tangents must be taken off what was saved.
+        plan, saved = _recall(ctx)
+        with forward_ad._set_fwd_grad_enabled(True):
+            primals = [
+                forward_ad.unpack_dual(t).primal if t is not None and t.is_floating_point() else t
+                for t in saved
+            ]
+            own = tangents[ctx.first : ctx.first + ctx.kernel.count]
+            return ctx.kernel.jvp(plan, primals, ctx.options, *own)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, kernel: Kernel, *args: Any) -> Any:
+        dims, first = in_dims[1:], _PLAN_LENGTH if kernel.has_plan else 0
+        if any(dim is not None for dim in dims[:first]):
+            # Each example has its own graph, and so its own plan.
+            results = [
+                kernel.operator(
+                    *(a if d is None else a.select(d, i) for a, d in zip(args, dims, strict=True))
+                )
+                for i in range(info.batch_size)
+            ]
+            if isinstance(results[0], Tensor):
+                return torch.stack(results), 0
+            return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), 0
+        batched = list(args)
+        for i in range(first, first + kernel.count):
+            if dims[i] is not None:
+                batched[i] = args[i].movedim(dims[i], 0)
+            elif args[i] is not None:
+                batched[i] = args[i].expand(info.batch_size, *args[i].shape)
+        batched[first + kernel.count] += 1
+        return _as_tuple(kernel.operator(*batched)), 0

@@ -1,0 +1,1 @@
+"""Draws neighbourhoods of nodes."""

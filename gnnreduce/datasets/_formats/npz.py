@@ -1,0 +1,174 @@
+"""`.npz` graphs: the citation-graph layout of Bojchevski and Günnemann, or plain arrays."""
+
+import math
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from gnnreduce.datasets._files import DatasetError, check_declared_nodes, open_zip
+from gnnreduce.datasets._formats.numeric_text import to_positions
+from gnnreduce.datasets._formats.planetoid import MAX_FEATURES
+from gnnreduce.datasets._request import RawGraph, Request, counted, numbered_ids, quoted
+from gnnreduce.datasets._splits import MASKS
+from gnnreduce.datasets._tables.labels import MAX_CLASSES
+
+Arrays = dict[str, np.ndarray]
+_KNOWN = re.compile(
+    "(adj_|attr_)?(data|indices|indptr|shape)|format|row|col|_is_array|edges|edge_(index|weight)"
+    "|attr_matrix|[xy]|(node_)?(features|labels)|node_(names|ids)|class_names|(train|val|test)_masks?"
+)
+
+
+def read_npz(path: Path, request: Request) -> RawGraph:
+    try:
+        with open_zip(path) as archive:
+            arrays = _read_arrays(archive, request.notes)
+        if unused := [name for name in arrays if not _KNOWN.fullmatch(name)]:
+            request.notes.append(
+                f"{path.name} has {counted(len(unused), 'unused array')}: {quoted(unused, 6)}"
+            )
+        return _to_graph(path, arrays, request.notes)
+    except DatasetError:
+        raise
+    except KeyError as error:
+        raise DatasetError(f"{path}: has no array {error}") from error
+    except (ValueError, TypeError, IndexError, OverflowError) as error:
+        raise DatasetError(f"{path}: {error}") from error
+
+
+def _read_arrays(archive: zipfile.ZipFile, notes: list[str]) -> Arrays:
+    arrays, pickled = {}, []
+    for member in archive.infolist():
+        name = member.filename.removesuffix(".npy").replace("_matrix.", "_")
+        with archive.open(member) as file:
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+            if dtype.hasobject:
+                pickled.append(name)
+                continue
+            if math.prod(max(1, n) for n in shape) * max(1, dtype.itemsize) > member.file_size:
+                raise ValueError(f"array {name!r} claims the shape {shape}, more than it holds")
+            file.seek(0)
+            arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+    if pickled:
+        notes.append(f"skipped the pickled arrays {quoted(pickled, 6)}, which could run code")
+    return arrays
+
+
+def _first(arrays: Arrays, *names: str) -> np.ndarray | None:
+    return next((arrays[name] for name in names if name in arrays), None)
+
+
+def _csr(arrays: Arrays, prefix: str) -> sp.csr_array:
+    parts = tuple(arrays[prefix + part] for part in ("data", "indices", "indptr"))
+    matrix = sp.csr_array(parts, shape=tuple(arrays[prefix + "shape"]))
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _adjacency(arrays: Arrays) -> sp.coo_array | None:
+    if "adj_indptr" in arrays:
+        return _csr(arrays, "adj_").tocoo()
+    if "format" not in arrays and "indptr" not in arrays:
+        return None
+    layout = str(arrays.get("format", np.array("csr")).astype(str))
+    if layout == "coo":
+        entries = arrays["data"], (arrays["row"], arrays["col"])
+        return sp.coo_array(entries, shape=tuple(arrays["shape"]))
+    if layout not in ("csr", "csc"):
+        raise ValueError(f"holds a matrix in the format {quoted([layout])}; save it as CSR")
+    matrix = _csr(arrays, "").tocoo()
+    return matrix.T if layout == "csc" else matrix
+
+
+def _to_graph(path: Path, arrays: Arrays, notes: list[str]) -> RawGraph:
+    x: Any = _first(arrays, "attr_matrix", "x", "node_features", "features")
+    if "attr_indptr" in arrays:
+        x = _csr(arrays, "attr_")
+    labels = _first(arrays, "labels", "y", "node_labels")
+    weight = None
+    if (adjacency := _adjacency(arrays)) is not None:
+        count = adjacency.shape[0]
+        if adjacency.shape[1] != count:
+            raise ValueError(f"the adjacency matrix is not square but {adjacency.shape}")
+        if "indptr" not in arrays and "adj_indptr" not in arrays:
+            check_declared_nodes(path, count, adjacency.nnz)
+        source, target = adjacency.row, adjacency.col
+        if (adjacency.data != 1).any():
+            weight = np.asarray_chkfinite(adjacency.data, np.float64)
+    elif (edges := _first(arrays, "edge_index", "edges")) is not None:
+        edges = edges.T if "edge_index" in arrays else edges
+        if edges.ndim != 2 or edges.shape[1] != 2:
+            raise ValueError("expected edge_index of shape (2, edges), or edges of (edges, 2)")
+        sized = x if x is not None else labels
+        count = int(edges.max()) + 1 if sized is None else sized.shape[0]
+        check_declared_nodes(path, count, len(edges) + (0 if sized is None else count))
+        source, target = to_positions(path, edges, count, 0, "node").T
+        if "edge_weight" in arrays:
+            weight = np.asarray_chkfinite(arrays["edge_weight"], np.float64).ravel()
+            if len(weight) != len(edges):
+                raise ValueError(f"has {len(weight):,} weights for {len(edges):,} edges")
+    else:
+        raise ValueError(
+            f"has neither adj_indptr, edge_index nor edges, only {quoted(arrays, 8) or 'pickles'}"
+        )
+
+    graph = RawGraph(numbered_ids(count), source, target, weight, x=x)
+    if x is not None:
+        if x.ndim != 2 or x.shape[0] != count or x.shape[1] > MAX_FEATURES:
+            raise ValueError(f"the features have the shape {x.shape}, for {count:,} nodes")
+        if not np.isfinite(x.data if sp.issparse(x) else x).all():
+            raise ValueError("the features hold NaN or infinity")
+    if (names := _first(arrays, "node_names", "node_ids")) is not None:
+        if names.shape == np.unique(names).shape == (count,):
+            graph.ids = pa.array(names.astype(str).tolist())
+        else:
+            notes.append(f"{path.name} lacks a distinct name for each node, so ids count from 0")
+    if labels is not None:
+        graph.y, graph.class_names = _classes(labels, count, arrays.get("class_names"))
+        graph.split = _split(arrays, count, notes)
+    return graph
+
+
+def _classes(
+    labels: np.ndarray, count: int, class_names: np.ndarray | None
+) -> tuple[np.ndarray, list[str]]:
+    if labels.shape not in ((count,), (count, 1)):
+        raise ValueError(f"the labels have the shape {labels.shape}, for {count:,} nodes")
+    labels = labels.ravel()
+    # A negative number, NaN or empty text marks an unlabelled node.
+    known = labels >= 0 if labels.dtype.kind in "if" else labels.astype(str) != ""
+    distinct, codes = np.unique(labels[known], return_inverse=True)
+    if len(distinct) > MAX_CLASSES:
+        raise ValueError(f"the labels have {len(distinct):,} different values")
+    y = np.full(count, -1)
+    y[known] = codes
+    if class_names is not None and distinct.dtype.kind in "iu":
+        distinct = class_names[distinct]
+    return y, distinct.astype(str).tolist()
+
+
+def _split(arrays: Arrays, count: int, notes: list[str]) -> np.ndarray | None:
+    masks = [_first(arrays, name, name + "s") for name in MASKS]
+    if masks[0] is None:
+        return None
+    split = np.full(count, -1)
+    for part, mask in enumerate(masks):
+        if mask is None:
+            continue
+        if mask.ndim == 2:
+            mask = mask[0] if mask.shape[1] == count else mask[:, 0]
+            notes.extend(["the file has several splits; the first is used"] * (part == 0))
+        if not np.isin(mask, (0, 1)).all():
+            raise ValueError(f"{MASKS[part]} must hold true or false for each node, not indices")
+        if mask.shape != (count,) or (split[mask.astype(bool)] >= 0).any():
+            raise ValueError(f"{MASKS[part]} has the wrong length or overlaps another mask")
+        split[mask.astype(bool)] = part
+    return split

@@ -1,0 +1,1 @@
+"""The convolutions, a file for each."""

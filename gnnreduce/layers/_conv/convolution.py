@@ -1,0 +1,116 @@
+"""What the convolutions share. Each lists its PyG namesake first, and this base second."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadTypeError
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.dense.maps import mapped, sum_of_mapped
+from gnnreduce.layers._aggregation import aggregate, reduction_of
+from gnnreduce.layers._dense import add_bias, is_plain, maps_first, plain_weight, spared, through
+from gnnreduce.layers._edges import (
+    Adjacency,
+    Pair,
+    Size,
+    find_plan,
+    node_axis,
+    note_size,
+    stated_sizes,
+)
+from gnnreduce.layers._passing.message_passing import MessagePassing
+
+_STEPS = ("message", "aggregate", "update", "edge_update", "message_and_aggregate")
+
+
+class Convolution(MessagePassing):
+    """A layer whose `forward` goes straight to the kernels, unless `_defers` says otherwise."""
+
+    _known_steps: ClassVar[
+        tuple[Any, ...]
+    ] = ()  # as the layer of ours has them, which `forward` knows
+    _is_customised: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        steps = tuple(getattr(cls, name) for name in (*_STEPS, "propagate", "edge_updater"))
+        if cls.__module__.startswith("gnnreduce.layers."):
+            cls._known_steps = steps
+        cls._is_customised = steps != cls._known_steps
+
+    def _defers(self, edge_index: Any) -> bool:
+        """Whether the namesake's `forward` must run, so that each step of it is called."""
+        own = self.__dict__
+        return (
+            self._is_customised
+            or self._is_observed(edge_index)
+            or "message" in own
+            or "aggregate" in own
+            or "update" in own
+            or "edge_update" in own
+        )
+
+    @property
+    def _is_reversed(self) -> bool:
+        return bool(self.flow != "source_to_target")
+
+    def _plan_between(
+        self, edge_index: Adjacency, x: Pair, size: Size = None
+    ) -> tuple[Plan, Tensor | None]:
+        """The plan from the rows of `x[0]` to those of `x[1]`, and a sparse matrix's values."""
+        reverse, sizes = self._is_reversed, stated_sizes(edge_index, size)
+        if x[0] is None:
+            raise BadTypeError("x holds None for the sources; expected their features")
+        for end, rows in enumerate(x):
+            if rows is not None:
+                count = rows.shape[node_axis("x", rows, self.node_dim)]
+                note_size(sizes, end ^ reverse, count, "x")
+        if sizes[not reverse] is None:
+            sizes[not reverse] = sizes[reverse]
+        return find_plan(edge_index, x[0], sizes, reverse)
+
+    def _aggregated(self, plan: Plan, x: Tensor, weight: Tensor | None = None) -> Tensor:
+        """The aggregation of each target's weighted sources."""
+        checks.check_tensor("x", x)
+        checks.check_real("x", x)
+        messages = self._messages_of(plan, x, self.node_dim % x.dim(), weight)
+        return aggregate(self.aggr_module, messages, self.node_dim)
+
+    def _commutes(self, x: Tensor) -> bool:
+        """Whether a linear map of x's last axis may change places with the aggregation."""
+        is_linear = reduction_of(self.aggr_module) in ("sum", "mean")
+        return is_linear and self.node_dim % x.dim() != x.dim() - 1
+
+    def _mapped_aggregate(
+        self,
+        linear: Any,
+        plan: Plan,
+        x: Tensor,
+        weight: Tensor | None,
+        hops: int = 1,
+        root: tuple[Any, Tensor] | None = None,
+    ) -> Tensor:
+        """`linear` of `hops` aggregations, in the cheaper order, plus `root[0](root[1])`."""
+        matrix = plain_weight(linear, x) if self._commutes(x) else None
+        first = matrix is not None and (
+            x.layout != torch.strided or maps_first(plan, matrix.shape[1], matrix.shape[0])
+        )
+        if first:
+            assert matrix is not None
+            x = mapped(x if root is not None and root[1] is x else spared(x, matrix), matrix)
+        for _ in range(hops):
+            x = self._aggregated(plan, x, weight)
+        # Under autocast, the bias has the map's dtype.
+        bias = linear.bias.to(x.dtype) if first and linear.bias is not None else None
+        if root is None:
+            return add_bias(x, bias) if first else through(linear, x)
+        root_linear, own = root
+        of_own = plain_weight(root_linear, own)
+        if of_own is not None and root_linear.bias is None and own.shape[:-1] == x.shape[:-1]:
+            if first:
+                return add_bias(x, mapped(own, of_own, bias))
+            if is_plain(linear):
+                return sum_of_mapped((x, own), (linear.weight, of_own), linear.bias)
+        return (add_bias(x, bias) if first else linear(x)) + root_linear(own)

@@ -1,0 +1,66 @@
+"""The edge convolution of point clouds."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric import nn as pyg
+
+from gnnreduce._base.checks import BadTypeError
+from gnnreduce.layers._aggregation import aggregate
+from gnnreduce.layers._conv.convolution import Convolution
+from gnnreduce.layers._dense import is_plain, is_watched, spared
+from gnnreduce.layers._edges import Adjacency, Features, as_pair, for_pyg
+from gnnreduce.layers._messages import Messages
+from gnnreduce.layers._passing.arguments import Arguments
+
+
+class EdgeConv(pyg.EdgeConv, Convolution):
+    """aggr(nn(x_i ‖ x_j - x_i)), of Wang et al. (2019). It takes `chunk_size`.
+
+    If `nn` is a linear map, or a `Sequential` that starts with one, that map is applied to the
+    nodes, as (U - V) x_i + V x_j.
+    """
+
+    def forward(self, x: Features, edge_index: Adjacency) -> Tensor:
+        if self._defers(edge_index) or self.decomposed_layers > 1:
+            return super().forward(x, for_pyg(edge_index))
+        left, right = as_pair(x)
+        if left is None or right is None:
+            raise BadTypeError("x holds None; expected features for both sources and targets")
+        steps = self._network_steps()
+        width = left.shape[-1]
+        if (
+            not steps
+            or not is_plain(steps[0])
+            or not steps[0].weight.shape[1] == 2 * width == 2 * right.shape[-1]
+            or self.node_dim in (-1, left.dim() - 1)
+        ):
+            return self.propagate(edge_index, x=(left, right))
+
+        of_own, of_difference = steps[0].weight.split(width, 1)
+        copy = spared(left, of_own)
+        left, right = copy, copy if right is left else spared(right, of_own)
+        sources = functional.linear(left, of_difference)
+        targets = functional.linear(right, of_own - of_difference, steps[0].bias)
+        pair = sources, targets
+        if len(steps) == 1 and not self._wants_blocks():
+            plan = self._plan_between(edge_index, pair)[0]
+            messages = Messages(plan, sources, self.node_dim % sources.dim(), shift=targets)
+            return aggregate(self.aggr_module, messages, self.node_dim)
+
+        def message(x_i: Tensor, x_j: Tensor) -> Tensor:
+            out = torch.add(x_i, x_j)
+            for step in steps[1:]:
+                out = step(out)
+            return out
+
+        arguments = Arguments(self, ("message", "aggregate"), edge_index, None, {"x": pair})
+        return self._exchange_messages(arguments, message)
+
+    def _network_steps(self) -> list[Any]:
+        network = self.nn
+        if type(network) is nn.Sequential:
+            return [] if is_watched(network) else list(network)
+        return [network]

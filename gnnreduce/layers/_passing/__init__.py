@@ -1,0 +1,1 @@
+"""`MessagePassing`, the base for a layer of one's own."""

@@ -1,0 +1,283 @@
+"""PyG's `MessagePassing`, with our gather and aggregation."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Optional
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+from torch_geometric import EdgeIndex
+from torch_geometric import nn as pyg
+from torch_geometric.typing import SparseTensor
+
+from gnnreduce._backends.interface import DTYPES
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.modes import is_eager
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.chunks import Block
+from gnnreduce.layers._aggregation import (
+    aggregate,
+    grouped,
+    in_pygs_words,
+    keeps_input,
+    reduction_of,
+    rule_of,
+    writes_out,
+)
+from gnnreduce.layers._edges import Adjacency, Size, for_pyg, is_sparse, node_axis
+from gnnreduce.layers._messages import Messages
+from gnnreduce.layers._passing.arguments import Arguments
+from gnnreduce.layers._passing.chunks import over_blocks
+from gnnreduce.layers._passing.recognition import is_from_pyg, message_form
+from gnnreduce.layers._scripting import disguised
+
+_STEPS = ("message", "aggregate", "update")
+
+
+class MessagePassing(pyg.MessagePassing):
+    """The base for a layer of your own, with PyG's conventions and arguments.
+
+    `propagate(edge_index, size, **values)` calls `message`, `aggregate` and `update`. A parameter
+    `v_j` of theirs receives the rows of `v` at each edge's source, and `v_i` those at its target.
+    The default message, `x_j`, is never written out. Any other is, and its gradient is summed in a
+    fixed order.
+
+    Args:
+        aggr: A name such as `"sum"`, `"max"` or `"softmax"`, a list of them, or a module.
+        chunk_size: The most edges whose messages exist at once. The targets are then taken in
+            blocks, each with all of its edges, and the backward pass computes the messages again.
+
+    >>> class Differences(MessagePassing):
+    ...     def forward(self, x, edge_index):
+    ...         return self.propagate(edge_index, x=x)
+    ...
+    ...     def message(self, x_i, x_j):
+    ...         return (x_j - x_i).abs()
+    >>> x = torch.tensor([[1.0], [2.0], [4.0]])
+    >>> Differences("max")(x, torch.tensor([[0, 1, 2], [2, 2, 0]])).tolist()
+    [[3.0], [0.0], [3.0]]
+    """
+
+    _chunk_size: int | None = None
+    _recognised: ClassVar[tuple[Any, str | None]] = pyg.MessagePassing.message, "copy"
+
+    def __init__(
+        self,
+        aggr: Any = "sum",
+        *,
+        aggr_kwargs: dict[str, Any] | None = None,
+        flow: str = "source_to_target",
+        node_dim: int = -2,
+        decomposed_layers: int = 1,
+        chunk_size: int | None = None,
+    ) -> None:
+        super().__init__(
+            in_pygs_words(aggr),
+            aggr_kwargs=aggr_kwargs,
+            flow=flow,
+            node_dim=node_dim,
+            decomposed_layers=decomposed_layers,
+        )
+        self.chunk_size = chunk_size
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # PyG writes generated methods onto each class that it instantiates, which may be a base of
+        # this one, and goes back to the `_orig` and `_jinja` ones when `explain` is set.
+        for name in "propagate", "edge_updater":
+            method = getattr(cls, name)
+            method = getattr(MessagePassing, name) if is_from_pyg(method) else method
+            for alias in name, f"_orig_{name}", f"_jinja_{name}":
+                setattr(cls, alias, method)
+        cls._recognised = cls.message, message_form(cls.message)
+
+    @property
+    def chunk_size(self) -> int | None:
+        return self._chunk_size
+
+    @chunk_size.setter
+    def chunk_size(self, value: int | None) -> None:
+        if value is not None:
+            value = checks.integer("chunk_size", value)
+            if value < 1:
+                raise BadValueError(f"chunk_size is {value}; expected at least 1 edge, or None")
+        self._chunk_size = value
+
+    def propagate(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
+        """Sends `message` along each edge, and gives `update` of each target's `aggregate`."""
+        if self._is_observed(edge_index) or self.decomposed_layers > 1 or self._fuses(edge_index):
+            return pyg.MessagePassing.propagate(
+                self, for_pyg(edge_index), size, **self._by_row(kwargs)
+            )
+        arguments = Arguments(self, _STEPS, edge_index, size, kwargs)
+        messages = self._unwritten_messages(arguments)
+        if messages is None or self._wants_blocks(messages.weight is not None):
+            out = self._exchange_messages(arguments, self.message)
+        else:
+            out = aggregate(self.aggr_module, messages, self.node_dim)
+        return self.update(out, **arguments.for_method("update"))
+
+    def edge_updater(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
+        """Gives `edge_update` for each edge, whose parameters are filled like `message`'s."""
+        if self._is_observed(edge_index):
+            return pyg.MessagePassing.edge_updater(
+                self, for_pyg(edge_index), size, **self._by_row(kwargs)
+            )
+        arguments = Arguments(self, ("edge_update",), edge_index, size, kwargs)
+        return self.edge_update(**arguments.for_method("edge_update"))
+
+    def aggregate(
+        self,
+        inputs: Tensor,
+        index: Tensor,
+        ptr: Optional[Tensor] = None,  # noqa: UP045 (PyG cannot read `|` in these signatures)
+        dim_size: Optional[int] = None,  # noqa: UP045
+    ) -> Tensor:
+        """Reduces each target's messages by `aggr`."""
+        if rule_of(self.aggr_module) is None or inputs.dtype not in DTYPES:
+            return super().aggregate(inputs, index, ptr, dim_size)
+        return aggregate(self.aggr_module, grouped(inputs, index, ptr, dim_size, self.node_dim))
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG would replace `propagate` here, with one that it generates."""
+
+    def __prepare_scriptable__(self) -> Any:
+        return disguised(self)
+
+    def _is_observed(self, edge_index: Any) -> bool:
+        """Whether PyG's own path must run, for an explainer, a hook or a torch_sparse matrix."""
+        return bool(
+            self._explain
+            or self._propagate_forward_pre_hooks
+            or self._propagate_forward_hooks
+            or self._message_forward_pre_hooks
+            or self._message_forward_hooks
+            or self._aggregate_forward_pre_hooks
+            or self._aggregate_forward_hooks
+            or self._message_and_aggregate_forward_pre_hooks
+            or self._message_and_aggregate_forward_hooks
+            or self._edge_update_forward_pre_hooks
+            or self._edge_update_forward_hooks
+            or isinstance(edge_index, SparseTensor)
+        )
+
+    def _by_row(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Pairs in the order of the rows of `edge_index`, as PyG's general path reads them.
+
+        Its generated path reads them as (sources, targets) whatever the flow, and so do we.
+        """
+        if self.flow == "source_to_target":
+            return values
+        lifted = {
+            name[:-2]
+            for name in (*self._user_args, *self._edge_user_args)
+            if name[-2:] in ("_i", "_j")
+        }
+        return {
+            name: value[::-1] if name in lifted and isinstance(value, (tuple, list)) else value
+            for name, value in values.items()
+        }
+
+    def _fuses(self, edge_index: Any) -> bool:
+        """Whether PyG would call the layer's own `message_and_aggregate`."""
+        if isinstance(edge_index, EdgeIndex):
+            return self.fuse and self.SUPPORTS_FUSED_EDGE_INDEX and edge_index.is_sorted_by_col
+        return self.fuse and is_sparse(edge_index)
+
+    def _wants_blocks(self, is_weighted: bool = False) -> bool:
+        """Whether a recipe for the messages would be written out whole, despite `chunk_size`."""
+        if self._chunk_size is None:
+            return False
+        module = self.aggr_module
+        return writes_out(module) or (is_weighted and reduction_of(module) is None)
+
+    def _aggregates_itself(self) -> bool:
+        return type(self).aggregate is not MessagePassing.aggregate or "aggregate" in self.__dict__
+
+    def _unwritten_messages(self, arguments: Arguments) -> Messages | None:
+        """The messages as a recipe, if `message` is one that the kernels compute themselves."""
+        known, form = self._recognised
+        if form is None or type(self).message is not known or "message" in self.__dict__:
+            return None
+        names = arguments.names("message")
+        x = arguments.nodes.get(names[0])
+        if self._aggregates_itself() or not isinstance(x, Tensor) or x.dtype not in DTYPES:
+            return None
+        if x.layout != torch.strided:
+            return None
+        dim, plan = self.node_dim % x.dim(), arguments.plan
+        weight = None if form == "copy" else arguments.value("message", names[1])
+        if weight is None:
+            return None if form == "scale" else self._messages_of(plan, x, dim)
+        scales_rows = (
+            isinstance(weight, Tensor)
+            and dim == x.dim() - 2
+            and (weight.dtype, weight.device) == (x.dtype, x.device)
+            and weight.shape == (plan.num_edges,)
+        )
+        return self._messages_of(plan, x, dim, weight) if scales_rows else None
+
+    def _messages_of(
+        self, plan: Plan, x: Tensor, dim: int, weight: Tensor | None = None
+    ) -> Messages:
+        """The weighted rows of an x that the caller may go on to change in place."""
+        # A trace has the messages written out.
+        if (
+            torch.is_grad_enabled()
+            and not torch.jit.is_tracing()
+            and (
+                (weight is not None and weight.requires_grad)
+                or (x.requires_grad and keeps_input(self.aggr_module, weight is not None))
+            )
+        ):
+            x = x.clone()  # PyG's gradient uses the copy on the edges.
+        return Messages(plan, x, dim, weight)
+
+    def _exchange_messages(self, arguments: Arguments, message: Callable[..., Any]) -> Any:
+        """Writes the messages out, all at once or block by block, and aggregates them."""
+        plan, own = arguments.plan, self._aggregates_itself()
+        limit = self._chunk_size
+        if limit is None or not (plan.is_built and is_eager()) or plan.num_edges <= limit:
+            values = arguments.for_method("message")
+            inputs = message(**values)
+            if not own:
+                return self._reduce_written(plan, inputs)
+            names = arguments.names("aggregate")
+            known = {name: values[name] for name in names if name in values}
+            return self.aggregate(inputs, **arguments.for_method("aggregate", known))
+
+        def rows_of(block: Block, out: Any) -> Tensor:
+            name = "the result of aggregate"
+            checks.check_tensor(name, out)
+            if out.shape[node_axis(name, out, self.node_dim)] != plan.num_targets:
+                raise BadValueError(
+                    f"{name} has shape {tuple(out.shape)}; with chunk_size, expected its dim_size "
+                    f"of {plan.num_targets} rows along dim {self.node_dim}"
+                )
+            return out.narrow(self.node_dim, block.first, block.plan.num_targets).clone()
+
+        def step(block: Block, values: dict[str, Any]) -> Any:
+            inputs = message(**{name: values[name] for name in arguments.names("message")})
+            if not own:
+                return self._reduce_written(block.plan, inputs)
+            extra = {name: values[name] for name in arguments.names("aggregate")}
+            return tree_map(partial(rows_of, block), self.aggregate(inputs, **extra))
+
+        methods = _STEPS[: 1 + own]
+        wanted = {name: method for method in methods for name in arguments.names(method)}
+        return over_blocks(self, arguments, wanted, step)
+
+    def _reduce_written(self, plan: Plan, inputs: Any) -> Tensor:
+        checks.check_tensor("the result of message", inputs, plan.target.tensor)
+        dim = node_axis("the result of message", inputs, self.node_dim)
+        if inputs.shape[dim] != plan.num_edges:
+            raise BadValueError(
+                f"the result of message has shape {tuple(inputs.shape)}; expected "
+                f"{plan.num_edges} rows along dim {self.node_dim}, one for each edge"
+            )
+        messages = Messages(plan.by_target(), inputs, dim)
+        if inputs.dtype not in DTYPES:  # Complex or boolean, which the module may know about.
+            return super().aggregate(inputs, messages.index(), None, plan.num_targets)
+        return aggregate(self.aggr_module, messages, self.node_dim)

@@ -1,0 +1,1 @@
+"""Readouts, and pooling that makes a graph smaller."""

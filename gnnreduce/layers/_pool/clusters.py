@@ -1,0 +1,155 @@
+"""Pooling that merges each cluster of nodes into one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import nn as pyg
+from torch_geometric.data import Batch, Data
+
+from gnnreduce._backends import streams_of
+from gnnreduce._base import checks
+from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.modes import is_eager, needs_standard_operators
+from gnnreduce._base.plan import Plan
+from gnnreduce._base.streams import is_capturing
+from gnnreduce._core.plans import at_least, index_plan, size_of
+from gnnreduce._core.sides import assert_none
+from gnnreduce._core.sums import gather, total
+from gnnreduce.layers._aggregation import by_index
+from gnnreduce.layers._edges import check_edge_values, find_plan
+from gnnreduce.layers._messages import Messages
+from gnnreduce.layers._scripting import scripted_as
+from gnnreduce.ops._propagate import check_row_count, check_rows
+
+Transform = Callable[[Data], Data] | None
+
+
+def max_pool(cluster: Tensor, data: Data, transform: Transform = None) -> Data:
+    """The graph whose nodes are the clusters of `data`, in the order of their ids.
+
+    A cluster has the greatest `x` and the mean `pos` of its nodes. Edges within a cluster go, and
+    those between two clusters become one, with the sum of their `edge_attr`.
+
+    >>> from torch_geometric.data import Data
+    >>> x, edge_index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([[0, 0, 1], [1, 2, 2]])
+    >>> pooled = max_pool(torch.tensor([7, 7, 9]), Data(x, edge_index))
+    >>> pooled.x.tolist(), pooled.edge_index.tolist()
+    ([[2.0], [4.0]], [[0], [1]])
+    """
+    return _coarsen("max", cluster, data, transform)
+
+
+def avg_pool(cluster: Tensor, data: Data, transform: Transform = None) -> Data:
+    """As `max_pool`, with the mean of `x`."""
+    return _coarsen("mean", cluster, data, transform)
+
+
+@scripted_as(pyg.max_pool_x)
+def max_pool_x(
+    cluster: Tensor,
+    x: Tensor,
+    batch: Tensor,
+    batch_size: int | None = None,
+    size: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """The `x` and `batch` of `max_pool`.
+
+    With `size`, each graph has that many clusters, which `cluster` numbers; the batch is then None.
+    """
+    return _pool_rows("max", cluster, x, batch, batch_size, size)
+
+
+@scripted_as(pyg.avg_pool_x)
+def avg_pool_x(
+    cluster: Tensor,
+    x: Tensor,
+    batch: Tensor,
+    batch_size: int | None = None,
+    size: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    """As `max_pool_x`, with the mean."""
+    return _pool_rows("mean", cluster, x, batch, batch_size, size)
+
+
+def _pool_rows(
+    reduction: str, cluster: Tensor, x: Tensor, batch: Tensor, graphs: int | None, size: int | None
+) -> tuple[Tensor, Tensor | None]:
+    if size is None:
+        plan = _clusters(cluster)
+        return _reduce(plan, "x", x, reduction), _graphs(plan, batch)
+    check_rows("x", x)
+    if graphs is None:
+        checks.check_index("batch", batch, x)
+        graphs = size_of(batch)
+    messages = by_index("cluster", x, cluster, graphs * size, 0)
+    if batch is not None:
+        _graphs(messages.plan, batch)
+    return messages.reduce(reduction), None
+
+
+def _graphs(clusters: Plan, batch: Tensor) -> Tensor:
+    """The graph of each cluster."""
+    graphs = _reduce(clusters, "batch", batch, "max")
+    check_within_graphs(gather(clusters, graphs), batch)
+    return graphs
+
+
+def check_within_graphs(of_cluster: Tensor, batch: Tensor) -> None:
+    """Requires each node to be in the graph that its cluster is taken to be in."""
+    strays = of_cluster != batch
+    if not is_eager(strays) or is_capturing(streams_of(strays)):
+        if torch.compiler.is_compiling() and not needs_standard_operators():
+            assert_none(strays, "cluster joins nodes of two graphs")
+    elif strays.any():
+        node = int(strays.nonzero()[0])
+        raise BadValueError(
+            f"cluster joins node {node}, of graph {int(batch[node])}, to a node of graph "
+            f"{int(of_cluster[node])}; expected each cluster to lie within one graph of batch"
+        )
+
+
+def _coarsen(reduction: str, cluster: Tensor, data: Data, transform: Transform) -> Data:
+    if not isinstance(data, Data):
+        raise BadTypeError(f"data is a {type(data).__name__}; expected a PyG Data or Batch")
+    plan = _clusters(cluster)
+    parts: dict[str, Any] = {}
+    parts["batch"] = None if data.batch is None else _graphs(plan, data.batch)
+    for name, how in ("x", reduction), ("pos", "mean"):
+        values = getattr(data, name)
+        parts[name] = None if values is None else _reduce(plan, name, values, how)
+    if data.edge_index is not None:
+        parts["edge_index"], parts["edge_attr"] = _merged_edges(plan, data)
+    pooled = Batch(**parts)
+    return pooled if transform is None else transform(pooled)
+
+
+def _clusters(cluster: Tensor) -> Plan:
+    """Groups the nodes by cluster, passing over the ids that none has."""
+    checks.check_index("cluster", cluster)
+    if cluster.dim() != 1:
+        raise BadValueError(f"cluster has shape {tuple(cluster.shape)}; expected (nodes,)")
+    ids, consecutive = torch.unique(cluster, return_inverse=True)
+    return index_plan(consecutive, ids.shape[0])
+
+
+def _reduce(plan: Plan, name: str, values: Tensor, reduction: str) -> Tensor:
+    check_rows(name, values, plan.target.tensor)
+    check_row_count(name, values, plan.num_edges, "entry of cluster")
+    return Messages(plan, values, 0).reduce(reduction)
+
+
+def _merged_edges(clusters: Plan, data: Data) -> tuple[Tensor, Tensor | None]:
+    owner, nodes = clusters.target.tensor.long(), clusters.num_edges
+    plan = find_plan(data.edge_index, owner, (nodes, nodes), False)[0]
+    source, target = gather(plan.by_source(), owner), gather(plan, owner)
+    crossing = (source != target).nonzero().squeeze(1)
+    size = at_least(clusters.num_targets, 1)
+    keys, merged = torch.unique((source * size + target)[crossing], return_inverse=True)
+    edge_index, attr = torch.stack([keys // size, keys % size]), data.edge_attr
+    if attr is not None:
+        check_edge_values("edge_attr", attr, plan)
+        attr = gather(index_plan(crossing, plan.num_edges), attr)
+        attr = total(index_plan(merged, keys.shape[0]), attr)
+    return edge_index, attr

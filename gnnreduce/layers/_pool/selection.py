@@ -1,0 +1,199 @@
+"""Pooling that keeps each graph's highest-scoring nodes, and the edges between them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric import nn as pyg
+from torch_geometric.nn.pool.connect import FilterEdges
+from torch_geometric.nn.pool.select import SelectTopK
+
+from gnnreduce._backends.interface import accumulator
+from gnnreduce._base.checks import BadValueError, check_tensor
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.plans import index_plan
+from gnnreduce._core.reductions import reduce_one, softmax
+from gnnreduce._core.sums import along, counts, gather
+from gnnreduce.layers._aggregation import by_index
+from gnnreduce.layers._conv.sage import GraphConv
+from gnnreduce.layers._dense import is_watched
+from gnnreduce.layers._edges import (
+    Adjacency,
+    find_plan,
+    for_pyg,
+    note_size,
+    stated_sizes,
+)
+from gnnreduce.layers._passing.message_passing import MessagePassing
+from gnnreduce.layers._scripting import disguised
+from gnnreduce.ops._propagate import check_row_count, check_rows
+
+# x, edge_index, edge_attr and batch of the smaller graphs, and the kept nodes' old ids and scores.
+Pooled = tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor, Tensor]
+
+# PyG's margin below a graph's best score, within which a node is kept whatever `min_score` is.
+_MARGIN = 1e-7
+_ALL_NODES = 1 - 2.0**-53
+
+
+class TopKPooling(pyg.TopKPooling):
+    """Keeps the nodes with the greatest tanh(x·p / ‖p‖), scaled by it (Gao and Ji, 2019).
+
+    Of nodes with equal scores, the earlier ones are kept. A `ratio` of 1.0 keeps every node, and
+    one of 1 keeps one.
+
+    >>> x, edge_index = torch.ones(4, 2), torch.tensor([[0, 1, 2], [1, 0, 3]])
+    >>> x, edge_index, _, batch, kept, scores = TopKPooling(2, ratio=0.5)(x, edge_index)
+    >>> kept.tolist(), edge_index.tolist()
+    ([0, 1], [[0, 1], [1, 0]])
+    """
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Adjacency,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        attn: Tensor | None = None,
+    ) -> Pooled:
+        if _is_customised(_with_whole_ratio(self)):
+            return super().forward(x, for_pyg(edge_index), edge_attr, batch, attn)
+        return _pool(self, x, edge_index, edge_attr, batch, x if attn is None else attn)
+
+    def __prepare_scriptable__(self) -> Any:
+        return disguised(_with_whole_ratio(self))
+
+
+class SAGPooling(pyg.SAGPooling):
+    """As `TopKPooling`, with scores from a convolution (Lee, Lee and Kang, 2019)."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        ratio: float | int = 0.5,
+        GNN: Any = GraphConv,
+        min_score: float | None = None,
+        multiplier: float = 1.0,
+        nonlinearity: str | Callable[[Tensor], Tensor] = "tanh",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(in_channels, ratio, GNN, min_score, multiplier, nonlinearity, **kwargs)
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Adjacency,
+        edge_attr: Tensor | None = None,
+        batch: Tensor | None = None,
+        attn: Tensor | None = None,
+    ) -> Pooled:
+        if _is_customised(_with_whole_ratio(self)):
+            return super().forward(x, for_pyg(edge_index), edge_attr, batch, attn)
+        attn = x if attn is None else attn
+        check_rows("x" if attn is x else "attn", attn)
+        graph = edge_index if isinstance(self.gnn, MessagePassing) else for_pyg(edge_index)
+        attn = self.gnn(attn.unsqueeze(1) if attn.dim() == 1 else attn, graph)
+        return _pool(self, x, edge_index, edge_attr, batch, attn)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        # Only this weight's sign counts, and so it cannot be learned. A negative one would keep the
+        # nodes with the lowest scores.
+        if type(self.select) is SelectTopK:
+            self.select.weight.data.abs_()
+
+    def __prepare_scriptable__(self) -> Any:
+        return disguised(_with_whole_ratio(self))
+
+
+def _with_whole_ratio(layer: Any) -> Any:
+    """`layer`, with a ratio of 1.0 in a form that PyG's code too takes for a share of the nodes."""
+    ratio = getattr(layer.select, "ratio", None)
+    if isinstance(ratio, float) and ratio == 1:
+        layer.select.ratio = _ALL_NODES
+    return layer
+
+
+def _is_customised(layer: Any) -> bool:
+    """Whether the layer's two stages must be called, as they are not PyG's or have hooks."""
+    select, connect = layer.select, layer.connect
+    is_standard = type(select) is SelectTopK and type(connect) is FilterEdges
+    return not is_standard or is_watched(select) or is_watched(connect)
+
+
+def _pool(
+    layer: Any,
+    x: Tensor,
+    edge_index: Adjacency,
+    edge_attr: Tensor | None,
+    batch: Tensor | None,
+    attn: Tensor,
+) -> Pooled:
+    check_rows("x", x)
+    check_rows("attn", attn, x)
+    nodes, select = x.shape[0], layer.select
+    check_row_count("attn", attn, nodes, "node")
+    sizes = stated_sizes(edge_index, None)
+    for end in 0, 1:
+        note_size(sizes, end, nodes, "x")
+    plan = find_plan(edge_index, x, sizes, False)[0]
+    if batch is None:
+        batch = torch.zeros(nodes, dtype=torch.int64, device=x.device)
+        graphs = index_plan(batch, 1)
+    else:
+        graphs = by_index("batch", x, batch, None, 0).plan
+
+    attn = attn.unsqueeze(1) if attn.dim() == 1 else attn
+    if attn.dim() != 2 or (
+        select.in_channels != 1 and attn.shape[1] not in (1, select.in_channels)
+    ):
+        raise BadValueError(
+            f"{'x' if attn is x else 'attn'} has shape {tuple(attn.shape)}; expected "
+            f"(nodes, {select.in_channels})"
+        )
+    # Not a matrix product, which may round equal rows differently and so reorder their tie.
+    scores = (attn * select.weight).sum(-1)
+    if select.min_score is None:
+        scores = select.act(scores / select.weight.norm(p=2, dim=-1))
+        kept = _best(scores.detach(), graphs, select.ratio)
+    else:
+        scores = softmax(graphs, scores)
+        kept = _above(scores.detach(), graphs, select.min_score)
+
+    pick = index_plan(kept, nodes)
+    scores = gather(pick, scores)
+    factor = scores if layer.multiplier == 1 else scores * layer.multiplier
+    x = gather(pick, x) * along(factor, x.dim(), 0)
+    return x, *_subgraph(plan, edge_attr, kept), gather(pick, batch).long(), kept, scores
+
+
+def _best(scores: Tensor, graphs: Plan, ratio: float) -> Tensor:
+    """The kept nodes, graph by graph and best first."""
+    sizes = counts(graphs)
+    if ratio >= 1:
+        quota = torch.full_like(sizes, int(ratio))
+    else:
+        quota = (float(ratio) * sizes.to(accumulator(scores.dtype))).ceil().long()
+    order = scores.argsort(descending=True, stable=True)
+    owner, regrouped = graphs.target.tensor[order].sort(stable=True)
+    stops = sizes.cumsum(0) - sizes + quota
+    is_kept = torch.arange(scores.shape[0], device=scores.device) < stops[owner]
+    return order[regrouped[is_kept]]
+
+
+def _above(scores: Tensor, graphs: Plan, least: float) -> Tensor:
+    floor = (reduce_one(graphs, scores, 0, "max") - _MARGIN).clamp(max=least)
+    return (scores > gather(graphs, floor)).nonzero().squeeze(1)
+
+
+def _subgraph(plan: Plan, edge_attr: Tensor | None, kept: Tensor) -> tuple[Tensor, Tensor | None]:
+    new_id = kept.new_full((plan.num_targets,), -1)
+    new_id[kept] = torch.arange(kept.shape[0], device=kept.device)
+    source, target = gather(plan.by_source(), new_id), gather(plan, new_id)
+    edges = ((source >= 0) & (target >= 0)).nonzero().squeeze(1)
+    if edge_attr is not None:
+        check_tensor("edge_attr", edge_attr, kept)  # Of any dtype, as it is only picked from.
+        check_row_count("edge_attr", edge_attr, plan.num_edges, "edge")
+        edge_attr = gather(index_plan(edges, plan.num_edges), edge_attr)
+    return torch.stack([source[edges], target[edges]]), edge_attr

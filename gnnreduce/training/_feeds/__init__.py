@@ -1,0 +1,1 @@
+"""Serves the examples to a model, a step at a time."""

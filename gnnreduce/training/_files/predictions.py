@@ -1,0 +1,71 @@
+"""Writes predictions so that text stays text."""
+
+import csv
+import io
+import logging
+import os
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from gnnreduce.datasets._files import COMPRESSED_SUFFIXES
+from gnnreduce.training._files.workbook import write_workbook
+from gnnreduce.training._files.writing import own_descriptor, write_atomically
+from gnnreduce.training._settings import TrainingError
+
+# CSV under one of these names would be a file that its program cannot open.
+_OTHER_FORMATS = (*COMPRESSED_SUFFIXES, ".xls", ".ods", ".json", ".jsonl", ".feather", ".npz")
+# A negative number is no formula, and is a usual name for a class.
+_FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)(\s*[=+\-@＝＋－＠]|[\t\r])")
+_REWRITTEN = re.compile(r"0\d+|\d{12,}|\d+[eE][-+]?\d+|\d+\.\d*0|\d{1,4}([-/]\d{1,4}){1,2}")
+
+
+def _defuse(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def to_csv(predictions: pd.DataFrame, separator: str = ",") -> str:
+    """Quotes all text, and puts an apostrophe before text that would start a formula."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerow(map(_defuse, predictions))
+    cells = predictions.astype(object).where(predictions.notna(), "")
+    rows = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    rows.writerows(map(_defuse, row) for row in cells.itertuples(index=False, name=None))
+    return text.getvalue()
+
+
+def predictions_format(path: str | os.PathLike[str]) -> str:
+    suffix = Path(path).suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise TrainingError(f"{path}: cannot write {suffix}; use .csv, .tsv, .xlsx or .parquet")
+    return suffix
+
+
+def write_predictions(predictions: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Writes a table of predictions as `.xlsx`, `.parquet`, `.tsv`, or else CSV."""
+    if not isinstance(predictions, pd.DataFrame):
+        raise TrainingError(f"predictions must be a DataFrame, got {type(predictions).__name__}")
+    suffix = predictions_format(path)
+    with write_atomically(path) as file:
+        if suffix == ".xlsx":
+            write_workbook(predictions, file)
+        elif suffix == ".parquet":
+            predictions.to_parquet(file, index=False)
+        else:
+            text = to_csv(predictions, "\t" if suffix == ".tsv" else ",")
+            # Excel reads UTF-8 only after a byte-order mark, which is no use amid a stream.
+            is_plain = text.isascii() or own_descriptor(path) is not None
+            file.write(text.encode("utf-8" if is_plain else "utf-8-sig"))
+            _warn_of_rewritten_text(predictions, Path(path))
+
+
+def _warn_of_rewritten_text(predictions: pd.DataFrame, path: Path) -> None:
+    for name in ("id", "prediction"):
+        cells = map(str, predictions.get(name, ()))
+        if example := next(filter(_REWRITTEN.fullmatch, cells), None):
+            logging.getLogger("gnnreduce").warning(
+                f"a spreadsheet may turn {example!r} in {path.name} into a number or a date; "
+                f"write {path.stem}.xlsx to keep it text"
+            )
+            return
