@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends.folding import NO_MATRIX, Frame, Matrix, ids_of
-from gnnreduce._backends.interface import DTYPES, SCORES, Attending, accumulator, statistics_rows
+from gnnreduce._backends.interface import SCORES, Attending, statistics_rows
 from gnnreduce._base.plan import BuiltSide, Plan
+from gnnreduce._base.tensors import DTYPES, accumulator
 
 # As Pass in csrc/cpu/jobs.h.
 FORWARD, TARGETS, SOURCES = range(3)

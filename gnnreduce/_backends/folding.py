@@ -12,6 +12,8 @@ from math import prod
 import torch
 from torch import Tensor
 
+from gnnreduce._base.tensors import lacks_memory
+
 Matrix = tuple[int, int, int]  # address, batch stride, row stride
 Ids = tuple[int, bool]  # address, whether int64
 
@@ -21,17 +23,6 @@ NO_IDS: Ids = (0, False)
 
 def ids_of(tensor: Tensor | None) -> Ids:
     return NO_IDS if tensor is None else (tensor.data_ptr(), tensor.dtype is torch.int64)
-
-
-def lacks_memory(tensor: Tensor) -> bool:
-    """Whether an eager tensor reaches past the end of its storage, as after that was resized."""
-    if tensor.is_contiguous():
-        span = tensor.numel()
-    else:
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        span = tensor.numel() and 1 + sum((size - 1) * stride for size, stride in steps)
-    end = (tensor.storage_offset() + span) * tensor.element_size()
-    return span > 0 and end > tensor.untyped_storage().nbytes()
 
 
 def require_memory(tensor: Tensor) -> None:

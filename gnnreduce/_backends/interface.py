@@ -8,60 +8,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from gnnreduce._base.plan import Plan
-    from gnnreduce._base.streams import Streams
+from gnnreduce._base.plan import Plan
+from gnnreduce._base.streams import Streams
 
-# In the order of the enums in csrc/reducers.h and csrc/cpu/jobs.h.
-DTYPES = (
-    torch.float32,
-    torch.float64,
-    torch.float16,
-    torch.bfloat16,
-    torch.int64,
-    torch.int32,
-    torch.int16,
-    torch.int8,
-    torch.uint8,
-)
-REDUCTIONS = ("sum", "mean", "mul", "min", "max", "var", "logsumexp")
 PAIR_OPS = ("add", "sub", "mul", "div", "dot", "softmax", "log_softmax")
 SCORES = ("additive", "mixed", "dot")
-
-EXTREMES = ("min", "max")
-STATISTICS = ("var", "logsumexp")
-
-# Ids and counts up to this are stored as int32.
-NARROW_LIMIT = 2**31 - 2
-
-
-def accumulator(dtype: torch.dtype) -> torch.dtype:
-    """The dtype that `dtype` is summed in."""
-    if dtype.is_floating_point:
-        return dtype if dtype == torch.float64 else torch.float32
-    return torch.int64
-
-
-def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
-    """`shape` with `size` at `dim`."""
-    result = list(shape)
-    result[dim] = size
-    return result
 
 
 def statistics_rows(width: int, with_sums: bool) -> int:
     """How many numbers attention keeps for each target and head of this width."""
     return 3 + width if with_sums else 2
-
-
-def labels_sources(plan: Plan, weight: Tensor | None, attr: Tensor | None) -> bool:
-    """Whether the arg of a min or max names the winning source rather than the winning edge."""
-    return plan.source is not None and weight is None and attr is None
 
 
 class Bounds(NamedTuple):

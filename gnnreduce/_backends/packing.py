@@ -11,20 +11,11 @@ from torch import Tensor
 
 from gnnreduce._backends.attention import AttentionCall
 from gnnreduce._backends.folding import NO_IDS, NO_MATRIX, Frame, Ids, Matrix, ids_of
-from gnnreduce._backends.interface import (
-    DTYPES,
-    EXTREMES,
-    NARROW_LIMIT,
-    PAIR_OPS,
-    REDUCTIONS,
-    STATISTICS,
-    Attending,
-    Backend,
-    accumulator,
-    labels_sources,
-)
+from gnnreduce._backends.interface import PAIR_OPS, Attending, Backend
 from gnnreduce._base.memo import remember
-from gnnreduce._base.plan import Plan
+from gnnreduce._base.plan import NARROW_LIMIT, Plan, labels_sources
+from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
+from gnnreduce._base.tensors import DTYPES, accumulator
 
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 REDUCTION_CODES = {name: code for code, name in enumerate(REDUCTIONS)}

@@ -7,9 +7,10 @@ from math import prod
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import interface
-from gnnreduce._backends.interface import Backend, resized
+from gnnreduce._backends.interface import Backend
+from gnnreduce._base import plan as plans
 from gnnreduce._base.plan import BuiltSide, Plan
+from gnnreduce._base.tensors import resized
 
 
 def group_by_sorting(ids: Tensor, size: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
@@ -28,7 +29,7 @@ def scatter_by_sorting(backend: Backend, x: Tensor, index: Tensor, dim: int, siz
         raise ValueError(f"expected an index of shape {tuple(x.shape)}, got {tuple(index.shape)}")
     shape = resized(x.shape, dim, size)
     batch, width, cells, edges = prod(shape[:dim]), prod(shape[dim + 1 :]), prod(shape), x.numel()
-    dtype = torch.int64 if max(cells, edges) > interface.NARROW_LIMIT else torch.int32
+    dtype = torch.int64 if max(cells, edges) > plans.NARROW_LIMIT else torch.int32
     ids = index.reshape(batch, x.shape[dim], width)
     starts = torch.arange(batch, dtype=dtype, device=x.device).view(batch, 1, 1) * size
     keys = (starts + ids.to(dtype)) * width + torch.arange(width, dtype=dtype, device=x.device)

@@ -1,7 +1,4 @@
-"""Argument checks for the public boundary, and the errors they raise.
-
-torch_scatter raises RuntimeError for most mistakes, so each error here is one too.
-"""
+"""Argument checks for the public boundary."""
 
 from __future__ import annotations
 
@@ -12,22 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.folding import lacks_memory
-from gnnreduce._backends.interface import DTYPES
+from gnnreduce._base.errors import BadIndexError, BadTypeError, BadValueError
 from gnnreduce._base.modes import is_eager
-
-
-class BadIndexError(IndexError, RuntimeError):
-    """An id, a pointer or a dim is out of range."""
-
-
-class BadValueError(ValueError, RuntimeError):
-    """An argument has the wrong shape, device, order or value."""
-
-
-class BadTypeError(TypeError, RuntimeError):
-    """An argument has the wrong type or dtype."""
-
+from gnnreduce._base.tensors import DTYPES, lacks_memory
 
 _REDUCTIONS = {
     "sum": "sum",
@@ -157,3 +141,35 @@ def check_format(kind: str, found: Any, known: int) -> None:
             f"this {kind} was saved in format {found}; this gnnreduce reads format {known}, so "
             "upgrade it"
         )
+
+
+def check_rows(name: str, tensor: Any, like: Tensor | None = None) -> None:
+    check_tensor(name, tensor, like)
+    check_real(name, tensor)
+    if tensor.dim() == 0:
+        raise BadValueError(f"{name} has no dims; expected its rows along dim 0")
+
+
+def check_row_count(name: str, tensor: Tensor, expected: int, each: str) -> None:
+    if tensor.shape[0] != expected:
+        raise BadValueError(
+            f"{name} has {tensor.shape[0]} rows; expected {expected}, one for each {each}"
+        )
+
+
+def checked_edge_index(edge_index: Any, like: Tensor | None = None) -> Tensor:
+    if not isinstance(edge_index, Tensor):
+        kind = type(edge_index)
+        library = kind.__module__.partition(".")[0]
+        if library in ("networkx", "scipy"):
+            raise BadTypeError(
+                f"edge_index is a {library} {kind.__name__}; convert it with "
+                f"gnnreduce.Graph.from_{library}"
+            )
+        raise BadTypeError(f"edge_index is a {kind.__name__}; expected a 2 × E tensor or a Graph")
+    if type(edge_index) is not Tensor and hasattr(edge_index, "as_tensor"):
+        edge_index = edge_index.as_tensor()  # PyG's EdgeIndex
+    check_index("edge_index", edge_index, like)
+    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
+        raise BadValueError(f"edge_index has shape {tuple(edge_index.shape)}; expected (2, edges)")
+    return edge_index

@@ -16,7 +16,7 @@ from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 
-from gnnreduce._backends.folding import lacks_memory
+from gnnreduce._base.tensors import lacks_memory
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 

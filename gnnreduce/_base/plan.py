@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import interface
 from gnnreduce._base.memo import Held, Memo, remember
 from gnnreduce._base.streams import is_capturing
-
-if TYPE_CHECKING:
-    from gnnreduce._backends.interface import Backend
 
 POINTER_ROLES = ("indptr", "offsets")
 
@@ -48,7 +44,7 @@ class BuiltSide(Side):
         edges: int,
         role: str,
         is_sorted: bool,
-        backend: Backend,
+        backend: Any,
         longest: int | None = None,
     ) -> None:
         super().__init__(tensor, size, edges, role)
@@ -58,7 +54,7 @@ class BuiltSide(Side):
         self.streams = streams = backend.streams(tensor)
         self.held = None if streams is None else Held(tensor, streams)
         self.is_pointer = role in POINTER_ROLES
-        self.is_wide = max(size, edges) > interface.NARROW_LIMIT
+        self.is_wide = max(size, edges) > NARROW_LIMIT
         # What was derived from this side alone, and from it together with each source side.
         self.memo = Memo(streams)
         self.pair_memos: WeakKeyDictionary[Side, Memo] = WeakKeyDictionary()
@@ -173,3 +169,12 @@ class Plan:
         if is_capturing(target.streams):  # Replays read it, even once other weights take its place.
             memo["captured", id(grouped)] = grouped
         return grouped
+
+
+# Ids and counts up to this are stored as int32.
+NARROW_LIMIT = 2**31 - 2
+
+
+def labels_sources(plan: Plan, weight: Tensor | None, attr: Tensor | None) -> bool:
+    """Whether the arg of a min or max names the winning source rather than the winning edge."""
+    return plan.source is not None and weight is None and attr is None

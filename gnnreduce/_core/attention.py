@@ -10,12 +10,13 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
 from gnnreduce._backends.dropout import dropout_factors
-from gnnreduce._backends.interface import Attending, accumulator, resized, statistics_rows
+from gnnreduce._backends.interface import Attending, statistics_rows
 from gnnreduce._base.modes import is_differentiated
 from gnnreduce._base.plan import Plan
+from gnnreduce._base.tensors import accumulator, resized
 from gnnreduce._core.calculus import add
 from gnnreduce._core.primitive import Kernel, Tensors
-from gnnreduce._core.reductions import centred, softmax
+from gnnreduce._core.softmax import centred, softmax
 from gnnreduce._core.sums import PAIRWISE, dot, gather, total
 
 _OPERANDS = "Tensor value, Tensor query, Tensor key, Tensor? attr, Tensor? vector, Tensor? seed"
@@ -81,7 +82,7 @@ class AttentionBackward(Kernel):
         if dim:
             return _each_example(self, plan, args)
         operands, backend = Attending(*args[:6], *settings), plan.built_target.backend
-        grads = backend.attention_backward(plan, operands, *args[6:10], with_attr)  # type: ignore[call-arg]
+        grads = backend.attention_backward(plan, operands, *args[6:10], with_attr)
         return [grad for grad in grads if grad is not None]
 
     def fake(self, plan: Plan, *args: Any) -> list[Tensor]:

@@ -21,11 +21,6 @@ def add(*terms: Tensor | None) -> Any:
     return result
 
 
-def pad_like(values: Tensor, like: Tensor) -> Tensor:
-    """`values` with trailing axes of size 1, up to the rank of `like`."""
-    return values[(..., *(None,) * (like.dim() - values.dim()))]
-
-
 def sum_like(values: Tensor, like: Tensor) -> Tensor:
     """The adjoint of `pad_like`."""
     extra = tuple(range(like.dim(), values.dim()))

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.interface import DTYPES, resized
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import WARM_UP, refuse_capture
+from gnnreduce._base.tensors import DTYPES, along, resized
+from gnnreduce._core.elements import GATHER_ELEMENTS
 from gnnreduce._core.sides import build_side
-from gnnreduce._core.sums import GATHER_ELEMENTS, along, gather
+from gnnreduce._core.sums import gather
 
 
 class Block(NamedTuple):

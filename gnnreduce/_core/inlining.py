@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
 
-from gnnreduce._backends.interface import resized
 from gnnreduce._base.plan import POINTER_ROLES
+from gnnreduce._base.tensors import along, resized
 from gnnreduce._core.primitive import LIBRARY, TAGS
 from gnnreduce._core.sides import check_range
 from gnnreduce._core.standard import call_operator
-from gnnreduce._core.sums import GATHER, along
+from gnnreduce._core.sums import GATHER
 
 
 def _zero_if_in_range(index: Tensor, limit: int, role: str) -> Tensor:

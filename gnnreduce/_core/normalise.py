@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends import streams_of
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.memo import recall, remember
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.plan import Plan

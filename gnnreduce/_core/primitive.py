@@ -21,7 +21,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
 
-from gnnreduce._base.checks import BadValueError, check_index, check_memory
+from gnnreduce._base.checks import check_index, check_memory
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import in_forward_mode, is_differentiated, is_eager
 from gnnreduce._base.plan import POINTER_ROLES, BuiltSide, Plan, Side
 from gnnreduce._core.cache import find_side

@@ -9,22 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.interface import EXTREMES, STATISTICS, accumulator, labels_sources, resized
 from gnnreduce._base.modes import is_compiled_below, is_differentiated, is_eager
-from gnnreduce._base.plan import Plan
+from gnnreduce._base.plan import Plan, labels_sources
+from gnnreduce._base.reductions import EXTREMES, STATISTICS
+from gnnreduce._base.tensors import accumulator, along, resized
 from gnnreduce._core.calculus import Messages, add
+from gnnreduce._core.elements import GATHER_ELEMENTS, SCATTER_ELEMENTS, SCATTER_TO_SOURCES
 from gnnreduce._core.primitive import Kernel, Tensors
-from gnnreduce._core.sums import (
-    GATHER_ELEMENTS,
-    SCATTER_ELEMENTS,
-    SCATTER_TO_SOURCES,
-    SUM,
-    EdgeMessages,
-    along,
-    gather,
-    per_edge_of_row,
-    total,
-)
+from gnnreduce._core.softmax import softmax
+from gnnreduce._core.sums import SUM, EdgeMessages, gather, per_edge_of_row, total
 
 _ARG_DTYPES = {0: None, 32: torch.int32, 64: torch.int64}
 
@@ -122,33 +115,6 @@ class Reduce(Kernel):
         return tuple(results)
 
 
-class Softmax(Kernel):
-    """The softmax of per-edge x over each target's edges, or its logarithm."""
-
-    name, tensors, options = "softmax", "Tensor x", "int dim, bool log"
-
-    def run(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
-        return plan.built_target.backend.softmax(plan, x, dim, log)
-
-    def fake(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
-        return x.new_empty(x.shape)
-
-    def save(self, tensors: Any, options: Any, needs: Any, result: Any) -> Tensors:
-        return (result,)
-
-    def backward(self, plan: Plan, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
-        (out,), (dim, log), (grad,) = saved, options, grads
-        if log:
-            return (grad - out.exp() * gather(plan, total(plan, grad, dim), dim),)
-        return (out * centred(plan, grad, out, dim),)
-
-    def jvp(self, plan: Plan, saved: Any, options: Any, *tangents: Any) -> Tensor:
-        (out,), (dim, log), (change,) = saved, options, tangents
-        if log:
-            return centred(plan, change, out.exp(), dim)
-        return out * centred(plan, change, out, dim)
-
-
 class ProductGradient(Kernel):
     """The gradient of a product of plain rows, which has no derivative.
 
@@ -181,7 +147,7 @@ def _is_last_plain_gradient(operands: Any, grad: Tensor) -> bool:
     return is_plain and (is_eager(x, grad) or torch.compiler.is_compiling())
 
 
-REDUCE, SOFTMAX, PRODUCT_GRADIENT = Reduce(), Softmax(), ProductGradient()
+REDUCE, PRODUCT_GRADIENT = Reduce(), ProductGradient()
 
 
 def reduce_many(
@@ -231,20 +197,12 @@ def statistic(plan: Plan, x: Tensor, dim: int, reduction: str) -> Tensor:
     return REDUCE(plan, x, None, None, dim, "add", reduction, 0)[0]
 
 
-def softmax(plan: Plan, x: Tensor, dim: int = 0, log: bool = False) -> Tensor:
-    return SOFTMAX(plan.by_target(), x, dim, log)
-
-
 def _unpack(names: Sequence[str], arg_bits: int, results: Any) -> Iterator[tuple[str, Any, Any]]:
     at = 0
     for name in names:
         has_arg = arg_bits != 0 and name in EXTREMES
         yield name, results[at], results[at + 1] if has_arg else None
         at += 2 if has_arg else 1
-
-
-def centred(plan: Plan, values: Tensor, probabilities: Tensor, dim: int) -> Tensor:
-    return values - gather(plan, total(plan, values, dim, probabilities), dim)
 
 
 def _slope(name: str, plan: Plan, messages: Tensor, dim: int) -> Tensor:

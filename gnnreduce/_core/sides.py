@@ -8,10 +8,11 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import backend_for, interface, streams_of
+from gnnreduce._backends import backend_for, streams_of
 from gnnreduce._backends.interface import Bounds, Copying
 from gnnreduce._backends.sorting import out_of_range
-from gnnreduce._base.checks import BadIndexError, BadValueError
+from gnnreduce._base import plan as plans
+from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.memo import outside_inference
 from gnnreduce._base.plan import POINTER_ROLES, BuiltSide, Plan
 from gnnreduce._base.streams import is_capturing, refuse_capture
@@ -50,7 +51,7 @@ def build_sides(
     for (tensor, copy, size), bounds in zip(ends, found, strict=True):
         if size is None:
             size = max(bounds.high + 1, 0)
-            if size > interface.NARROW_LIMIT:
+            if size > plans.NARROW_LIMIT:
                 copy = _blank(tensor, is_pointer, size).copy_(tensor)
         check_bounds(tensor, bounds, edges + 1 if is_pointer else size, role)
         if size >= 2**62:
@@ -139,7 +140,7 @@ def check_bounds(tensor: Tensor, bounds: Bounds, limit: int, role: str) -> None:
 
 
 def _id_dtype(is_pointer: bool, largest: int) -> torch.dtype:
-    return torch.int64 if is_pointer or largest > interface.NARROW_LIMIT else torch.int32
+    return torch.int64 if is_pointer or largest > plans.NARROW_LIMIT else torch.int32
 
 
 def _blank(like: Tensor, is_pointer: bool, largest: int) -> Tensor:

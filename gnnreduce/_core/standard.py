@@ -15,11 +15,12 @@ from torch import Tensor
 from torch.nn.functional import leaky_relu
 
 from gnnreduce._backends.dropout import dropout_factors
-from gnnreduce._backends.interface import EXTREMES, accumulator, resized, statistics_rows
-from gnnreduce._base.checks import BadTypeError
+from gnnreduce._backends.interface import statistics_rows
 from gnnreduce._base.modes import needs_standard_operators
 from gnnreduce._base.plan import POINTER_ROLES
-from gnnreduce._core.calculus import COMBINES, add, pad_like
+from gnnreduce._base.reductions import EXTREMES
+from gnnreduce._base.tensors import accumulator, pad_like, resized
+from gnnreduce._core.calculus import COMBINES, add
 
 FORMS: dict[str, Callable[..., Any]] = {}  # by operator, with its arguments
 
@@ -253,23 +254,3 @@ def _degree_weight(
     degree = edges.reduced(torch.ones_like(edges.target), 0).to(dtype)
     scale = degree.rsqrt().masked_fill(degree == 0, 0)
     return edges.at_sources(scale, 0) * edges.at_targets(scale, 0)
-
-
-def lower(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
-    """An exported program with standard ATen operators in place of gnnreduce's.
-
-    It can be saved, compiled by AOTInductor or converted to ONNX, and runs where gnnreduce is not
-    installed.
-
-    >>> from gnnreduce.layers import SAGEConv
-    >>> inputs = torch.ones(3, 4), torch.tensor([[0, 1], [1, 2]])
-    >>> program = torch.export.export(SAGEConv(4, 2), inputs)
-    >>> ["ops.gnnreduce" in each.graph_module.code for each in (program, lower(program))]
-    [True, False]
-    """
-    if not isinstance(program, torch.export.ExportedProgram):
-        raise BadTypeError(
-            f"program is a {type(program).__name__}; expected the result of torch.export.export"
-        )
-    table = {getattr(torch.ops.gnnreduce, name).default: form for name, form in FORMS.items()}
-    return program.run_decompositions(table)

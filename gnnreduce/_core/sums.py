@@ -7,14 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import backend_for
-from gnnreduce._backends.interface import accumulator, resized
 from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.calculus import Messages, add, combine_tangent, pad_like, sum_like
+from gnnreduce._base.tensors import accumulator, along, pad_like, resized
+from gnnreduce._core.calculus import Messages, add, combine_tangent, sum_like
 from gnnreduce._core.primitive import Kernel, Tensors
-from gnnreduce._core.sides import check_range
 
 
 class Gather(Kernel):
@@ -141,80 +139,7 @@ class Pairwise(Kernel):
         return combine_tangent(op, *(None if t is None else gather(p, t, dim) for p, t in ends))
 
 
-class ScatterElements(Kernel):
-    """out[index[e, k], k] += x[e, k]. An id out of range is an error if `checked`, else skipped."""
-
-    name, has_plan = "scatter_elements", False
-    tensors = "Tensor x, Tensor index"
-    options = "int dim, SymInt size, bool unique, bool checked"
-
-    def run(
-        self, _: None, x: Tensor, index: Tensor, dim: int, size: int, unique: bool, checked: bool
-    ) -> Tensor:
-        if checked:
-            check_range(index, size, "index")
-        return backend_for(x.device).scatter_elements(x, index, dim, size, unique)
-
-    def fake(self, _: None, x: Tensor, index: Tensor, dim: int, size: int, *flags: bool) -> Tensor:
-        return x.new_empty(resized(x.shape, dim, size))
-
-    def save(self, tensors: Any, options: Any, needs: Any, result: Any) -> Tensors:
-        return (tensors[1],)
-
-    def backward(self, plan: None, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
-        dim, size, unique, _ = options
-        return GATHER_ELEMENTS(None, grads[0], saved[0], dim, size, unique), None
-
-    def jvp(self, plan: None, saved: Any, options: Any, *tangents: Any) -> Tensor:
-        return SCATTER_ELEMENTS(None, tangents[0], saved[0], *options[:3], False)
-
-
-class GatherElements(Kernel):
-    """out[e, k] = x[index[e, k], k], or 0 for an id out of range. x has `size` rows."""
-
-    name, has_plan = "gather_elements", False
-    tensors, options = "Tensor x, Tensor index", "int dim, SymInt size, bool unique"
-
-    def run(self, _: None, x: Tensor, index: Tensor, dim: int, *rest: Any) -> Tensor:
-        return backend_for(x.device).gather_elements(x, index, dim)
-
-    def fake(self, _: None, x: Tensor, index: Tensor, *options: Any) -> Tensor:
-        return x.new_empty(index.shape)
-
-    def save(self, tensors: Any, options: Any, needs: Any, result: Any) -> Tensors:
-        return (tensors[1],)
-
-    def backward(self, plan: None, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
-        return SCATTER_ELEMENTS(None, grads[0], saved[0], *options, False), None
-
-    def jvp(self, plan: None, saved: Any, options: Any, *tangents: Any) -> Tensor:
-        return GATHER_ELEMENTS(None, tangents[0], saved[0], *options)
-
-
-class ScatterToSources(Kernel):
-    """`Backend.scatter_to_sources`: the gradient of a min or max, by its winners' ids."""
-
-    name, tensors, options = "scatter_to_sources", "Tensor x, Tensor index", "int dim"
-
-    def run(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
-        return plan.built_target.backend.scatter_to_sources(plan, x, index, dim)
-
-    def fake(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
-        return x.new_empty(resized(x.shape, dim, plan.num_sources))
-
-    def save(self, tensors: Any, options: Any, needs: Any, result: Any) -> Tensors:
-        return (tensors[1],)
-
-    def backward(self, plan: Plan, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
-        return GATHER_ELEMENTS(None, grads[0], saved[0], *options, plan.num_sources, False), None
-
-    def jvp(self, plan: Plan, saved: Any, options: Any, *tangents: Any) -> Tensor:
-        return SCATTER_TO_SOURCES(plan, tangents[0], saved[0], *options)
-
-
 GATHER, SUM, PAIRWISE = Gather(), Sum(), Pairwise()
-SCATTER_ELEMENTS, GATHER_ELEMENTS = ScatterElements(), GatherElements()
-SCATTER_TO_SOURCES = ScatterToSources()
 
 
 def gather(plan: Plan, x: Tensor, dim: int = 0) -> Tensor:
@@ -245,11 +170,6 @@ def counts(plan: Plan) -> Tensor:
     if plan.is_built and is_eager():
         return remember(plan.built_target.memo, "counts", count)
     return count()
-
-
-def along(values: Tensor, rank: int, dim: int) -> Tensor:
-    """1-D `values` shaped to broadcast along `dim` of a tensor with `rank` axes."""
-    return values.view(values.shape[0], *(1,) * (rank - dim - 1))
 
 
 def per_edge_of_row(plan: Plan, values: Tensor, dim: int) -> Tensor:

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from gnnreduce._backends import CPU
 from gnnreduce._backends.folding import ids_of
-from gnnreduce._base.checks import BadIndexError, BadValueError
+from gnnreduce._base.checks import checked_edge_index
+from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._core.plans import edge_plan
 from gnnreduce._core.sides import build_side, check_bounds
-from gnnreduce.ops._graph import checked_edge_index
 
 EVERY_EDGE = -1
 

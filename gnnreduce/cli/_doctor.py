@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import platform
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import metadata
@@ -18,9 +20,16 @@ from gnnreduce._backends.cuda.cache import cache_folder
 from gnnreduce._backends.cuda.compiler import CudaError, nvrtc_version
 from gnnreduce._backends.cuda.select import checked_kernels, wants_kernels
 from gnnreduce._backends.interface import Backend
+from gnnreduce.cli._streams import Notes
 
 _CUDA_STATUS = "compiled and checked under emulation, but not yet run on hardware"
 _HOST = torch.device("cpu")
+
+
+def run(args: argparse.Namespace, notes: Notes) -> int:
+    status = run_doctor()
+    print(notes.lines(), end="", file=sys.stderr)
+    return status
 
 
 def run_doctor() -> int:

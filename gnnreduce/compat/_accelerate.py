@@ -12,7 +12,7 @@ from torch.nn.utils.parametrize import is_parametrized
 from torch_geometric import nn as pyg
 
 from gnnreduce import layers
-from gnnreduce._base.checks import BadTypeError
+from gnnreduce._base.errors import BadTypeError
 from gnnreduce.compat._readouts import redirect_readouts
 from gnnreduce.layers._edges import for_pyg
 from gnnreduce.layers._passing.recognition import is_from_pyg, is_ours

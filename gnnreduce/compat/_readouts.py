@@ -17,8 +17,8 @@ from torch_geometric import nn as pyg
 from torch_geometric.nn.pool.consecutive import consecutive_cluster
 from torch_geometric.utils import scatter as pyg_scatter
 
-from gnnreduce._backends.interface import DTYPES
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
+from gnnreduce._base.tensors import DTYPES
 from gnnreduce.layers._passing.recognition import is_ours
 from gnnreduce.layers._pool.clusters import check_within_graphs
 from gnnreduce.layers._scripting import disguised

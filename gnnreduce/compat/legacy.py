@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from gnnreduce import ops
-from gnnreduce._backends.interface import resized
 from gnnreduce._base import checks
+from gnnreduce._base.tensors import resized
 from gnnreduce._core.plans import size_of
 from gnnreduce.ops._grouped import extreme_into
 from gnnreduce.ops._scatter import scatter_groups

@@ -9,7 +9,8 @@ from torch_geometric.data import Data
 
 from gnnreduce.datasets._coalesce import coalesce
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._request import RawGraph, Request, counted
+from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._request import Request, counted
 from gnnreduce.datasets._splits import MASKS, complete_split, read_split
 from gnnreduce.datasets._tables.features import Column, encode, feature_names, fit_columns
 from gnnreduce.datasets._tables.labels import choose_label, read_labels

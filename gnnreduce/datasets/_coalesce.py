@@ -3,7 +3,7 @@
 import numpy as np
 
 from gnnreduce._backends import CPU
-from gnnreduce.datasets._request import RawGraph
+from gnnreduce.datasets._raw import RawGraph
 
 
 def coalesce(graph: RawGraph, directed: bool) -> tuple[np.ndarray, np.ndarray | None, int]:

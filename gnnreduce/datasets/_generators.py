@@ -8,7 +8,8 @@ from torch_geometric.data import Data
 
 from gnnreduce.datasets._assemble import assemble
 from gnnreduce.datasets._files import memory_budget
-from gnnreduce.datasets._request import RawGraph, Request, numbered_ids
+from gnnreduce.datasets._raw import RawGraph, numbered_ids
+from gnnreduce.datasets._request import Request
 
 
 def _check_range(name: str, value: float, low: float, high: float) -> None:

@@ -27,7 +27,8 @@ from gnnreduce.datasets._formats.npz import read_npz
 from gnnreduce.datasets._formats.pajek import read_pajek
 from gnnreduce.datasets._formats.planetoid import read_planetoid
 from gnnreduce.datasets._formats.tu import Collection, read_tu
-from gnnreduce.datasets._request import MISSING, RawGraph, Request, quoted
+from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._request import MISSING, Request, quoted
 from gnnreduce.datasets._stored.reader import is_stored, read_stored
 from gnnreduce.datasets._tables.node_table import NodeFile, join
 from gnnreduce.datasets._tables.table import Table

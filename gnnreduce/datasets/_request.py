@@ -1,15 +1,9 @@
-"""What the caller asked for, and what a format's reader hands back."""
+"""What the caller asked for, and the wording of notes."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import pyarrow as pa
-
-if TYPE_CHECKING:
-    from gnnreduce.datasets._tables.table import Table
+from typing import Any
 
 MISSING = ("NA", "N/A", "#N/A", "<NA>", "NaN", "null", "\\N", "?", "-")
 
@@ -37,29 +31,6 @@ class Request:
     def remembered(self, option: str) -> Any:
         """What the option was when the model was trained, if there is a model."""
         return self.encoding.get(option) if self.encoding else None
-
-
-@dataclass
-class RawGraph:
-    """A graph as its file lists it. `source` and `target` are positions in `ids`."""
-
-    ids: pa.Array
-    source: np.ndarray
-    target: np.ndarray
-    weight: np.ndarray | None = None
-    directed: bool = False
-    # Node attributes, one row per id, for formats that name their columns.
-    table: "Table | None" = None
-    # Formats that hold ready arrays fill these instead. `x` is dense or SciPy sparse.
-    x: Any = None
-    y: np.ndarray | None = None
-    class_names: list[str] = field(default_factory=list)
-    # 0 for training, 1 for validation, 2 for test and -1 for none.
-    split: np.ndarray | None = None
-
-
-def numbered_ids(count: int, start: int = 0) -> pa.Array:
-    return pa.array(np.arange(start, start + count)).cast(pa.string())
 
 
 def counted(count: int, noun: str) -> str:

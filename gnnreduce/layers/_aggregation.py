@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import aggr as pyg
 
-from gnnreduce._backends.interface import DTYPES, EXTREMES, accumulator
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.checks import check_rows
+from gnnreduce._base.errors import BadValueError
+from gnnreduce._base.reductions import EXTREMES
+from gnnreduce._base.tensors import DTYPES, accumulator
 from gnnreduce._core.plans import index_plan, pointer_plan
 from gnnreduce._core.sums import gather, total
 from gnnreduce.layers._dense import is_watched
 from gnnreduce.layers._messages import Messages, with_gradient_of
 from gnnreduce.layers._scripting import disguised
-from gnnreduce.ops._propagate import check_rows
 
 # PyG's convention: a smaller variance counts as none, which keeps the root's derivative finite.
 _LEAST_VARIANCE = 1e-5

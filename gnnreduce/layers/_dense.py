@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as _modules
 from torch_geometric.nn import Linear
 
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._core.dense.maps import each_mapped, mapped

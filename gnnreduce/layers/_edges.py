@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.checks import check_row_count, check_rows, checked_edge_index
+from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
@@ -17,8 +18,7 @@ from gnnreduce._core.loops import ends
 from gnnreduce._core.plans import edge_plan, size_of
 from gnnreduce._core.sides import build_side
 from gnnreduce.ops import Graph
-from gnnreduce.ops._graph import checked_edge_index, plan_of
-from gnnreduce.ops._propagate import check_row_count, check_rows
+from gnnreduce.ops._graph import plan_of
 
 # A 2 × E index (or PyG's EdgeIndex), a torch sparse matrix with a row for each target, or a Graph.
 Adjacency = Tensor | Graph

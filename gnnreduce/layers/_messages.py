@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.interface import accumulator
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.plan import POINTER_ROLES, Plan
-from gnnreduce._core.calculus import pad_like
-from gnnreduce._core.reductions import reduce_many, reduce_one, softmax
-from gnnreduce._core.sums import along, counts, gather, total
+from gnnreduce._base.tensors import accumulator, along, pad_like
+from gnnreduce._core.reductions import reduce_many, reduce_one
+from gnnreduce._core.softmax import softmax
+from gnnreduce._core.sums import counts, gather, total
 
 
 class Messages:

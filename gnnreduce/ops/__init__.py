@@ -4,9 +4,9 @@ import torch
 
 from gnnreduce._core import inlining  # noqa: F401 (registers a rule)
 from gnnreduce._core.cache import clear_cache
-from gnnreduce._core.standard import lower
 from gnnreduce.ops._attention import dot_attention, gat_attention, gatv2_attention
 from gnnreduce.ops._graph import Graph
+from gnnreduce.ops._lowering import lower
 from gnnreduce.ops._propagate import edge_softmax, propagate, sddmm
 from gnnreduce.ops._scatter import (
     scatter,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.errors import BadTypeError, BadValueError
 
 
 class NetworkxKind(NamedTuple):

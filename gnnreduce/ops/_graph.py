@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.checks import checked_edge_index
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._core.plans import edge_plan, size_of
@@ -155,24 +156,6 @@ class Graph:
         graph.node_ids, graph._networkx_kind = parts.node_ids, parts.kind
         graph.node_data, graph.edge_data = dict(parts.node_data), dict(parts.edge_data)
         return graph
-
-
-def checked_edge_index(edge_index: Any, like: Tensor | None = None) -> Tensor:
-    if not isinstance(edge_index, Tensor):
-        kind = type(edge_index)
-        library = kind.__module__.partition(".")[0]
-        if library in ("networkx", "scipy"):
-            raise BadTypeError(
-                f"edge_index is a {library} {kind.__name__}; convert it with "
-                f"gnnreduce.Graph.from_{library}"
-            )
-        raise BadTypeError(f"edge_index is a {kind.__name__}; expected a 2 × E tensor or a Graph")
-    if type(edge_index) is not Tensor and hasattr(edge_index, "as_tensor"):
-        edge_index = edge_index.as_tensor()  # PyG's EdgeIndex
-    checks.check_index("edge_index", edge_index, like)
-    if edge_index.dim() != 2 or edge_index.shape[0] != 2:
-        raise BadValueError(f"edge_index has shape {tuple(edge_index.shape)}; expected (2, edges)")
-    return edge_index
 
 
 def plan_of(graph: Graph | Tensor, like: Tensor, num_sources: int, num_targets: int) -> Plan:

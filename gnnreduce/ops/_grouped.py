@@ -5,17 +5,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.interface import EXTREMES, accumulator
-from gnnreduce._base.checks import (
-    BadTypeError,
-    BadValueError,
-    check_index,
-    check_real,
-    check_tensor,
-)
+from gnnreduce._base.checks import check_index, check_real, check_tensor
+from gnnreduce._base.errors import BadTypeError, BadValueError
+from gnnreduce._base.reductions import EXTREMES
+from gnnreduce._base.tensors import accumulator, along
 from gnnreduce._core.plans import index_plan
 from gnnreduce._core.reductions import extreme, reduce_one
-from gnnreduce._core.sums import along, counts, gather
+from gnnreduce._core.sums import counts, gather
 from gnnreduce.ops._grouping import Grouping
 
 

@@ -8,7 +8,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._core.plans import at_least, in_range, index_plan, pointer_plan, size_of
 

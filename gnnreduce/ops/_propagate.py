@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, overload
 
-import torch
 from torch import Tensor
 
 from gnnreduce._backends.cpu import plain
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.checks import check_row_count, check_rows, checked_edge_index
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_bare
-from gnnreduce._base.plan import Plan
+from gnnreduce._base.tensors import common_dtype
 from gnnreduce._core.cache import is_first_sight
 from gnnreduce._core.calculus import COMBINES
+from gnnreduce._core.operands import common_row, expand_rows, message_operands
 from gnnreduce._core.plans import index_plan
-from gnnreduce._core.reductions import reduce_many, reduce_one, softmax
+from gnnreduce._core.reductions import reduce_many, reduce_one
+from gnnreduce._core.softmax import softmax
 from gnnreduce._core.sums import PAIRWISE
-from gnnreduce.ops._graph import Graph, checked_edge_index, plan_of
+from gnnreduce.ops._graph import Graph, plan_of
 from gnnreduce.ops._script import scriptable
 
 _KEYWORDS = '*, Tensor? edge_weight=None, Tensor? edge_attr=None, str combine="add"'
@@ -128,8 +130,8 @@ def sddmm(src: Tensor, dst: Tensor, graph: Graph | Tensor, op: str = "dot") -> T
     check_row_count("src", src, plan.num_sources, "source")
     check_row_count("dst", dst, plan.num_targets, "target")
     if src.shape[1:] != dst.shape[1:]:
-        row = _common_row(src=src, dst=dst)
-        src, dst = _expand_rows(src, row), _expand_rows(dst, row)
+        row = common_row(src=src, dst=dst)
+        src, dst = expand_rows(src, row), expand_rows(dst, row)
     dtype = common_dtype(src, dst, divides=op == "div")
     keep = max(src.dim() - 2, 0)
     return PAIRWISE(plan, src.to(dtype), dst.to(dtype), 0, op, keep).to(dtype)
@@ -152,81 +154,3 @@ def edge_softmax(scores: Tensor, graph: Graph | Tensor) -> Tensor:
         plan = index_plan(checked_edge_index(graph, scores)[1], None, "edge_index")
     check_row_count("scores", scores, plan.num_edges, "edge")
     return softmax(plan, scores)
-
-
-def check_rows(name: str, tensor: Any, like: Tensor | None = None) -> None:
-    checks.check_tensor(name, tensor, like)
-    checks.check_real(name, tensor)
-    if tensor.dim() == 0:
-        raise BadValueError(f"{name} has no dims; expected its rows along dim 0")
-
-
-def check_row_count(name: str, tensor: Tensor, expected: int, each: str) -> None:
-    if tensor.shape[0] != expected:
-        raise BadValueError(
-            f"{name} has {tensor.shape[0]} rows; expected {expected}, one for each {each}"
-        )
-
-
-def message_operands(
-    plan: Plan, x: Tensor, weight: Tensor | None, attr: Tensor | None, combine: str
-) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """The checked operands of a message, in the shapes and dtypes that the kernels take."""
-    given = {"x": x}
-    for name, values in ("edge_weight", weight), ("edge_attr", attr):
-        if values is not None:
-            check_rows(name, values, x)
-            check_row_count(name, values, plan.num_edges, "edge")
-            given[name] = values
-    dtype = common_dtype(*given.values(), divides=attr is not None and combine == "div")
-    if attr is None and weight is not None and weight.dim() == 1:
-        return x.to(dtype), weight, None
-    row = _common_row(**given)
-    if weight is not None:
-        weight = _trimmed(weight)
-        weight = _expand_rows(weight, row[: weight.dim() - 1])
-    if attr is not None:
-        attr = _trimmed(attr).to(dtype)
-        attr = attr if attr.dim() == 1 else _expand_rows(attr, row)
-    return _expand_rows(x.to(dtype), row), weight, attr
-
-
-def common_dtype(first: Tensor, *others: Tensor, divides: bool = False) -> torch.dtype:
-    dtype = first.dtype
-    for other in others:
-        if other.dtype != dtype:
-            dtype = torch.promote_types(dtype, other.dtype)
-    if dtype == torch.float32 and first.dtype in (torch.float16, torch.bfloat16):
-        kind = first.device.type
-        if kind != "meta" and torch.is_autocast_enabled(kind):
-            return first.dtype
-    return torch.get_default_dtype() if divides and not dtype.is_floating_point else dtype
-
-
-def _common_row(**tensors: Tensor) -> tuple[int, ...]:
-    """The shape that the tensors' rows broadcast to, aligned at their leading axes."""
-    row: list[int] = []
-    for name, tensor in tensors.items():
-        for axis, size in enumerate(tensor.shape[1:]):
-            if axis == len(row):
-                row.append(size)
-            elif row[axis] == 1:
-                row[axis] = size
-            elif size != row[axis] and size != 1:
-                raise BadValueError(
-                    f"{name} has rows of shape {tuple(tensor.shape[1:])}; expected rows that "
-                    f"broadcast with {tuple(row)} from their leading axes"
-                )
-    return tuple(row)
-
-
-def _trimmed(tensor: Tensor) -> Tensor:
-    while tensor.dim() > 1 and tensor.shape[-1] == 1:
-        tensor = tensor.squeeze(-1)
-    return tensor
-
-
-def _expand_rows(tensor: Tensor, row: tuple[int, ...]) -> Tensor:
-    if tuple(tensor.shape[1:]) == row:
-        return tensor
-    return tensor[(..., *(None,) * (len(row) + 1 - tensor.dim()))].expand(tensor.shape[0], *row)

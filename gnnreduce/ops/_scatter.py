@@ -5,11 +5,11 @@ from __future__ import annotations
 from torch import Tensor
 
 from gnnreduce._backends.cpu import plain
-from gnnreduce._backends.interface import DTYPES
 from gnnreduce._base import checks
 from gnnreduce._base.modes import is_bare
+from gnnreduce._base.tensors import DTYPES
+from gnnreduce._core.elements import SCATTER_ELEMENTS
 from gnnreduce._core.plans import size_of
-from gnnreduce._core.sums import SCATTER_ELEMENTS
 from gnnreduce.ops._grouped import (
     extreme_into,
     extreme_of_groups,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from torch import Tensor
 
 from gnnreduce._backends.cpu import plain
-from gnnreduce._backends.interface import resized
 from gnnreduce._base import checks
 from gnnreduce._base.modes import is_bare
+from gnnreduce._base.tensors import resized
 from gnnreduce._core.sides import SORTED_ROLE
 from gnnreduce.ops._grouped import (
     extreme_into,

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from gnnreduce._backends import streams_of
 from gnnreduce._backends.cpu import plain
-from gnnreduce._backends.interface import EXTREMES
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_bare, is_eager
+from gnnreduce._base.reductions import EXTREMES
 from gnnreduce._base.streams import is_capturing
 from gnnreduce._core.plans import at_least, in_range, pointer_plan, size_of
 from gnnreduce._core.sides import assert_none

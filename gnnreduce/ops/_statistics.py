@@ -10,7 +10,8 @@ from torch import Tensor
 from gnnreduce._backends.cpu import plain
 from gnnreduce._base import checks
 from gnnreduce._base.modes import is_bare
-from gnnreduce._core.reductions import softmax, statistic
+from gnnreduce._core.reductions import statistic
+from gnnreduce._core.softmax import softmax
 from gnnreduce.ops._grouped import group_sizes
 from gnnreduce.ops._scatter import ARGUMENTS, scatter_groups
 from gnnreduce.ops._script import scriptable

@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.checks import check_row_count, check_rows
+from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.calculus import pad_like
+from gnnreduce._base.tensors import along, common_dtype, pad_like
+from gnnreduce._core.operands import message_operands
 from gnnreduce._core.reductions import reduce_one
-from gnnreduce._core.sums import along, counts, dot, gather, total
-from gnnreduce.ops._propagate import check_row_count, check_rows, common_dtype, message_operands
+from gnnreduce._core.sums import counts, dot, gather, total
 from gnnreduce.sparse._pattern import coordinates, grouping, meetings, merged, whole
 
 Entries = tuple[Plan, Tensor]
@@ -24,7 +25,7 @@ _REDUCTIONS = {"sum": "sum", "smax": "max", "smin": "min", "smean": "mean", "spr
 def along_dim(plan: Plan, dim: Any) -> Plan:
     """Groups the entries that a reduction over `dim` joins."""
     if checks.integer("dim", dim) not in (0, 1, -1, -2):
-        raise checks.BadIndexError(f"dim is {dim}; expected 0 or 1")
+        raise BadIndexError(f"dim is {dim}; expected 0 or 1")
     return plan.by_target() if dim % 2 else plan.by_source()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
 from gnnreduce.ops._graph import Graph
 from gnnreduce.sparse._functions import checked
 from gnnreduce.sparse._matrix import SparseMatrix

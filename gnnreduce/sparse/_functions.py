@@ -9,7 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
-from gnnreduce._base.checks import BadTypeError, check_tensor
+from gnnreduce._base.checks import check_tensor
+from gnnreduce._base.errors import BadTypeError
 from gnnreduce.sparse._algebra import sampled_product
 from gnnreduce.sparse._matrix import SparseMatrix
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.checks import check_row_count, check_rows
+from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._core.primitive import unbuilt_plan
-from gnnreduce._core.reductions import softmax
+from gnnreduce._core.softmax import softmax
 from gnnreduce._core.sums import counts, gather, total
-from gnnreduce.ops._propagate import check_row_count, check_rows
 from gnnreduce.sparse import _algebra
 from gnnreduce.sparse._pattern import ROLE, coalesced, compressed, coordinates, grouping, pattern
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnreduce._backends import backend_for
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadIndexError, BadValueError
+from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import BuiltSide, Plan

@@ -13,8 +13,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from torch import Tensor
 
 from gnnreduce.training._files.writing import write_atomically
-from gnnreduce.training._result import Run
 from gnnreduce.training._settings import TrainingError
+from gnnreduce.training._tasks.scores import Run
 
 _MAX_NAMED_CLASSES = 20
 

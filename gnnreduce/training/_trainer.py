@@ -15,9 +15,10 @@ from gnnreduce.training._feeds.whole import Feed
 from gnnreduce.training._files.resume import StateFile
 from gnnreduce.training._loop import Epoch, History, fit, optimizer_for
 from gnnreduce.training._models import Model, Readout, build
-from gnnreduce.training._result import Result, Run, score, summarize
+from gnnreduce.training._result import Result
 from gnnreduce.training._settings import TrainingError
 from gnnreduce.training._structure import Structure
+from gnnreduce.training._tasks.scores import Run, score, summarize
 
 _PART_NAMES = ("train", "val", "test")
 _PLOTTED_EXAMPLES = 5000

@@ -8,7 +8,7 @@ import torch
 from oracle import assert_close
 
 import gnnreduce as gr
-from gnnreduce._backends import interface
+from gnnreduce._base import plan as plans
 from gnnreduce._core import cache
 
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 33, 40, 47, 56, 64, 65, 80, 96, 111, 128, 131]
@@ -167,7 +167,7 @@ def test_a_result_too_large_for_the_cache(engine, width):
 
 def test_64_bit_ids(engine, monkeypatch):
     """The kernels for graphs beyond 2**31 edges, on a small graph."""
-    monkeypatch.setattr(interface, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(plans, "NARROW_LIMIT", 0)
     cache.clear_cache()
     edge_index = oracle.edges(9, 6, 20, hub=HUB)
     graph, (source, target) = gr.Graph(edge_index.to(engine), (9, 6)), edge_index

@@ -213,9 +213,8 @@ def test_with_json_a_mistake_leaves_stdout_empty(run):
 
 def test_run_and_doctor_hand_over(run, monkeypatch):
     calls = []
-    runner = SimpleNamespace(run_script=lambda *arguments: calls.append(arguments))
-    monkeypatch.setitem(sys.modules, "gnnreduce.compat._stand_ins.runner", runner)
-    monkeypatch.setitem(sys.modules, "gnnreduce.cli._doctor", SimpleNamespace(run_doctor=lambda: 3))
+    monkeypatch.setattr("gnnreduce.cli._run.run_script", lambda *given: calls.append(given))
+    monkeypatch.setattr("gnnreduce.cli._doctor.run_doctor", lambda: 3)
     Path("run").touch()
     assert run("run run --help -- -x").status == 0 and calls == [("run", ["--help", "--", "-x"])]
     assert run("doctor").status == 3

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from gnnreduce._backends.composed.rows import below_peak, check_rows
 from gnnreduce._backends.dropout import dropout_factors
-from gnnreduce._backends.interface import Attending, Backend, accumulator, statistics_rows
+from gnnreduce._backends.interface import Attending, Backend, statistics_rows
 from gnnreduce._base.plan import Plan
+from gnnreduce._base.tensors import accumulator
 
 
 class EdgeAttention:

@@ -21,19 +21,12 @@ from gnnreduce._backends.composed.rows import (
     reduce_bucket,
     trailing,
 )
-from gnnreduce._backends.interface import (
-    EXTREMES,
-    STATISTICS,
-    Attending,
-    Backend,
-    Bounds,
-    accumulator,
-    labels_sources,
-    resized,
-)
+from gnnreduce._backends.interface import Attending, Backend, Bounds
 from gnnreduce._backends.sorting import group_by_sorting, out_of_range, scatter_by_sorting
-from gnnreduce._base.plan import Plan
+from gnnreduce._base.plan import Plan, labels_sources
+from gnnreduce._base.reductions import EXTREMES, STATISTICS
 from gnnreduce._base.streams import Streams
+from gnnreduce._base.tensors import accumulator, resized
 
 _OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": torch.add,

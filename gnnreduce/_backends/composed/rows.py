@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.interface import EXTREMES
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import BuiltSide
+from gnnreduce._base.reductions import EXTREMES
 from gnnreduce._base.streams import WARM_UP, refuse_capture
 
 # The most entries that one call of torch.sum adds, since a device may add them one by one.

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
-import os
-import sys
 from collections.abc import Sequence
 from math import prod
-from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnreduce._backends.cpu import bands
 from gnnreduce._backends.folding import Frame, ids_of
-from gnnreduce._backends.interface import STATISTICS, Bounds
+from gnnreduce._backends.interface import Bounds
 from gnnreduce._backends.packing import DTYPE_CODES, NativeBackend
+from gnnreduce._base.extension import load_engine
 from gnnreduce._base.plan import BuiltSide, Plan
+from gnnreduce._base.reductions import STATISTICS
 
 # Up to these widths, a direct loop over an unsorted index beats sorting it. Sums are vectorised.
 DIRECT_WIDTH, DIRECT_SUM_WIDTH = 2, 8
@@ -93,32 +90,4 @@ def _goes_directly(target: BuiltSide, width: int, reductions: Sequence[str]) -> 
     return width <= DIRECT_WIDTH and is_simple and not target.is_sorted
 
 
-def _load_engine() -> Any:
-    try:
-        engine = importlib.import_module("gnnreduce._native")
-    except ImportError as error:
-        raise ImportError(
-            f"gnnreduce's C++ extension could not be loaded from {Path(__file__).parent} ({error})."
-            " In a checkout, build it with `make build` or `pip install -e .`; after"
-            " `pip install .`, run Python from another folder, as the checkout hides the package."
-        ) from error
-    library = "libtorch_cpu.dylib" if sys.platform == "darwin" else "libtorch_cpu.so"
-    bundled = Path(torch.__file__).parent / "lib" / library
-    try:
-        engine.attach_thread_pool(str(bundled) if bundled.exists() else library)
-    except RuntimeError as error:
-        raise ImportError(
-            f"gnnreduce needs torch 2.10 or later, found {torch.__version__}: {error}"
-        ) from error
-    wanted = os.environ.get("GNNREDUCE_ISA")
-    if wanted:
-        if wanted not in engine.instruction_sets():
-            raise ImportError(
-                f"GNNREDUCE_ISA is {wanted!r}; expected one that this processor and build have: "
-                + ", ".join(engine.instruction_sets())
-            )
-        engine.use_instruction_set(wanted)
-    return engine
-
-
-CPU = CpuBackend(_load_engine())
+CPU = CpuBackend(load_engine())

@@ -13,12 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import BACKENDS, interface
+from gnnreduce._backends import BACKENDS
 from gnnreduce._backends.cpu.backend import CPU, DIRECT_SUM_WIDTH
 from gnnreduce._backends.cpu.bands import band_size
 from gnnreduce._backends.folding import NO_IDS, NO_MATRIX, ids_of
 from gnnreduce._backends.packing import DTYPE_CODES, PAIR_OP_CODES, REDUCTION_CODES
+from gnnreduce._base import plan as plans
 from gnnreduce._base.plan import Plan
+from gnnreduce._base.tensors import accumulator
 
 # Up to this many entries, sorting an index takes about as long as finding it in the cache.
 _MOST_SORTED_ANEW = 2**14
@@ -27,7 +29,7 @@ _MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**16, 4
 
 _DEVICE = torch.device("cpu")
 _FLOAT_CODES = {dtype: code for dtype, code in DTYPE_CODES.items() if dtype.is_floating_point}
-_SUMMED_AS_FLOAT = {d for d in _FLOAT_CODES if interface.accumulator(d) is torch.float32}
+_SUMMED_AS_FLOAT = {d for d in _FLOAT_CODES if accumulator(d) is torch.float32}
 _IS_WIDE = {torch.int64: True, torch.int32: False}
 _SINGLE_REDUCTIONS = {name: REDUCTION_CODES[name] for name in ("sum", "mean", "min", "max")}
 _SUM, _LOGSUMEXP = REDUCTION_CODES["sum"], REDUCTION_CODES["logsumexp"]
@@ -40,7 +42,7 @@ def scatter_sum(src: Tensor, index: Tensor, dim: Any, size: Any) -> Tensor | Non
         return None
     entries, width, size = job[2:5]
     is_direct = width <= DIRECT_SUM_WIDTH
-    most = interface.NARROW_LIMIT if is_direct else _MOST_SORTED_ANEW
+    most = plans.NARROW_LIMIT if is_direct else _MOST_SORTED_ANEW
     if entries > most or size > most:
         return None
     shape = [*src.shape]
@@ -125,7 +127,7 @@ def can_segment(src: Tensor, indptr: Tensor, reduction: str) -> bool:
         and indptr.numel() > 1
         and src.dtype in DTYPE_CODES
         and src.dim() > 0
-        and 0 < src.shape[0] <= interface.NARROW_LIMIT
+        and 0 < src.shape[0] <= plans.NARROW_LIMIT
     )
 
 

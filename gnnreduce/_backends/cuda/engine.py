@@ -24,8 +24,9 @@ from gnnreduce._backends.cuda.launch import (
 )
 from gnnreduce._backends.cuda.source import Variant
 from gnnreduce._backends.folding import NO_MATRIX, Ids, Matrix
-from gnnreduce._backends.interface import EXTREMES, REDUCTIONS, SCORES, Bounds
+from gnnreduce._backends.interface import SCORES, Bounds
 from gnnreduce._backends.packing import PAIR_OP_CODES, Output
+from gnnreduce._base.reductions import EXTREMES, REDUCTIONS
 
 # More reductions than this would not fit in registers, and take another pass.
 _MOST_OUTPUTS = 4

@@ -20,8 +20,8 @@ from gnnreduce._backends.cuda.source import (
     program_for,
 )
 from gnnreduce._backends.folding import Ids, Matrix
-from gnnreduce._backends.interface import DTYPES, accumulator
 from gnnreduce._base.streams import Streams
+from gnnreduce._base.tensors import DTYPES, accumulator
 
 WARP_BITS = 5
 MOST_BLOCKS = 2**31 - 1  # along a grid's first axis

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._request import RawGraph, Request, counted, quoted
+from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.delimited import Delimited, read_delimited
 from gnnreduce.datasets._tables.first_row import what_precedes_edges
 from gnnreduce.datasets._tables.ids import (

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from gnnreduce.datasets._files import DatasetError, check_declared_nodes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
-from gnnreduce.datasets._request import RawGraph, Request, numbered_ids, quoted
+from gnnreduce.datasets._raw import RawGraph, numbered_ids
+from gnnreduce.datasets._request import Request, quoted
 
 _BANNER = re.compile(
     r"%+\s*matrixmarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|pattern)\s+"

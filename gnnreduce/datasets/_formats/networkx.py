@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._request import RawGraph, Request, counted, quoted
+from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.table import Table
 

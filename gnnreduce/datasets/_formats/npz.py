@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from gnnreduce.datasets._files import DatasetError, check_declared_nodes, open_zip
 from gnnreduce.datasets._formats.numeric_text import to_positions
 from gnnreduce.datasets._formats.planetoid import MAX_FEATURES
-from gnnreduce.datasets._request import RawGraph, Request, counted, numbered_ids, quoted
+from gnnreduce.datasets._raw import RawGraph, numbered_ids
+from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._splits import MASKS
 from gnnreduce.datasets._tables.labels import MAX_CLASSES
 

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from gnnreduce.datasets._files import DatasetError, check_declared_nodes
-from gnnreduce.datasets._request import RawGraph, Request, counted, quoted
+from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.numbers import looks_numeric
 
 _SECTIONS = ("network", "vertices", "arcs", "edges", "arcslist", "edgeslist", "matrix")

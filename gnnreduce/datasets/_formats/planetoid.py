@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from gnnreduce.datasets._files import FREE_NODES, DatasetError, read_text
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._formats.pickles import load_pickle
-from gnnreduce.datasets._request import RawGraph, Request, counted, numbered_ids
+from gnnreduce.datasets._raw import RawGraph, numbered_ids
+from gnnreduce.datasets._request import Request, counted
 
 PARTS = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
 MAX_FEATURES = 1 << 24

@@ -12,7 +12,8 @@ from gnnreduce.datasets._assemble import new_encoding
 from gnnreduce.datasets._coalesce import coalesce
 from gnnreduce.datasets._files import DatasetError, read_text
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
-from gnnreduce.datasets._request import RawGraph, Request, counted, numbered_ids, quoted
+from gnnreduce.datasets._raw import RawGraph, numbered_ids
+from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column, encode, feature_names
 from gnnreduce.datasets._tables.labels import MAX_CLASSES, to_classes
 from gnnreduce.datasets._tables.table import Table, as_text

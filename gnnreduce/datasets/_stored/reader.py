@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import Data
 
-from gnnreduce._backends import interface
+from gnnreduce._base import tensors
 from gnnreduce.datasets._files import DatasetError, reading
 from gnnreduce.datasets._request import MISSING, Request
 from gnnreduce.datasets._stored.checks import Checker
@@ -26,7 +26,7 @@ from gnnreduce.datasets._stored.names import MappedNames
 MANIFEST = "graph.json"
 FORMAT = "gnnreduce graph"
 VERSION = 1
-DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in (torch.bool, *interface.DTYPES)}
+DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in (torch.bool, *tensors.DTYPES)}
 # These two hold the node ids. No attribute can be called so.
 ID_OFFSETS, ID_TEXT = "node_ids.offsets", "node_ids.text"
 

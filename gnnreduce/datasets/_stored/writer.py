@@ -17,7 +17,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnnreduce._base.checks import BadIndexError
+from gnnreduce._base.checks import checked_edge_index
+from gnnreduce._base.errors import BadIndexError
 from gnnreduce._core.sides import build_side, check_range
 from gnnreduce.datasets._attributes import Kind, attribute_kinds, is_dense, square_error
 from gnnreduce.datasets._files import DatasetError, reading
@@ -35,7 +36,6 @@ from gnnreduce.datasets._stored.reader import (
     checksum_of,
 )
 from gnnreduce.datasets._tables.labels import MAX_CLASSES
-from gnnreduce.ops._graph import checked_edge_index
 
 BLOCK_BYTES = 1 << 26
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from gnnreduce.datasets._files import DatasetError, read_bytes, to_utf8
 from gnnreduce.datasets._formats import parquet
-from gnnreduce.datasets._request import RawGraph, Request, counted, quoted
+from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.delimited import Delimited, read_delimited
 from gnnreduce.datasets._tables.first_row import holds, is_numbering, is_unlike_the_rest
 from gnnreduce.datasets._tables.ids import canonical, positions_in, to_integers

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
+from gnnreduce._core.attend import Attended
 from gnnreduce._core.loops import by_target_without_loops, with_self_loops
 from gnnreduce._core.plans import at_least
 from gnnreduce._core.reductions import reduce_one
@@ -18,7 +19,6 @@ from gnnreduce.layers._conv.convolution import Convolution
 from gnnreduce.layers._dense import as_if_met, plain_weight, through_each
 from gnnreduce.layers._edges import Adjacency, check_edge_values, edge_index_of, is_sparse
 from gnnreduce.layers._messages import Messages
-from gnnreduce.ops._attention import Attended
 
 
 class Attending(Convolution):

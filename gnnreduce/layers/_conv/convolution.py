@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadTypeError
+from gnnreduce._base.errors import BadTypeError
 from gnnreduce._base.plan import Plan
 from gnnreduce._core.dense.maps import mapped, sum_of_mapped
 from gnnreduce.layers._aggregation import aggregate, reduction_of

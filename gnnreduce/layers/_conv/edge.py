@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric import nn as pyg
 
-from gnnreduce._base.checks import BadTypeError
+from gnnreduce._base.errors import BadTypeError
 from gnnreduce.layers._aggregation import aggregate
 from gnnreduce.layers._conv.convolution import Convolution
 from gnnreduce.layers._dense import is_plain, is_watched, spared

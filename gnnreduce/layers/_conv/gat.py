@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn as pyg
 
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
+from gnnreduce._core.attend import attend
 from gnnreduce._core.dense.maps import each_mapped
 from gnnreduce.layers._conv.attending import Attending
 from gnnreduce.layers._dense import plain_weight, through
 from gnnreduce.layers._edges import Adjacency, Features, Size, as_pair, for_pyg
-from gnnreduce.ops._attention import attend
 
 
 class GATConv(pyg.GATConv, Attending):

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends import streams_of
-from gnnreduce._base.checks import BadTypeError, BadValueError, check_memory
+from gnnreduce._base.checks import check_memory
+from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import is_capturing

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric import nn as pyg
 
-from gnnreduce._base.checks import BadValueError, check_tensor
+from gnnreduce._base.checks import check_tensor
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce.layers._aggregation import aggregate, in_pygs_words
 from gnnreduce.layers._conv.convolution import Convolution

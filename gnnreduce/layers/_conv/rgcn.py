@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
 
-from gnnreduce._backends.interface import accumulator
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
+from gnnreduce._base.tensors import accumulator
 from gnnreduce._core.plans import index_plan
 from gnnreduce._core.relations import Relations
 from gnnreduce._core.sums import gather, total

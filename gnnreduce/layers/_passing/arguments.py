@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
-from gnnreduce._base.checks import BadTypeError, BadValueError, check_memory
+from gnnreduce._base.checks import check_memory
+from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._core.loops import ends
 from gnnreduce._core.sums import gather
 from gnnreduce.layers._edges import (

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._core.chunks import Block, Blocks, blocks_of
 from gnnreduce._core.sums import gather
 from gnnreduce.layers._passing.arguments import Arguments

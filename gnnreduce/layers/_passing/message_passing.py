@@ -11,11 +11,11 @@ from torch_geometric import EdgeIndex
 from torch_geometric import nn as pyg
 from torch_geometric.typing import SparseTensor
 
-from gnnreduce._backends.interface import DTYPES
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadValueError
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
+from gnnreduce._base.tensors import DTYPES
 from gnnreduce._core.chunks import Block
 from gnnreduce.layers._aggregation import (
     aggregate,

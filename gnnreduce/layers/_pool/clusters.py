@@ -10,7 +10,8 @@ from torch_geometric.data import Batch, Data
 
 from gnnreduce._backends import streams_of
 from gnnreduce._base import checks
-from gnnreduce._base.checks import BadTypeError, BadValueError
+from gnnreduce._base.checks import check_row_count, check_rows
+from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.modes import is_eager, needs_standard_operators
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import is_capturing
@@ -21,7 +22,6 @@ from gnnreduce.layers._aggregation import by_index
 from gnnreduce.layers._edges import check_edge_values, find_plan
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._scripting import scripted_as
-from gnnreduce.ops._propagate import check_row_count, check_rows
 
 Transform = Callable[[Data], Data] | None
 

@@ -8,9 +8,9 @@ from torch.fx import Proxy
 from torch_geometric import nn as pyg
 from torch_geometric.data import Data
 
+from gnnreduce._base.checks import check_rows
 from gnnreduce.layers._aggregation import by_index
 from gnnreduce.layers._scripting import scripted_as
-from gnnreduce.ops._propagate import check_rows
 
 
 @scripted_as(pyg.global_add_pool)

@@ -9,12 +9,14 @@ from torch_geometric import nn as pyg
 from torch_geometric.nn.pool.connect import FilterEdges
 from torch_geometric.nn.pool.select import SelectTopK
 
-from gnnreduce._backends.interface import accumulator
-from gnnreduce._base.checks import BadValueError, check_tensor
+from gnnreduce._base.checks import check_row_count, check_rows, check_tensor
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
+from gnnreduce._base.tensors import accumulator, along
 from gnnreduce._core.plans import index_plan
-from gnnreduce._core.reductions import reduce_one, softmax
-from gnnreduce._core.sums import along, counts, gather
+from gnnreduce._core.reductions import reduce_one
+from gnnreduce._core.softmax import softmax
+from gnnreduce._core.sums import counts, gather
 from gnnreduce.layers._aggregation import by_index
 from gnnreduce.layers._conv.sage import GraphConv
 from gnnreduce.layers._dense import is_watched
@@ -27,7 +29,6 @@ from gnnreduce.layers._edges import (
 )
 from gnnreduce.layers._passing.message_passing import MessagePassing
 from gnnreduce.layers._scripting import disguised
-from gnnreduce.ops._propagate import check_row_count, check_rows
 
 # x, edge_index, edge_attr and batch of the smaller graphs, and the kept nodes' old ids and scores.
 Pooled = tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor, Tensor]

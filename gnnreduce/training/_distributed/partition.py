@@ -12,13 +12,13 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data
 
+from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.plan import Plan
 from gnnreduce._core.sides import build_side, check_range
 from gnnreduce._core.sums import counts, gather, total
 from gnnreduce.datasets._stored.parts import metis_parts
 from gnnreduce.datasets._stored.reader import stored_facts
 from gnnreduce.ops import Graph
-from gnnreduce.ops._graph import checked_edge_index
 from gnnreduce.training._blocks.graphs import Block, Blocks
 from gnnreduce.training._blocks.miniature import Outline, degree_range
 from gnnreduce.training._blocks.running import run_on_blocks

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from gnnreduce._base.checks import BadIndexError
+from gnnreduce._base.errors import BadIndexError
 from gnnreduce._core.sums import counts
 from gnnreduce._sampling.incoming import Incoming, take_rows
 from gnnreduce.ops import Graph

@@ -9,11 +9,11 @@ import torch
 from workloads import NODES, aggregations, hub_graph, training_inputs, training_step
 
 import gnnreduce as gr
-from gnnreduce._backends import interface
 from gnnreduce._backends.cuda import compiler as cuda_compiler
 from gnnreduce._backends.cuda import source
 from gnnreduce._backends.cuda.compiler import Compiler, CudaError
 from gnnreduce._backends.cuda.source import Program, program_for
+from gnnreduce._base import plan as plans
 from gnnreduce._core import cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the NVRTC wheels are for Linux")
@@ -69,8 +69,8 @@ def test_every_kernel_compiles(programs):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [*oracle.FLOATS, *oracle.INTEGERS], ids=str)
 def test_every_dtype_and_reduction_compiles(programs, dtype, monkeypatch):
-    for limit, widths in (interface.NARROW_LIMIT, (1, 64)), (0, (2,)):
-        monkeypatch.setattr(interface, "NARROW_LIMIT", limit)
+    for limit, widths in (plans.NARROW_LIMIT, (1, 64)), (0, (2,)):
+        monkeypatch.setattr(plans, "NARROW_LIMIT", limit)
         cache.clear_cache()
         graph = hub_graph()
         for width in widths:

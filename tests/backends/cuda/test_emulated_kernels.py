@@ -14,10 +14,10 @@ from oracle import assert_close
 from workloads import assert_same_bits, hub_graph, training_inputs, training_step
 
 import gnnreduce as gr
-from gnnreduce._backends import interface
 from gnnreduce._backends.cuda import launch
 from gnnreduce._backends.cuda import source as cuda_source
 from gnnreduce._backends.cuda.source import CHUNK, FAN_IN
+from gnnreduce._base import plan as plans
 
 
 @pytest.fixture(autouse=True)
@@ -138,7 +138,7 @@ def test_a_training_step_agrees_with_the_cpu_in_float64(row, wide_ids, monkeypat
     inputs = training_inputs(graph, row=row)
     expected = training_step(graph, *(t.double() for t in inputs))
     if wide_ids:
-        monkeypatch.setattr(interface, "NARROW_LIMIT", 0)
+        monkeypatch.setattr(plans, "NARROW_LIMIT", 0)
     with serving_cpu_tensors(emulated_backend()):
         found = training_step(gr.Graph(graph.edge_index, graph.num_nodes), *inputs)
     for actual, wanted in zip(found, expected, strict=True):

@@ -1,0 +1,18 @@
+"""The errors for bad arguments.
+
+torch_scatter raises RuntimeError for most mistakes, so each error here is one too.
+"""
+
+from __future__ import annotations
+
+
+class BadIndexError(IndexError, RuntimeError):
+    """An id, a pointer or a dim is out of range."""
+
+
+class BadValueError(ValueError, RuntimeError):
+    """An argument has the wrong shape, device, order or value."""
+
+
+class BadTypeError(TypeError, RuntimeError):
+    """An argument has the wrong type or dtype."""

@@ -1,0 +1,49 @@
+"""The softmax over each target's edges, and its derivatives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from gnnreduce._base.plan import Plan
+from gnnreduce._core.primitive import Kernel, Tensors
+from gnnreduce._core.sums import gather, total
+
+
+class Softmax(Kernel):
+    """The softmax of per-edge x over each target's edges, or its logarithm."""
+
+    name, tensors, options = "softmax", "Tensor x", "int dim, bool log"
+
+    def run(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
+        return plan.built_target.backend.softmax(plan, x, dim, log)
+
+    def fake(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
+        return x.new_empty(x.shape)
+
+    def save(self, tensors: Any, options: Any, needs: Any, result: Any) -> Tensors:
+        return (result,)
+
+    def backward(self, plan: Plan, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
+        (out,), (dim, log), (grad,) = saved, options, grads
+        if log:
+            return (grad - out.exp() * gather(plan, total(plan, grad, dim), dim),)
+        return (out * centred(plan, grad, out, dim),)
+
+    def jvp(self, plan: Plan, saved: Any, options: Any, *tangents: Any) -> Tensor:
+        (out,), (dim, log), (change,) = saved, options, tangents
+        if log:
+            return centred(plan, change, out.exp(), dim)
+        return out * centred(plan, change, out, dim)
+
+
+SOFTMAX = Softmax()
+
+
+def softmax(plan: Plan, x: Tensor, dim: int = 0, log: bool = False) -> Tensor:
+    return SOFTMAX(plan.by_target(), x, dim, log)
+
+
+def centred(plan: Plan, values: Tensor, probabilities: Tensor, dim: int) -> Tensor:
+    return values - gather(plan, total(plan, values, dim, probabilities), dim)
