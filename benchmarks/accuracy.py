@@ -52,7 +52,7 @@ def ours(data, model: str, **options) -> list[float]:
 def on_pyg_layers(data, model: str, runs: int) -> list[float]:
     """The same recipe and training loop, with PyG's convolutions in place of ours."""
     with ExitStack() as patches:
-        patches.enter_context(mock.patch("gnnreduce.training._models.layers", pyg))
+        patches.enter_context(mock.patch("gnnreduce.training._networks.layers", pyg))
         raw = mock.patch(
             "gnnreduce.training._feeds.examples.Graph", lambda edge_index, _: edge_index
         )

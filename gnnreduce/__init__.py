@@ -1,8 +1,9 @@
 """Fast, deterministic message passing for graph learning on PyTorch."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from gnnreduce._base import moved as _moved  # noqa: F401 (lets stored pickles open)
 from gnnreduce.ops import (
     Graph,
     clear_cache,
@@ -40,6 +41,10 @@ from gnnreduce.ops import (
     segment_sum_coo,
     segment_sum_csr,
 )
+
+if TYPE_CHECKING:  # For editors and type checkers; see `__getattr__`.
+    from gnnreduce import compat, datasets, layers, sparse, training  # noqa: F401
+    from gnnreduce.compat._accelerate import accelerate  # noqa: F401
 
 __version__ = "0.1.0"
 __all__ = [

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends.folding import NO_MATRIX, Frame, Matrix, ids_of
-from gnnreduce._backends.interface import SCORES, Attending, statistics_rows
+from gnnreduce._backends.interface import SCORES, AttentionOperands, statistics_rows
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._base.tensors import DTYPES, accumulator
 
@@ -19,7 +19,7 @@ FORWARD, TARGETS, SOURCES = range(3)
 class AttentionCall:
     """The passes over one set of operands. Matrices go in the order of `AttentionJob`."""
 
-    def __init__(self, engine: Any, rows_of: Any, plan: Plan, operands: Attending) -> None:
+    def __init__(self, engine: Any, rows_of: Any, plan: Plan, operands: AttentionOperands) -> None:
         value, query, key, attr, vector, seed, score, _, _ = operands
         self.engine, self.rows_of, self.plan, self.operands = engine, rows_of, plan, operands
         self.frame = Frame(value, 0)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.interface import Attending, Backend, Copying
+from gnnreduce._backends.interface import AttentionOperands, Backend, Copying
 from gnnreduce._base.plan import BuiltSide, Plan
 
 # Row 0 is a hub of several chunks, and the last row is empty.
@@ -63,5 +63,5 @@ def _results(backend: Backend, device: torch.device) -> Iterator[tuple[str, list
     )
     yield "max", [*winners[0]]
     yield "dot", [backend.pairwise(plan, x, x, 0, "dot", 1)]
-    operands = Attending(x, x, x, None, None, None, "dot", 0.5, 0.0)
+    operands = AttentionOperands(x, x, x, None, None, None, "dot", 0.5, 0.0)
     yield "attention", [backend.attention(plan, operands, False)[0]]

@@ -42,7 +42,7 @@ class Copying(NamedTuple):
     size: int | None
 
 
-class Attending(NamedTuple):
+class AttentionOperands(NamedTuple):
     """The operands of attention, with no batch. An edge's score for one head is, by `score`:
 
     - additive: leaky_relu(query + key + attr), where each is (rows, heads);
@@ -131,7 +131,7 @@ class Backend(ABC):
 
     @abstractmethod
     def attention(
-        self, plan: Plan, operands: Attending, with_scores: bool, with_sums: bool = False
+        self, plan: Plan, operands: AttentionOperands, with_scores: bool, with_sums: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Sums each target's values, weighted by the softmax of its scores after dropout.
 
@@ -147,7 +147,7 @@ class Backend(ABC):
     def attention_backward(
         self,
         plan: Plan,
-        operands: Attending,
+        operands: AttentionOperands,
         out: Tensor,
         statistics: Tensor,
         grad: Tensor,

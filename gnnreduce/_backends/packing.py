@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gnnreduce._backends.attention import AttentionCall
 from gnnreduce._backends.folding import NO_IDS, NO_MATRIX, Frame, Ids, Matrix, ids_of
-from gnnreduce._backends.interface import PAIR_OPS, Attending, Backend
+from gnnreduce._backends.interface import PAIR_OPS, AttentionOperands, Backend
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import NARROW_LIMIT, Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
@@ -199,14 +199,14 @@ class NativeBackend(Backend):
         self.engine.pairwise(*codes, frame.batch, edges, frame.width, heads, a, b, result, *order)
 
     def attention(
-        self, plan: Plan, operands: Attending, with_scores: bool, with_sums: bool = False
+        self, plan: Plan, operands: AttentionOperands, with_scores: bool, with_sums: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         return AttentionCall(self.engine, self.rows, plan, operands).forward(with_scores, with_sums)
 
     def attention_backward(
         self,
         plan: Plan,
-        operands: Attending,
+        operands: AttentionOperands,
         out: Tensor,
         statistics: Tensor,
         grad: Tensor,

@@ -55,7 +55,7 @@ def attend(
     dropout: float = 0.0,
     with_scores: bool = False,
 ) -> Attended:
-    """Attention on a plan, of the operands that `Attending` describes, in any float dtypes."""
+    """Attention on a plan, of what `AttentionOperands` describes, in any float dtypes."""
     additive = score == "additive"
     _check_operands(plan, score, (value, query, key, attr), vector)
     if factor is None and score == "dot":

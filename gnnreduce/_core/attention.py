@@ -10,12 +10,12 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 
 from gnnreduce._backends.dropout import dropout_factors
-from gnnreduce._backends.interface import Attending, statistics_rows
+from gnnreduce._backends.interface import AttentionOperands, statistics_rows
 from gnnreduce._base.modes import is_differentiated
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, resized
 from gnnreduce._core.calculus import add
-from gnnreduce._core.primitive import Kernel, Tensors
+from gnnreduce._core.primitive import Primitive, Tensors
 from gnnreduce._core.softmax import centred, softmax
 from gnnreduce._core.sums import PAIRWISE, dot, gather, total
 
@@ -23,7 +23,7 @@ _OPERANDS = "Tensor value, Tensor query, Tensor key, Tensor? attr, Tensor? vecto
 _OPTIONS = "int dim, str score, float factor, float dropout"
 
 
-class Attention(Kernel):
+class Attention(Primitive):
     """`Backend.attention`. Its second result serves the backward pass, and has no derivative."""
 
     name, returns = "attention", "(Tensor, Tensor, Tensor)"
@@ -33,7 +33,7 @@ class Attention(Kernel):
         dim, *settings, with_sums, with_scores = args[6:]
         if dim:
             return tuple(_each_example(self, plan, args))
-        operands = Attending(*args[:6], *settings)
+        operands = AttentionOperands(*args[:6], *settings)
         return plan.built_target.backend.attention(plan, operands, with_scores, with_sums)
 
     def fake(self, plan: Plan, value: Tensor, *args: Any) -> tuple[Tensor, ...]:
@@ -70,7 +70,7 @@ class Attention(Kernel):
         return of_out, torch.zeros_like(saved[7]), of_scores
 
 
-class AttentionBackward(Kernel):
+class AttentionBackward(Primitive):
     """The gradients of `Backend.attention_backward` that are not None. It has no derivative."""
 
     name, returns = "attention_backward", "Tensor[]"
@@ -81,7 +81,7 @@ class AttentionBackward(Kernel):
         dim, *settings, with_attr = args[10:]
         if dim:
             return _each_example(self, plan, args)
-        operands, backend = Attending(*args[:6], *settings), plan.built_target.backend
+        operands, backend = AttentionOperands(*args[:6], *settings), plan.built_target.backend
         grads = backend.attention_backward(plan, operands, *args[6:10], with_attr)
         return [grad for grad in grads if grad is not None]
 
@@ -93,7 +93,7 @@ class AttentionBackward(Kernel):
 ATTENTION, ATTENTION_BACKWARD = Attention(), AttentionBackward()
 
 
-def _each_example(kernel: Kernel, plan: Plan, args: Sequence[Any]) -> list[Tensor]:
+def _each_example(kernel: Primitive, plan: Plan, args: Sequence[Any]) -> list[Tensor]:
     """The results for a batch from vmap, whose examples may each have their own seed."""
     tensors, (dim, *rest) = args[: kernel.count], args[kernel.count :]
     if tensors[0].shape[0] == 0:

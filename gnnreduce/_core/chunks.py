@@ -17,7 +17,7 @@ from gnnreduce._core.sides import build_side
 from gnnreduce._core.sums import gather
 
 
-class Block(NamedTuple):
+class Chunk(NamedTuple):
     """Some targets and all their edges. Nothing in it grows with the rest of the graph."""
 
     first: int  # target
@@ -35,8 +35,8 @@ class Block(NamedTuple):
         return gather(self.plan.by_source(), used, dim)
 
 
-class Blocks(NamedTuple):
-    blocks: list[Block]
+class Chunks(NamedTuple):
+    blocks: list[Chunk]
     order: Plan | None  # picks the edges block after block; None if they come that way
 
     def split_targets(self, x: Tensor, dim: int) -> tuple[Tensor, ...]:
@@ -47,12 +47,12 @@ class Blocks(NamedTuple):
         return ordered.split([block.plan.num_edges for block in self.blocks], dim)
 
 
-def blocks_of(plan: Plan, limit: int) -> Blocks:
+def chunks_of(plan: Plan, limit: int) -> Chunks:
     """A built plan in blocks of at most `limit` edges. A target that has more is its own block."""
     return remember(plan.memo(), ("blocks", limit), lambda: _build(plan, limit))
 
 
-def _build(plan: Plan, limit: int) -> Blocks:
+def _build(plan: Plan, limit: int) -> Chunks:
     target = plan.built_target
     refuse_capture(target.streams, "cutting edges into chunks", WARM_UP)
     indptr, order = target.grouped()
@@ -67,8 +67,8 @@ def _build(plan: Plan, limit: int) -> Blocks:
             build_side(targets[span] - first, stop - first, edges, "edge_index"),
             build_side(local, used.shape[0], edges, "edge_index"),
         )
-        blocks.append(Block(first, Plan(*sides), used.clone()))
+        blocks.append(Chunk(first, Plan(*sides), used.clone()))
         first = stop
     if order is None:
-        return Blocks(blocks, None)
-    return Blocks(blocks, Plan(build_side(order, target.edges, target.edges, "index")))
+        return Chunks(blocks, None)
+    return Chunks(blocks, Plan(build_side(order, target.edges, target.edges, "index")))

@@ -9,11 +9,11 @@ from torch import Tensor
 from gnnreduce._backends import backend_for
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import resized
-from gnnreduce._core.primitive import Kernel, Tensors
+from gnnreduce._core.primitive import Primitive, Tensors
 from gnnreduce._core.sides import check_range
 
 
-class ScatterElements(Kernel):
+class ScatterElements(Primitive):
     """out[index[e, k], k] += x[e, k]. An id out of range is an error if `checked`, else skipped."""
 
     name, has_plan = "scatter_elements", False
@@ -41,7 +41,7 @@ class ScatterElements(Kernel):
         return SCATTER_ELEMENTS(None, tangents[0], saved[0], *options[:3], False)
 
 
-class GatherElements(Kernel):
+class GatherElements(Primitive):
     """out[e, k] = x[index[e, k], k], or 0 for an id out of range. x has `size` rows."""
 
     name, has_plan = "gather_elements", False
@@ -63,7 +63,7 @@ class GatherElements(Kernel):
         return GATHER_ELEMENTS(None, tangents[0], saved[0], *options)
 
 
-class ScatterToSources(Kernel):
+class ScatterToSources(Primitive):
     """`Backend.scatter_to_sources`: the gradient of a min or max, by its winners' ids."""
 
     name, tensors, options = "scatter_to_sources", "Tensor x, Tensor index", "int dim"

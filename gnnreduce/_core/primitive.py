@@ -40,7 +40,7 @@ _PLAN_LENGTH = 5
 Tensors = Sequence[Tensor | None]
 
 
-class Kernel:
+class Primitive:
     """A differentiable operation on a plan, some tensors and some options, the first being `dim`.
 
     A subclass gives the schema's parts and five methods. `backward` and `jvp` are written with
@@ -159,7 +159,7 @@ def _build(side: Side, like: Tensor) -> BuiltSide:
 
 
 def _remember(
-    ctx: Any, kernel: Kernel, plan: Plan | None, args: Sequence[Any], result: Any, forward: bool
+    ctx: Any, kernel: Primitive, plan: Plan | None, args: Sequence[Any], result: Any, forward: bool
 ) -> None:
     ctx.kernel, ctx.options = kernel, args[kernel.count :]
     needs = (True,) * kernel.count if forward else ctx.needs_input_grad[3:]
@@ -203,7 +203,7 @@ def _as_tuple(result: Any) -> Any:
 
 class _Differentiated(Function):
     @staticmethod
-    def forward(ctx: Any, kernel: Kernel, plan: Plan | None, eager: bool, *args: Any) -> Any:
+    def forward(ctx: Any, kernel: Primitive, plan: Plan | None, eager: bool, *args: Any) -> Any:
         if eager:
             result = kernel.run(plan, *args)
         else:
@@ -223,7 +223,7 @@ class _Differentiated(Function):
 
 class _Transformed(Function):
     @staticmethod
-    def forward(kernel: Kernel, *args: Any) -> Any:
+    def forward(kernel: Primitive, *args: Any) -> Any:
         return _as_tuple(kernel.operator(*args))
 
     @staticmethod
@@ -251,7 +251,7 @@ class _Transformed(Function):
             return ctx.kernel.jvp(plan, primals, ctx.options, *own)
 
     @staticmethod
-    def vmap(info: Any, in_dims: Any, kernel: Kernel, *args: Any) -> Any:
+    def vmap(info: Any, in_dims: Any, kernel: Primitive, *args: Any) -> Any:
         dims, first = in_dims[1:], _PLAN_LENGTH if kernel.has_plan else 0
         if any(dim is not None for dim in dims[:first]):
             # Each example has its own graph, and so its own plan.

@@ -13,16 +13,16 @@ from gnnreduce._base.modes import is_compiled_below, is_differentiated, is_eager
 from gnnreduce._base.plan import Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, STATISTICS
 from gnnreduce._base.tensors import accumulator, along, resized
-from gnnreduce._core.calculus import Messages, add
+from gnnreduce._core.calculus import WrittenMessages, add
 from gnnreduce._core.elements import GATHER_ELEMENTS, SCATTER_ELEMENTS, SCATTER_TO_SOURCES
-from gnnreduce._core.primitive import Kernel, Tensors
+from gnnreduce._core.primitive import Primitive, Tensors
 from gnnreduce._core.softmax import softmax
 from gnnreduce._core.sums import SUM, EdgeMessages, gather, per_edge_of_row, total
 
 _ARG_DTYPES = {0: None, 32: torch.int32, 64: torch.int64}
 
 
-class Reduce(Kernel):
+class Reduce(Primitive):
     """Any reductions of the messages of `Sum`, in one pass.
 
     `reductions` is comma-separated. The results are in its order; with `arg_bits`, each min or max
@@ -115,7 +115,7 @@ class Reduce(Kernel):
         return tuple(results)
 
 
-class ProductGradient(Kernel):
+class ProductGradient(Primitive):
     """The gradient of a product of plain rows, which has no derivative.
 
     Its route depends on the values, so a compiler gets it as one step.
@@ -257,7 +257,7 @@ def _to_sources(plan: Plan, grad: Tensor, winners: Tensor, dim: int) -> Tensor:
     return SCATTER_TO_SOURCES(plan, grad, winners, dim)
 
 
-class _Winners(Messages):
+class _Winners(WrittenMessages):
     """The message that won each element of a min or max; `arg` holds its edge."""
 
     def __init__(self, plan: Plan, arg: Tensor, operands: Any, dim: int, op: str) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 from torch import Tensor
 
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.primitive import Kernel, Tensors
+from gnnreduce._core.primitive import Primitive, Tensors
 from gnnreduce._core.sums import gather, total
 
 
-class Softmax(Kernel):
+class Softmax(Primitive):
     """The softmax of per-edge x over each target's edges, or its logarithm."""
 
     name, tensors, options = "softmax", "Tensor x", "int dim, bool log"

@@ -11,11 +11,11 @@ from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, along, pad_like, resized
-from gnnreduce._core.calculus import Messages, add, combine_tangent, sum_like
-from gnnreduce._core.primitive import Kernel, Tensors
+from gnnreduce._core.calculus import WrittenMessages, add, combine_tangent, sum_like
+from gnnreduce._core.primitive import Primitive, Tensors
 
 
-class Gather(Kernel):
+class Gather(Primitive):
     """out[e] = x[target of e]"""
 
     name, tensors, options = "gather", "Tensor x", "int dim"
@@ -36,7 +36,7 @@ class Gather(Kernel):
         return gather(plan, tangents[0], options[0])
 
 
-class Sum(Kernel):
+class Sum(Primitive):
     """out[t] = the sum or mean over t's edges of weight[e] * combine(x[source of e], attr[e])"""
 
     name = "sum"
@@ -95,7 +95,7 @@ class Sum(Kernel):
         )
 
 
-class Pairwise(Kernel):
+class Pairwise(Primitive):
     """out[e] = op(a[source of e], b[target of e]); a dot product keeps `keep` width axes."""
 
     name, tensors, options = "pairwise", "Tensor a, Tensor b", "int dim, str op, int keep"
@@ -194,7 +194,7 @@ def _mean_weight(plan: Plan, dtype: torch.dtype) -> Tensor:
     )
 
 
-class EdgeMessages(Messages):
+class EdgeMessages(WrittenMessages):
     """Every edge's message, written out, for the derivatives that have no fused form."""
 
     def __init__(self, plan: Plan, x: Tensor, weight: Any, attr: Any, dim: int, op: str) -> None:

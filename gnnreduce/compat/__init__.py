@@ -1,10 +1,13 @@
 """Runs code that was written for torch_scatter or PyG on our kernels."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gnnreduce.compat import legacy
 from gnnreduce.compat._stand_ins.torch_scatter import install
+
+if TYPE_CHECKING:
+    from gnnreduce.compat._accelerate import accelerate  # noqa: F401
 
 __all__ = ["install", "legacy"]
 

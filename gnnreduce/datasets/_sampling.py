@@ -68,15 +68,26 @@ class NeighborLoader:
         self._nodes, self._input_ids = _inputs(input_nodes, data.num_nodes)
         self._incoming = Incoming(data.edge_index, data.num_nodes)
         self._data = copy.copy(data)
+        self._sort_attributes()
+        ids = getattr(data, "node_ids", None)
+        if isinstance(ids, list) and all(type(name) is str for name in ids):
+            self._data.node_ids = Names.of(ids)
+
+    def _sort_attributes(self) -> None:
+        data = self._data
         self._kinds, self._matrices = attribute_kinds(data), {}
         for key, kind in self._kinds.items():
             if kind == "square":
                 raise square_error(key, data.num_nodes)
             if kind == "pairs":
                 self._matrices[key] = Submatrices(key, data[key], data.edge_index, data.num_nodes)
-        ids = getattr(data, "node_ids", None)
-        if isinstance(ids, list) and all(type(name) is str for name in ids):
-            self._data.node_ids = Names.of(ids)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_kinds", "_matrices")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._sort_attributes()
 
     def __len__(self) -> int:
         full, rest = divmod(len(self._nodes), self._batch_size)

@@ -78,7 +78,3 @@ __all__ = [
     "max_pool",
     "max_pool_x",
 ]
-
-# A saved model names its classes and functions, so their public home is the one it must record.
-for _name in __all__:
-    globals()[_name].__module__ = __name__

@@ -81,7 +81,5 @@ __all__ = [
     "segment_sum_csr",
 ]
 
-# Saved graphs name their class, so its public home is the one they must record.
-Graph.__module__ = "gnnreduce"
-# Its state is tensors and plain containers, and is checked as it loads.
-torch.serialization.add_safe_globals([Graph])
+# Its state is tensors and plain containers, and is checked as it loads. Files have either name.
+torch.serialization.add_safe_globals([Graph, (Graph, "gnnreduce.Graph")])

@@ -76,6 +76,7 @@ __all__ = [
     "val_like",
 ]
 
-# Saved matrices name their class, so its public home is the one they must record.
-SparseMatrix.__module__ = "gnnreduce.sparse"
-torch.serialization.add_safe_globals([SparseMatrix])
+# Files have either name.
+torch.serialization.add_safe_globals(
+    [SparseMatrix, (SparseMatrix, "gnnreduce.sparse.SparseMatrix")]
+)

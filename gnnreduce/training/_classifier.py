@@ -21,7 +21,7 @@ from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._feeds.large import feed_for
 from gnnreduce.training._files.saved import read_saved
 from gnnreduce.training._files.writing import write_atomically
-from gnnreduce.training._models import build
+from gnnreduce.training._networks import build
 from gnnreduce.training._settings import Settings, TrainingError
 from gnnreduce.training._structure import Structure
 

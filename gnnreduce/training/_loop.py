@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from gnnreduce.training._feeds.whole import Feed
-from gnnreduce.training._models import Model, Readout
+from gnnreduce.training._networks import Model, Readout
 from gnnreduce.training._settings import TrainingError
 
 

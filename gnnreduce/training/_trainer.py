@@ -14,7 +14,7 @@ from gnnreduce.training._devices import random_state, set_random_state
 from gnnreduce.training._feeds.whole import Feed
 from gnnreduce.training._files.resume import StateFile
 from gnnreduce.training._loop import Epoch, History, fit, optimizer_for
-from gnnreduce.training._models import Model, Readout, build
+from gnnreduce.training._networks import Model, Readout, build
 from gnnreduce.training._result import Result
 from gnnreduce.training._settings import TrainingError
 from gnnreduce.training._structure import Structure

@@ -9,12 +9,12 @@ from torch.nn.functional import elu
 from torch_geometric.data import Data
 
 from gnnreduce import Graph
-from gnnreduce.training import _models
+from gnnreduce.training import _networks
 from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._feeds.whole import CollectionFeed
 from gnnreduce.training._inputs import dropout, is_bag_of_words, to_bag_of_words
-from gnnreduce.training._models import Batch, build
+from gnnreduce.training._networks import Batch, build
 from gnnreduce.training._settings import MODELS, WEIGHTED_MODELS, Settings
 
 CPU = torch.device("cpu")
@@ -113,7 +113,7 @@ def test_scores_and_gradients_follow_the_formula(name, weighted):
 def test_the_other_models_agree_with_pygs_layers(name, monkeypatch):
     ours, (x, edges) = scrambled(name), random_graph()
     scores = ours(Batch(x, Graph(edges, NODES)))[0]
-    monkeypatch.setattr(_models, "layers", pyg)
+    monkeypatch.setattr(_networks, "layers", pyg)
     theirs = scrambled(name)
     theirs.load_state_dict(ours.state_dict())
     torch.testing.assert_close(scores, theirs(Batch(x, edges))[0], atol=1e-3, rtol=1e-3)

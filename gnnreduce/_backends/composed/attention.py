@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnreduce._backends.composed.rows import below_peak, check_rows
 from gnnreduce._backends.dropout import dropout_factors
-from gnnreduce._backends.interface import Attending, Backend, statistics_rows
+from gnnreduce._backends.interface import AttentionOperands, Backend, statistics_rows
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator
 
@@ -17,7 +17,7 @@ from gnnreduce._base.tensors import accumulator
 class EdgeAttention:
     """The operands at each edge, in the accumulator's dtype, and the scores they give."""
 
-    def __init__(self, backend: Backend, plan: Plan, operands: Attending) -> None:
+    def __init__(self, backend: Backend, plan: Plan, operands: AttentionOperands) -> None:
         value, query, key, attr, vector, seed, score, factor, dropout = operands
         assert plan.source is not None
         sources, edges = plan.num_sources, plan.num_edges

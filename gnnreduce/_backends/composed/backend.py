@@ -21,7 +21,7 @@ from gnnreduce._backends.composed.rows import (
     reduce_bucket,
     trailing,
 )
-from gnnreduce._backends.interface import Attending, Backend, Bounds
+from gnnreduce._backends.interface import AttentionOperands, Backend, Bounds
 from gnnreduce._backends.sorting import group_by_sorting, out_of_range, scatter_by_sorting
 from gnnreduce._base.plan import Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, STATISTICS
@@ -146,14 +146,14 @@ class ComposedBackend(Backend):
         return gaps.exp_().div_(totals.index_select(dim, ids)).to(x.dtype)
 
     def attention(
-        self, plan: Plan, operands: Attending, with_scores: bool, with_sums: bool = False
+        self, plan: Plan, operands: AttentionOperands, with_scores: bool, with_sums: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
         return EdgeAttention(self, plan, operands).forward(with_scores, with_sums)
 
     def attention_backward(
         self,
         plan: Plan,
-        operands: Attending,
+        operands: AttentionOperands,
         out: Tensor,
         statistics: Tensor,
         grad: Tensor,

@@ -32,9 +32,9 @@ bool keeps_sums(const AttentionJob& job) { return job.statistics.row_stride > 2 
 
 // One thread's buffers, and the passes over a run.
 template <class A>
-class Worker {
+class AdditiveWorker {
  public:
-  Worker(const AttentionJob& job, const Kernels<A>& kernels)
+  AdditiveWorker(const AttentionJob& job, const Kernels<A>& kernels)
       : job(job),
         kernels(kernels),
         heads(job.heads),
@@ -208,9 +208,9 @@ class Worker {
 template <class A>
 void run_rows(const AttentionJob& job, const Kernels<A>& kernels) {
   const Schedule schedule{job.rows, 1, 2 * std::max<int64_t>(job.heads * job.width, 32),
-                          int64_t(Worker<A>::state_size(job) * sizeof(A)), kRunEdges};
+                          int64_t(AdditiveWorker<A>::state_size(job) * sizeof(A)), kRunEdges};
   const int64_t threads = schedule.threads();
-  std::vector<Worker<A>> workers;
+  std::vector<AdditiveWorker<A>> workers;
   workers.reserve(threads);
   while (std::ssize(workers) < threads) workers.emplace_back(job, kernels);
   schedule.run(threads, [&](const Run& run) { workers[run.thread](run); });

@@ -87,9 +87,9 @@ struct alignas(32) TextId {
 };
 
 template <class Id>
-class Table {
+class IdTable {
  public:
-  Table() { grow(4 * kBatch); }
+  IdTable() { grow(4 * kBatch); }
 
   // Writes -1 for an id that is absent.
   template <class Chunk>
@@ -165,7 +165,7 @@ auto number(const std::vector<Chunk>& chunks, std::span<int32_t> positions) {
   int64_t cells = 0;
   for (const Chunk& chunk : chunks) cells += Id::count(chunk);
   if (cells != std::ssize(positions)) throw std::invalid_argument("each cell needs a position");
-  Table<Id> table;
+  IdTable<Id> table;
   int32_t* next = positions.data();
   for (const Chunk& chunk : chunks) {
     const int64_t count = Id::count(chunk);

@@ -13,13 +13,13 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.chunks import Block, Blocks, blocks_of
+from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
 from gnnreduce._core.sums import gather
 from gnnreduce.layers._passing.arguments import Arguments
 from gnnreduce.layers._passing.replay import Replay
 
 # Takes a block, the values of the `message` parameters for its edges, and gives its targets' rows.
-Step = Callable[[Block, dict[str, Any]], Any]
+Step = Callable[[Chunk, dict[str, Any]], Any]
 
 # glibc puts the little that a block leaves behind between its large tensors, whose holes are then
 # too small for the next block's. Unless their pages are handed back now and then, the process
@@ -34,7 +34,7 @@ _ACROSS_ROWS = pyg.GraphNorm, pyg.GraphSizeNorm, pyg.MeanSubtractionNorm, pyg.Pa
 def over_blocks(layer: Any, arguments: Arguments, wanted: dict[str, str], step: Step) -> Any:
     """Joins the results of `step` for each block. `wanted` gives each parameter's method."""
     plan, replay = arguments.plan, Replay()
-    blocks = blocks_of(plan, layer.chunk_size)
+    blocks = chunks_of(plan, layer.chunk_size)
     pickers = {
         name: _picker(arguments, method, name, blocks, replay) for name, method in wanted.items()
     }
@@ -69,7 +69,7 @@ def over_blocks(layer: Any, arguments: Arguments, wanted: dict[str, str], step: 
 
 
 def _picker(
-    arguments: Arguments, method: str, name: str, blocks: Blocks, replay: Replay
+    arguments: Arguments, method: str, name: str, blocks: Chunks, replay: Replay
 ) -> Callable[[int], Any]:
     """A function from a block's number to its value for the parameter `name`."""
     rows, node_dim = arguments.nodes.get(name), arguments.layer.node_dim
@@ -106,7 +106,7 @@ def _edge_axis(value: Any, edges: int, node_dim: int) -> int | None:
     return None
 
 
-def _joined(layer: Any, name: str, parts: list[Tensor], blocks: Blocks) -> Tensor:
+def _joined(layer: Any, name: str, parts: list[Tensor], blocks: Chunks) -> Tensor:
     """What each block stored on the layer, such as attention weights, for all edges in order."""
     sizes = [block.plan.num_edges for block in blocks.blocks]
     for dim in layer.node_dim, 0:

@@ -16,7 +16,7 @@ from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import DTYPES
-from gnnreduce._core.chunks import Block
+from gnnreduce._core.chunks import Chunk
 from gnnreduce.layers._aggregation import (
     aggregate,
     grouped,
@@ -248,7 +248,7 @@ class MessagePassing(pyg.MessagePassing):
             known = {name: values[name] for name in names if name in values}
             return self.aggregate(inputs, **arguments.for_method("aggregate", known))
 
-        def rows_of(block: Block, out: Any) -> Tensor:
+        def rows_of(block: Chunk, out: Any) -> Tensor:
             name = "the result of aggregate"
             checks.check_tensor(name, out)
             if out.shape[node_axis(name, out, self.node_dim)] != plan.num_targets:
@@ -258,7 +258,7 @@ class MessagePassing(pyg.MessagePassing):
                 )
             return out.narrow(self.node_dim, block.first, block.plan.num_targets).clone()
 
-        def step(block: Block, values: dict[str, Any]) -> Any:
+        def step(block: Chunk, values: dict[str, Any]) -> Any:
             inputs = message(**{name: values[name] for name in arguments.names("message")})
             if not own:
                 return self._reduce_written(block.plan, inputs)

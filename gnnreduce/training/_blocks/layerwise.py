@@ -60,9 +60,6 @@ class Layerwise:
             )
         incoming = Incoming(data.edge_index, data.num_nodes)
         self.graph: Any = Stretches(incoming, find_device(device), 0, 1)
-        sizes = incoming.num_nodes, len(incoming.sources)
-        degrees = degree_range(incoming.indptr.diff())
-        self._outline = Outline(*sizes, *sizes, degrees, self.graph.device)
 
     def run(self, model: nn.Module, *args: Any, **kwargs: Any) -> Any:
         """`model(*args, **kwargs)`, without gradients. Call `model.eval()` first, as usual."""
@@ -87,6 +84,12 @@ class Layerwise:
         if not sandbox.has_drawn and differs_in_a_small_block(out[probe.nodes], alone):
             raise refusal(layer, "some nodes got other rows when taken alone than among the others")
         return out
+
+    @cached_property
+    def _outline(self) -> Outline:
+        graph = self.graph
+        sizes = graph.num_nodes, graph.num_edges
+        return Outline(*sizes, *sizes, degree_range(graph.incoming.indptr.diff()), graph.device)
 
     @cached_property
     def _probe(self) -> "_Probe":

@@ -18,7 +18,7 @@ from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._feeds.examples import Examples, ranges
 from gnnreduce.training._feeds.whole import CollectionFeed, Feed, Step, WholeFeed, equal_batches
 from gnnreduce.training._inputs import Features, SparseFeatures
-from gnnreduce.training._models import Batch
+from gnnreduce.training._networks import Batch
 from gnnreduce.training._settings import Settings, TrainingError
 
 

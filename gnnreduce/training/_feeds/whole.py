@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._inputs import Features, to_bag_of_words
-from gnnreduce.training._models import Batch
+from gnnreduce.training._networks import Batch
 from gnnreduce.training._settings import Settings, TrainingError
 
 _EVALUATION_BATCH = 256

@@ -54,7 +54,7 @@ def in_general(call, case):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_plain_call_takes_the_short_route(name):
     case = Case()
-    with mock.patch.object(primitive.Kernel, "__call__", side_effect=LookupError):
+    with mock.patch.object(primitive.Primitive, "__call__", side_effect=LookupError):
         CALLS[name](case)
         with pytest.raises(LookupError):
             in_general(CALLS[name], case)

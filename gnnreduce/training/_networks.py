@@ -20,7 +20,7 @@ from gnnreduce.training._settings import HEADS, Settings
 # Their constructors are PyG's, which the type checker is told not to read.
 layers: Any = _layers
 
-_TELEPORT = 0.1  # Alpha in the papers of APPNP and GCNII.
+_TELEPORT = 0.1  # Alpha in the papers of PageRank and GCNII.
 _GCN2_THETA = 0.5
 _GCN2_CONV_DECAY = 20  # GCNII decays its convolutions by 0.01 and the rest by 5e-4.
 
@@ -217,7 +217,7 @@ class MLP(Model):
         return out, hidden
 
 
-class APPNP(MLP):
+class PageRank(MLP):
     """Gasteiger, Bojchevski and Günnemann (2019): a perceptron, then personalised PageRank."""
 
     def __init__(self, settings: Settings, features: int, outputs: int) -> None:
@@ -306,7 +306,7 @@ _MODELS: dict[str, Callable[[Settings, int, int], Model]] = {
     "gat": GAT,
     "gatv2": GAT,
     "gin": GIN,
-    "appnp": APPNP,
+    "appnp": PageRank,
     "sgc": SGC,
     "gcn2": GCN2,
 }
