@@ -20,6 +20,6 @@ from gnnreduce._backends import CPU
 assert CPU.engine.__file__.startswith(sys.argv[1]), CPU.engine.__file__
 sys.exit(pytest.main(sys.argv[2:]))
 ' "$site" -q --capture=sys -k "not composed" \
-  tests/ops/test_{properties,kernels,attention,derivatives,cases,maps}.py \
-  tests/ops/test_{bands,unsorted_sum,narrow_gradients,plain}.py \
-  tests/scaling/test_sampler.py tests/datasets/test_large_lists.py "$@"
+  tests/ops/test_{properties,attention,cases,memory,range}.py tests/core/test_{derivatives,maps}.py \
+  tests/backends/test_kernels.py tests/backends/cpu tests/sampling \
+  tests/datasets/test_large_lists.py "$@"

@@ -8,10 +8,11 @@ import torch
 
 from gnnreduce._backends.cpu.backend import CPU
 from gnnreduce._backends.interface import Backend
-from gnnreduce._base.streams import Streams
+from gnnreduce._base.streams import Streams, is_capturing
 
+HOST = torch.device("cpu")
 # The backend of each device that has been used.
-BACKENDS: dict[torch.device, Backend] = {torch.device("cpu"): CPU}
+BACKENDS: dict[torch.device, Backend] = {HOST: CPU}
 _CHOOSING = threading.Lock()
 
 
@@ -27,6 +28,11 @@ def backend_for(device: torch.device) -> Backend:
 def streams_of(tensor: torch.Tensor) -> Streams | None:
     """The streams of a tensor's device, if it has any."""
     return backend_for(tensor.device).streams(tensor)
+
+
+def is_captured(tensor: torch.Tensor) -> bool:
+    """Whether work on a tensor now goes into a CUDA graph."""
+    return is_capturing(streams_of(tensor))
 
 
 def _choose(device: torch.device) -> Backend:

@@ -141,7 +141,7 @@ class AttentionCall:
 
     def _sum_rows(self, rows: Tensor) -> Tensor:
         """`rows.sum(0)`, with the same bits at any number of threads."""
-        backend, count = self.plan.built_target.backend, rows.shape[0]
+        backend, count = self.plan.backend, rows.shape[0]
         indptr = torch.arange(2, device=rows.device) * count
         whole = Plan(BuiltSide(indptr, 1, count, "indptr", True, backend))
         total = backend.aggregate(whole, rows, None, None, 0, ("sum",), "add", None)[0][0]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.interface import AttentionOperands, Backend, Copying
+from gnnreduce._backends.interface import AttentionOperands, Backend
 from gnnreduce._base.plan import BuiltSide, Plan
 
 # Row 0 is a hub of several chunks, and the last row is empty.
@@ -44,7 +44,7 @@ def _results(backend: Backend, device: torch.device) -> Iterator[tuple[str, list
     ends = draw(_NODES - 1, 2, _EDGES)
     ends[0, -_HUB:] = 0
     copies = [torch.empty_like(ids, dtype=torch.int32) for ids in ends]
-    found, loops = backend.survey(list(map(Copying, ends, copies, (_NODES, _NODES))), False)
+    found, loops = backend.survey(list(zip(ends, copies, (_NODES, _NODES), strict=True)), False)
     loops = int(torch.eq(*ends).sum()) if loops is None else loops
     facts = [loops, *found[0][:3], *found[1][:3]]
     # Nothing may follow an id until the copies are known to be right.

@@ -1,7 +1,8 @@
 """Turns tensors into the addresses and strides that native kernels take.
 
 Every tensor's size, dtype and device is compared here with what the kernel is about to assume, so
-that no mistake further up can become a read out of bounds.
+that no mistake further up can become a read out of bounds. That a tensor has its memory
+was seen where the call was found to be eager.
 """
 
 from __future__ import annotations
@@ -12,10 +13,15 @@ from math import prod
 import torch
 from torch import Tensor
 
-from gnnreduce._base.tensors import lacks_memory
+from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
+from gnnreduce._base.tensors import DTYPES, accumulator, resized
 
 Matrix = tuple[int, int, int]  # address, batch stride, row stride
 Ids = tuple[int, bool]  # address, whether int64
+
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+REDUCTION_CODES = {name: code for code, name in enumerate(REDUCTIONS)}
+Output = tuple[int, Matrix, int]  # reduction, value, address of the second result
 
 NO_MATRIX: Matrix = (0, 0, 0)
 NO_IDS: Ids = (0, False)
@@ -25,35 +31,58 @@ def ids_of(tensor: Tensor | None) -> Ids:
     return NO_IDS if tensor is None else (tensor.data_ptr(), tensor.dtype is torch.int64)
 
 
-def require_memory(tensor: Tensor) -> None:
-    """For a tensor that no argument check has seen, such as a gradient or one that was saved."""
-    if lacks_memory(tensor):
-        raise RuntimeError(
-            f"a tensor of shape {tuple(tensor.shape)} has only "
-            f"{tensor.untyped_storage().nbytes()} bytes of storage; it was freed or resized"
-        )
-
-
 class Frame:
-    """The batch and width of one kernel call, and the copies that must outlive it."""
+    """One kernel call on x: its batch and width, its results, and the copies that must outlive it.
 
-    __slots__ = ("batch", "device", "dim", "held", "like", "shape", "width")
+    There is an uninitialised result of `rows` rows for each reduction, in `pairs` as
+    `Backend.aggregate` returns them and in `outputs` as a kernel takes them.
+    """
 
-    def __init__(self, x: Tensor, dim: int) -> None:
+    def __init__(
+        self,
+        x: Tensor,
+        dim: int,
+        rows: int = 0,
+        reductions: Sequence[str] = (),
+        arg_dtype: torch.dtype | None = None,
+    ) -> None:
+        self.like, self.dim, self.arg_dtype = x, dim, arg_dtype
         self.shape = shape = tuple(x.shape)
-        self.dim = dim
-        self.batch = prod(shape[:dim]) if dim else 1
-        self.width = prod(shape[dim + 1 :])
-        self.device, self.like = x.device, x
+        before, after = shape[:dim], shape[dim + 1 :]
+        self.batch = prod(before) if dim else 1
+        self.width = width = prod(after)
         self.held: list[Tensor] = []
+        self.pairs: list[tuple[Tensor, Tensor | None]] = []
+        self.outputs: list[Output] = []
+        if not reductions:
+            return
+        shape = *before, rows, *after
+        for name in reductions:
+            extra = None
+            if name in STATISTICS:
+                value = x.new_empty(*shape, dtype=accumulator(x.dtype))
+                extra = torch.empty_like(value)
+            else:
+                value = x.new_empty(*shape)
+                if arg_dtype is not None and name in EXTREMES:
+                    extra = x.new_empty(*shape, dtype=arg_dtype)
+            self.pairs.append((value, extra))
+            matrix = value.data_ptr(), rows * width, width
+            second = 0 if extra is None else extra.data_ptr()
+            self.outputs.append((REDUCTION_CODES[name], matrix, second))
 
     def read(self, tensor: Tensor, rows: int, width: int, dtype: torch.dtype) -> Matrix:
         """`tensor` as batch × rows × width with contiguous columns, copied only if need be."""
-        require_memory(tensor)
         if tensor.dtype is not dtype:
             tensor = tensor.to(dtype)
             self.held.append(tensor)
-        self._check(tensor, rows, width)
+        if tensor is self.like:
+            fits = rows == self.shape[self.dim] and width == self.width
+        else:
+            fits = tensor.numel() == self.batch * rows * width and tensor.shape[self.dim] == rows
+            fits = fits and tensor.device == self.like.device
+        if not fits:
+            raise self._mismatch(tensor, rows, width)
         if tensor.is_contiguous():
             return tensor.data_ptr(), rows * width, width
         folded = self._fold(tensor, width, contiguous_columns=True)
@@ -61,8 +90,10 @@ class Frame:
 
     def read_index(self, index: Tensor, rows: int) -> tuple[Ids, tuple[int, int, int]]:
         """An index over batch × rows × width, and its three strides."""
-        require_memory(index)
-        self._check(index, rows, self.width)
+        if [*index.shape] != resized(
+            self.shape, self.dim, rows
+        ) or index.device != self.like.device:
+            raise self._mismatch(index, rows, self.width)
         if index.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"expected an int32 or int64 index, got {index.dtype}")
         folded = self._fold(index, self.width, contiguous_columns=False)
@@ -74,14 +105,11 @@ class Frame:
         trailing = shape[dim + 1 :] if trailing is None else trailing
         return self.like.new_empty(*shape[:dim], rows, *trailing, dtype=dtype)
 
-    def _check(self, tensor: Tensor, rows: int, width: int) -> None:
-        if tensor.numel() != self.batch * rows * width or tensor.shape[self.dim] != rows:
-            raise ValueError(
-                f"expected {self.batch} × {rows} × {width} elements with the rows at dim "
-                f"{self.dim}, got shape {tuple(tensor.shape)}"
-            )
-        if tensor.device != self.device:
-            raise ValueError(f"expected a tensor on {self.device}, got one on {tensor.device}")
+    def _mismatch(self, tensor: Tensor, rows: int, width: int) -> ValueError:
+        return ValueError(
+            f"expected {self.batch} × {rows} × {width} elements on {self.like.device} with the "
+            f"rows at dim {self.dim}, got shape {tuple(tensor.shape)} on {tensor.device}"
+        )
 
     def _fold(self, tensor: Tensor, width: int, contiguous_columns: bool) -> Tensor:
         # An expanded batch or row axis is dropped first, so that it is never written out.

@@ -34,12 +34,8 @@ class Bounds(NamedTuple):
     longest: int | None = None  # a bound on the edges of one row, from a backend that uses it
 
 
-class Copying(NamedTuple):
-    """1-D ids or pointers that are to become a side with `size` rows, if that is known."""
-
-    ids: Tensor
-    copy: Tensor
-    size: int | None
+# 1-D ids or pointers, the tensor for their copy, and the rows of their side, if that is known.
+Copying = tuple[Tensor, Tensor, int | None]
 
 
 class AttentionOperands(NamedTuple):
@@ -68,6 +64,7 @@ class Backend(ABC):
     """The kernels for one kind of device."""
 
     name: str
+    has_streams = False  # on every device that it serves
 
     def streams(self, tensor: Tensor) -> Streams | None:
         """The streams of a tensor's device, if it has any."""

@@ -10,22 +10,27 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends.attention import AttentionCall
-from gnnreduce._backends.folding import NO_IDS, NO_MATRIX, Frame, Ids, Matrix, ids_of
+from gnnreduce._backends.folding import (
+    DTYPE_CODES,
+    NO_IDS,
+    NO_MATRIX,
+    REDUCTION_CODES,
+    Frame,
+    Ids,
+    Matrix,
+    ids_of,
+)
 from gnnreduce._backends.interface import PAIR_OPS, AttentionOperands, Backend
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import NARROW_LIMIT, Plan, labels_sources
-from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
-from gnnreduce._base.tensors import DTYPES, accumulator
+from gnnreduce._base.tensors import accumulator
 
-DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
-REDUCTION_CODES = {name: code for code, name in enumerate(REDUCTIONS)}
+ACCUMULATORS = {dtype: accumulator(dtype) for dtype in DTYPE_CODES}
 PAIR_OP_CODES = {name: code for code, name in enumerate(PAIR_OPS)}
-
-Output = tuple[int, Matrix, int]  # reduction, value, address of the second result
 
 
 class NativeBackend(Backend):
-    """A backend whose `engine` takes the jobs of csrc/cpu/jobs.h, as csrc/cpu/module.cpp does."""
+    """A backend whose `engine` takes the jobs of csrc/cpu/jobs.h, as csrc/bindings does."""
 
     def __init__(self, engine: Any) -> None:
         self.engine = engine
@@ -41,113 +46,29 @@ class NativeBackend(Backend):
         combine: str,
         arg_dtype: torch.dtype | None,
     ) -> list[tuple[Tensor, Tensor | None]]:
-        frame = Frame(x, dim)
-        results, outputs = self._allocate(frame, x.dtype, plan.num_targets, reductions, arg_dtype)
-        wide_arg = arg_dtype is torch.int64
-        self._aggregate_into(outputs, frame, plan, x, weight, attr, combine, wide_arg)
-        return results
+        frame = Frame(x, dim, plan.num_targets, reductions, arg_dtype)
+        by_rows(plan, frame, weight, attr, combine)
+        return frame.pairs
 
-    @staticmethod
-    def _allocate(
-        frame: Frame,
-        dtype: torch.dtype,
-        rows: int,
-        reductions: Sequence[str],
-        arg_dtype: torch.dtype | None,
-    ) -> tuple[list[tuple[Tensor, Tensor | None]], list[Output]]:
-        results, outputs = [], []
-        for name in reductions:
-            extra = None
-            if name in STATISTICS:
-                value = frame.new(rows, accumulator(dtype))
-                extra = torch.empty_like(value)
-            else:
-                value = frame.new(rows, dtype)
-                if arg_dtype is not None and name in EXTREMES:
-                    extra = frame.new(rows, arg_dtype)
-            results.append((value, extra))
-            matrix = (value.data_ptr(), rows * frame.width, frame.width)
-            outputs.append(
-                (REDUCTION_CODES[name], matrix, 0 if extra is None else extra.data_ptr())
-            )
-        return results, outputs
+    def expand(self, indptr: Tensor, out: Tensor) -> None:
+        self.engine.expand(indptr.data_ptr(), indptr.numel() - 1, out.numel(), ids_of(out))
 
     def rows(self, plan: Plan) -> tuple[Any, ...]:
         """The engine's `Rows`: the row pointers, their number, and the source and edge ids."""
         # The tensors at these addresses live as long as this memo does.
-        memo = plan.memo()
-        return memo.get("rows") or remember(memo, "rows", lambda: _rows(plan))
+        return remember(plan.memo, "rows", lambda: _rows(plan))
 
-    def _aggregate_into(
-        self,
-        outputs: list[Output],
-        frame: Frame,
-        plan: Plan,
-        x: Tensor,
-        weight: Tensor | None,
-        attr: Tensor | None,
-        combine: str,
-        wide_arg: bool,
-    ) -> None:
-        dtype, dim, width, edges = x.dtype, frame.dim, frame.width, plan.num_edges
-        num_sources = plan.num_sources
-        features = frame.read(x, num_sources, width, dtype)
-        rows = self.rows(plan)
-        source_at, edge_at = rows[2:4]
-        label, empty_label = edge_at, edges
-        if labels_sources(plan, weight, attr):
-            label, empty_label = source_at, num_sources
-
-        heads, weights, weight_at = 1, NO_MATRIX, NO_IDS
-        if weight is not None and width > 0:
-            heads = prod(weight.shape[dim + 1 :])
-            if heads == width > 1 and attr is None and weight.dtype is dtype:
-                # One weight a column vectorises as an attribute, but not as heads of one column.
-                heads, attr, combine = 1, weight, "mul"
-            else:
-                grouped = plan.grouped_weight(weight)
-                weight_at = edge_at if grouped is None else NO_IDS
-                weight = weight if grouped is None else grouped
-                weights = frame.read(weight, edges, heads, accumulator(dtype))
-        attrs, attr_is_scalar = NO_MATRIX, False
-        if attr is not None:
-            attr_is_scalar = attr.dim() == dim + 1
-            attrs = frame.read(attr, edges, 1 if attr_is_scalar else width, dtype)
-
-        self.engine.aggregate(
-            DTYPE_CODES[dtype],
-            frame.batch,
-            width,
-            heads,
-            rows,
-            features,
-            weights,
-            weight_at,
-            attrs,
-            attr_is_scalar,
-            PAIR_OP_CODES[combine],
-            label,
-            empty_label,
-            wide_arg,
-            source_at[1] or edge_at[1] or edges > NARROW_LIMIT,
-            outputs,
-        )
-
-    def gather(self, x: Tensor, ids: Tensor, dim: int) -> Tensor:
-        frame, edges, unit = Frame(x, dim), ids.numel(), x.element_size()
-        address, batch_stride, row_stride = frame.read(x, frame.shape[dim], frame.width, x.dtype)
-        out = frame.new(edges, x.dtype)
-        row_bytes = frame.width * unit
-        self.engine.gather(
-            frame.batch,
-            edges,
-            row_bytes,
-            (address, batch_stride * unit, row_stride * unit),
-            (out.data_ptr(), edges * row_bytes, row_bytes),
-            ids_of(ids),
-            frame.shape[dim],
-        )
-        return out
+    def gather(self, x: Tensor, ids: Tensor, dim: int, strict: bool = False) -> Any:
+        """If `strict`, None unless the kernel has seen that each id is in range."""
+        edges, unit = ids.numel(), x.element_size()
+        frame = Frame(x, dim, edges, ("sum",))
+        rows, row_bytes = frame.shape[dim], frame.width * unit
+        address, batch_stride, row_stride = frame.read(x, rows, frame.width, x.dtype)
+        source = address, batch_stride * unit, row_stride * unit
+        result = frame.outputs[0][1][0], edges * row_bytes, row_bytes
+        at = ids.data_ptr(), ids.dtype is torch.int64
+        in_range = self.engine.gather(frame.batch, edges, row_bytes, source, result, at, rows)
+        return frame.pairs[0][0] if in_range or not strict else None
 
     def pairwise(self, plan: Plan, a: Tensor, b: Tensor, dim: int, op: str, keep: int) -> Tensor:
         frame, target = Frame(a, dim), plan.built_target
@@ -157,12 +78,13 @@ class NativeBackend(Backend):
         if op == "dot":
             # In grouped order, so that each target's row is read from memory once.
             kept = frame.shape[dim + 1 : dim + 1 + keep]
-            out, heads = frame.new(target.edges, accumulator(a.dtype), kept), prod(kept)
-            order = plan.grouped_sources(), target.grouped_ids(), target.grouped()[1]
+            out, heads = frame.new(target.edges, ACCUMULATORS[a.dtype], kept), prod(kept)
+            rows = self.rows(plan)
+            order = rows[2], ids_of(target.grouped_ids()), rows[3]
         else:
             out, heads = frame.new(target.edges, a.dtype), 1
-            order = plan.source.tensor, target.tensor, None
-        self._pairwise_into(out, frame, a.dtype, op, heads, left, right, *map(ids_of, order))
+            order = ids_of(plan.source.tensor), ids_of(target.tensor), NO_IDS
+        self._pairwise_into(out, frame, a.dtype, op, heads, left, right, *order)
         return out
 
     def softmax(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
@@ -172,8 +94,8 @@ class NativeBackend(Backend):
         statistics = frame.new(target.size, accumulator(x.dtype), (2, frame.width))
         matrix = statistics.data_ptr(), target.size * 2 * frame.width, 2 * frame.width
         totals = matrix[0] + frame.width * statistics.element_size()
-        outputs = [(REDUCTION_CODES["logsumexp"], matrix, totals)]
-        self._aggregate_into(outputs, frame, plan, x, None, None, "add", False)
+        frame.outputs.append((REDUCTION_CODES["logsumexp"], matrix, totals))
+        by_rows(plan, frame, None, None, "add")
         if log:
             statistics[..., 1, :].log_()
         out = frame.new(plan.num_edges, x.dtype)
@@ -231,15 +153,59 @@ class NativeBackend(Backend):
     def _move_elements(
         self, kernel: Any, x: Tensor, index: Tensor, dim: int, size: int, out_rows: int
     ) -> Tensor:
-        frame, entries = Frame(x, dim), index.shape[dim]
+        frame, entries = Frame(x, dim, out_rows, ("sum",)), index.shape[dim]
         # One of x and the result has a row for each entry, and the other `size` rows.
         values = frame.read(x, entries + size - out_rows, frame.width, x.dtype)
-        ((out, _),), (output,) = self._allocate(frame, x.dtype, out_rows, ("sum",), None)
-        shape = frame.batch, entries, frame.width, size
-        kernel(
-            DTYPE_CODES[x.dtype], *shape, values, *frame.read_index(index, entries), output, True
-        )
-        return out
+        shape = DTYPE_CODES[x.dtype], frame.batch, entries, frame.width, size
+        kernel(*shape, values, *frame.read_index(index, entries), frame.outputs[0], True)
+        return frame.pairs[0][0]
+
+
+def by_rows(plan: Plan, frame: Frame, weight: Any, attr: Any, combine: str) -> None:
+    """The aggregate kernel, which takes each target's edges in their order."""
+    x, dim, width, edges = frame.like, frame.dim, frame.width, plan.num_edges
+    dtype, backend = x.dtype, plan.backend
+    features, rows = frame.read(x, plan.num_sources, width, dtype), plan.memo.get("rows")
+    if type(rows) is not tuple:  # They are not there yet, or belong to a GPU's stream.
+        rows = backend.rows(plan)
+    source_at, edge_at = rows[2], rows[3]
+    label, empty_label = edge_at, edges
+    if frame.arg_dtype is not None and labels_sources(plan, weight, attr):
+        label, empty_label = source_at, plan.num_sources
+    heads, weights, weight_at = 1, NO_MATRIX, NO_IDS
+    if weight is not None and width > 0:
+        heads = 1 if weight.dim() == dim + 1 else prod(weight.shape[dim + 1 :])
+        if heads == width > 1 and attr is None and weight.dtype is dtype:
+            # One weight a column vectorises as an attribute, but not as heads of one column.
+            heads, attr, combine = 1, weight, "mul"
+        else:
+            grouped = plan.grouped_weight(weight)
+            weight, weight_at = (weight, edge_at) if grouped is None else (grouped, NO_IDS)
+            weights = frame.read(weight, edges, heads, ACCUMULATORS[dtype])
+    attrs, is_scalar = NO_MATRIX, False
+    if attr is not None:
+        is_scalar = attr.dim() == dim + 1
+        attrs = frame.read(attr, edges, 1 if is_scalar else width, dtype)
+    is_wide = source_at[1] or edge_at[1] or edges > NARROW_LIMIT
+    backend.engine.aggregate(
+        DTYPE_CODES[dtype],
+        frame.batch,
+        width,
+        heads,
+        rows,
+        features,
+        weights,
+        weight_at,
+        attrs,
+        is_scalar,
+        PAIR_OP_CODES[combine],
+        label,
+        empty_label,
+        frame.arg_dtype is torch.int64,
+        is_wide,
+        frame.outputs,
+        1,
+    )
 
 
 def _rows(plan: Plan) -> tuple[Any, ...]:

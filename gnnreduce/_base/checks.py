@@ -8,22 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from gnnreduce._base.errors import BadIndexError, BadTypeError, BadValueError
-from gnnreduce._base.modes import is_eager
-from gnnreduce._base.tensors import DTYPES, lacks_memory
+from gnnreduce._base.extension import are_readable
+from gnnreduce._base.reductions import BY_PUBLIC_NAME
+from gnnreduce._base.tensors import DTYPES
+from gnnreduce._base.torch_private import assume, is_ordinary, is_tracing
 
-_REDUCTIONS = {
-    "sum": "sum",
-    "add": "sum",
-    "mean": "mean",
-    "min": "min",
-    "amin": "min",
-    "max": "max",
-    "amax": "max",
-    "mul": "mul",
-    "prod": "mul",
-}
 _REAL_DTYPES = frozenset(DTYPES)
 
 
@@ -34,12 +26,22 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
 
 def reduction(reduce: Any) -> str:
     """The kernels' name for a reduction."""
-    check_choice("reduce", reduce, _REDUCTIONS)
-    return _REDUCTIONS[reduce]
+    if type(reduce) is not str or reduce not in BY_PUBLIC_NAME:
+        check_choice("reduce", reduce, BY_PUBLIC_NAME)
+    return BY_PUBLIC_NAME[reduce]
 
 
 def check_tensor(name: str, value: Any, like: Tensor | None = None) -> None:
     """Requires a dense tensor, on the device of `like`."""
+    if value is None or is_compiling() or is_tracing() or not are_readable((value,)):
+        _check_unusual(name, value)
+    if like is not None and value.device != like.device:
+        raise BadValueError(
+            f"{name} is on {value.device}; expected it on {like.device}, with the other arguments"
+        )
+
+
+def _check_unusual(name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
         raise BadTypeError(f"{name} is a {type(value).__name__}; expected a tensor")
     if value.layout != torch.strided or value.is_nested:
@@ -48,15 +50,11 @@ def check_tensor(name: str, value: Any, like: Tensor | None = None) -> None:
     if value.is_quantized:
         raise BadTypeError(f"{name} is a quantized tensor; expected a plain one")
     check_memory(name, value)
-    if like is not None and value.device != like.device:
-        raise BadValueError(
-            f"{name} is on {value.device}; expected it on {like.device}, with the other arguments"
-        )
 
 
-def check_memory(name: str, value: Tensor) -> None:
+def check_memory(name: str, value: Any) -> None:
     """Requires a tensor's storage to be as large as its shape says."""
-    if is_eager(value) and not value.is_nested and lacks_memory(value):
+    if not (is_compiling() or is_tracing() or are_readable((value,))) and is_ordinary(value):
         raise BadValueError(
             f"{name} has shape {tuple(value.shape)}, but only {value.untyped_storage().nbytes()} "
             "bytes of storage; it was freed or resized"
@@ -84,7 +82,7 @@ class _NotFloatingError(BadTypeError, ValueError):
 
 def check_index(name: str, index: Any, like: Tensor | None = None) -> None:
     check_tensor(name, index, like)
-    if index.dtype != torch.int64 and index.dtype != torch.int32:
+    if index.dtype not in (torch.int64, torch.int32):
         raise BadTypeError(f"{name} has dtype {index.dtype}; expected int64 or int32")
 
 
@@ -102,9 +100,9 @@ def integer(name: str, value: Any) -> int:
 
 
 def size(name: str, value: Any) -> int:
-    count = integer(name, value)
-    if torch.compiler.is_compiling() or isinstance(count, torch.SymInt):
-        torch._check(count >= 0)
+    count = value if type(value) is int else integer(name, value)
+    if is_compiling() or isinstance(count, torch.SymInt):
+        assume(count >= 0)
     elif not 0 <= count < 2**62:
         raise BadValueError(f"{name} is {count}; expected a size from 0 to 2**62")
     return count
@@ -112,7 +110,7 @@ def size(name: str, value: Any) -> int:
 
 def axis(dim: Any, tensor: Tensor, name: str) -> int:
     """`dim` counted from the front."""
-    dim, rank = integer("dim", dim), tensor.dim()
+    dim, rank = dim if type(dim) is int else integer("dim", dim), tensor.dim()
     if not -rank <= dim < rank:
         expected = f"a value from {-rank} to {rank - 1}" if rank else f"{name} to have a dim"
         raise BadIndexError(f"dim is {dim}, but {name} has {rank} dims; expected {expected}")
@@ -145,7 +143,8 @@ def check_format(kind: str, found: Any, known: int) -> None:
 
 def check_rows(name: str, tensor: Any, like: Tensor | None = None) -> None:
     check_tensor(name, tensor, like)
-    check_real(name, tensor)
+    if tensor.dtype not in _REAL_DTYPES:
+        check_real(name, tensor)
     if tensor.dim() == 0:
         raise BadValueError(f"{name} has no dims; expected its rows along dim 0")
 
@@ -169,7 +168,9 @@ def checked_edge_index(edge_index: Any, like: Tensor | None = None) -> Tensor:
         raise BadTypeError(f"edge_index is a {kind.__name__}; expected a 2 × E tensor or a Graph")
     if type(edge_index) is not Tensor and hasattr(edge_index, "as_tensor"):
         edge_index = edge_index.as_tensor()  # PyG's EdgeIndex
-    check_index("edge_index", edge_index, like)
+    check_tensor("edge_index", edge_index, like)
+    if edge_index.dtype not in (torch.int64, torch.int32):
+        check_index("edge_index", edge_index)
     if edge_index.dim() != 2 or edge_index.shape[0] != 2:
         raise BadValueError(f"edge_index has shape {tuple(edge_index.shape)}; expected (2, edges)")
     return edge_index

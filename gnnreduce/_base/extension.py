@@ -5,18 +5,22 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from gnnreduce._base.torch_private import is_ordinary
 
-def load_engine() -> Any:
+
+def _load() -> Any:
     try:
         engine = importlib.import_module("gnnreduce._native")
     except ImportError as error:
         raise ImportError(
-            f"gnnreduce's C++ extension could not be loaded from {Path(__file__).parent} ({error})."
+            f"gnnreduce's C++ extension could not be loaded from {Path(__file__).parents[1]}"
+            f" ({error})."
             " In a checkout, build it with `make build` or `pip install -e .`; after"
             " `pip install .`, run Python from another folder, as the checkout hides the package."
         ) from error
@@ -36,4 +40,10 @@ def load_engine() -> Any:
                 + ", ".join(engine.instruction_sets())
             )
         engine.use_instruction_set(wanted)
+    engine.know_torch(torch, is_ordinary)
     return engine
+
+
+NATIVE = _load()
+# Whether each of a tuple is None, or an ordinary tensor whose storage is as large as its shape.
+are_readable: Callable[[tuple[Any, ...]], bool] = NATIVE.are_readable

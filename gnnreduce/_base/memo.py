@@ -25,27 +25,27 @@ class Memo(dict[Hashable, Any]):
 class Held:
     """A value that the current stream is writing, and the streams that may read it."""
 
-    __slots__ = ("_is_captured", "_origin", "_readers", "_streams", "_value")
+    __slots__ = ("_is_captured", "_origin", "_streams", "_value", "readers")
 
     def __init__(self, value: Any, streams: Streams) -> None:
         self._value, self._streams = value, streams
         self._origin = streams.current()
         self._is_captured = streams.capture() is not None
-        self._readers = set() if self._is_captured else {self._origin}
+        self.readers = set() if self._is_captured else {self._origin}
 
     def take(self) -> Any:
         """The value, for work on the current stream."""
         streams = self._streams
         stream = streams.current()
         # A capture can wait for nothing outside itself, and `torch.cuda.graph` synchronises first.
-        if stream not in self._readers and streams.capture() is None:
+        if stream not in self.readers and streams.capture() is None:
             if self._is_captured:
                 raise CaptureError(
                     "these edges were grouped inside a CUDA graph, and so exist only in its "
                     "replays; build the Graph or the matrix before the capture"
                 )
             streams.hand_over(self._origin, _tensors_in(self._value))
-            self._readers.add(stream)
+            self.readers.add(stream)
         return self._value
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ class Side:
     `size + 1` boundaries of consecutive runs of edges, and otherwise it holds the ids.
 
     This base class is an unchecked reference to a tensor, which is all there is while torch
-    traces or transforms a call.
+    traces or transforms a call, or in a `RawPlan`.
     """
 
     def __init__(self, tensor: Tensor, size: int, edges: int, role: str) -> None:
@@ -47,17 +48,26 @@ class BuiltSide(Side):
         backend: Any,
         longest: int | None = None,
     ) -> None:
-        super().__init__(tensor, size, edges, role)
+        self.tensor, self.size, self.edges, self.role = tensor, size, edges, role
         self.is_sorted = is_sorted
         self.backend = backend
         self.longest = edges if longest is None else min(longest, edges)
         self.streams = streams = backend.streams(tensor)
         self.held = None if streams is None else Held(tensor, streams)
         self.is_pointer = role in POINTER_ROLES
-        self.is_wide = max(size, edges) > NARROW_LIMIT
         # What was derived from this side alone, and from it together with each source side.
         self.memo = Memo(streams)
-        self.pair_memos: WeakKeyDictionary[Side, Memo] = WeakKeyDictionary()
+        self.pair_memos: dict[ref[Side], Memo] = {}
+
+    def pair_with(self, source: Side) -> Memo:
+        """A memo that lasts as long as both sides do."""
+        own = ref(self)
+
+        def forget(key: ref[Side]) -> None:
+            if (side := own()) is not None:
+                side.pair_memos.pop(key, None)
+
+        return self.pair_memos.setdefault(ref(source, forget), Memo(self.streams))
 
     def grouped(self) -> tuple[Tensor, Tensor | None]:
         """Row pointers, and the edge at each grouped position (None when that is the position)."""
@@ -83,7 +93,7 @@ class BuiltSide(Side):
         return values if order is None else self.backend.gather(values, order, 0)
 
     def _expand(self) -> Tensor:
-        ids = self.tensor.new_empty(self.edges, dtype=torch.int64 if self.is_wide else torch.int32)
+        ids = self.tensor.new_empty(self.edges, dtype=id_dtype(max(self.size, self.edges)))
         self.backend.expand(self.grouped()[0], ids)
         return ids
 
@@ -94,17 +104,33 @@ class Plan:
     A plan is a cheap view: what takes time to build is kept with its sides.
     """
 
+    is_built = is_raw = False
+    # These are a built plan's.
+    built_target: BuiltSide
+    backend: Any  # a `Backend`
+    memo: Memo  # what is derived from it, kept while its sides are; none of it may refer to them
+
     def __init__(self, target: Side, source: Side | None = None) -> None:
         self.target = target
         self.source = source
         self.num_targets, self.num_edges = target.size, target.edges
         self.num_sources = target.edges if source is None else source.size
-        self.is_built = type(target) is BuiltSide
+        if type(target) is BuiltSide:
+            self.is_built, self.built_target, self.backend = True, target, target.backend
+            if source is None:
+                self.memo = target.memo
+            else:
+                memo = target.pair_memos.get(ref(source))
+                self.memo = target.pair_with(source) if memo is None else memo
 
-    @property
-    def built_target(self) -> BuiltSide:
-        assert isinstance(self.target, BuiltSide)
-        return self.target
+    def built(self) -> Plan:
+        """The built form of a raw or a built plan."""
+        return self
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """The source and the target of each edge. Do not write to them."""
+        assert self.source is not None
+        return self.source.tensor, self.target.tensor
 
     def transposed(self) -> Plan:
         assert self.source is not None
@@ -112,7 +138,7 @@ class Plan:
 
     def by_target(self) -> Plan:
         """Groups per-edge values by the edges' targets."""
-        return Plan(self.target)
+        return self if self.source is None else Plan(self.target)
 
     def by_source(self) -> Plan:
         """Groups per-edge values by the edges' sources."""
@@ -124,47 +150,40 @@ class Plan:
 
     def take(self) -> Plan:
         """This built plan, for work on the current stream."""
-        for side in self.target, self.source:
-            if type(side) is BuiltSide and side.held is not None:
-                side.held.take()
+        if self.memo.streams is not None:
+            stream = self.memo.streams.current()
+            for side in self.target, self.source:
+                if type(side) is BuiltSide and side.held and stream not in side.held.readers:
+                    side.held.take()
         return self
-
-    def memo(self) -> Memo:
-        """Values derived from a built plan, kept while its sides are. None may refer to them."""
-        target = self.built_target
-        if self.source is None:
-            return target.memo
-        memo = target.pair_memos.get(self.source)
-        if memo is None:
-            memo = target.pair_memos.setdefault(self.source, Memo(target.streams))
-        return memo
 
     def note_loops(self, count: int) -> None:
         """Keeps the number of self-loops, which a GPU would otherwise be waited for to count."""
-        self.memo()["loops"] = self.transposed().memo()["loops"] = count
+        self.memo["loops"] = self.transposed().memo["loops"] = count
 
     def noted_loops(self) -> int | None:
-        return self.memo().get("loops")
+        return self.memo.get("loops")
 
     def grouped_sources(self) -> Tensor | None:
         """The row that each grouped position reads (None when that is the position)."""
         target, source = self.built_target, self.source
         if source is None:
             return target.grouped()[1]
-        return remember(self.memo(), "sources", lambda: target.in_grouped_order(source.tensor))
+        return remember(self.memo, "sources", lambda: target.in_grouped_order(source.tensor))
 
     def fix_weight(self, weight: Tensor) -> Tensor:
         """Marks an edge weight as one that never changes, so it is put in grouped order once."""
         for plan in (self, self.transposed()):
-            plan.memo()["fixed", id(weight)] = weight  # Holding it keeps its id from being reused.
+            plan.memo["fixed", id(weight)] = weight  # Holding it keeps its id from being reused.
         return weight
 
     def grouped_weight(self, weight: Tensor) -> Tensor | None:
         """A fixed `weight` in grouped order, which the kernels can stream; else None."""
-        memo = self.memo()
+        memo, target = self.memo, self.built_target
         if ("fixed", id(weight)) not in memo:
             return None
-        target = self.built_target
+        if memo.streams is None and (known := memo.get(("grouped", id(weight)))) is not None:
+            return known
         grouped = remember(memo, ("grouped", id(weight)), lambda: target.in_grouped_order(weight))
         if is_capturing(target.streams):  # Replays read it, even once other weights take its place.
             memo["captured", id(grouped)] = grouped
@@ -173,6 +192,29 @@ class Plan:
 
 # Ids and counts up to this are stored as int32.
 NARROW_LIMIT = 2**31 - 2
+
+
+class RawPlan(Plan):
+    """The caller's own index, for one eager sum or gather on the CPU.
+
+    Some kernels check each id as they meet it, and for those the plan is never built.
+    """
+
+    is_raw = True
+
+    def __init__(
+        self, target: Side, source: Side | None, backend: Any, find: Callable[[], Plan]
+    ) -> None:
+        self.target, self.source, self.backend, self._find = target, source, backend, find
+        self.num_targets, self.num_edges = target.size, target.edges
+        self.num_sources = target.edges if source is None else source.size
+
+    def built(self) -> Plan:
+        return self._find()
+
+
+def id_dtype(largest: int) -> torch.dtype:
+    return torch.int64 if largest > NARROW_LIMIT else torch.int32
 
 
 def labels_sources(plan: Plan, weight: Tensor | None, attr: Tensor | None) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterable
 import torch
 from torch import Tensor
 
+from gnnreduce._base.torch_private import current_stream_handle
+
 
 class CaptureError(RuntimeError):
     """A call cannot be part of a CUDA graph."""
@@ -16,12 +18,11 @@ class Streams:
     """torch's streams on one GPU, each known by its handle."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self._device, self._index = device, device.index
         self._known: dict[int, torch.cuda.Stream] = {}
 
     def current(self) -> int:
-        # Unlike `torch.cuda.current_stream`, this makes no object.
-        handle = torch._C._cuda_getCurrentRawStream(self._device.index)
+        handle = current_stream_handle(self._index)
         if handle not in self._known:
             self._known[handle] = torch.cuda.current_stream(self._device)
         return handle

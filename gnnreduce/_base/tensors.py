@@ -1,4 +1,4 @@
-"""The dtypes that the kernels take, and the shapes and memory of tensors."""
+"""The dtypes that the kernels take, and the shapes of tensors."""
 
 from __future__ import annotations
 
@@ -28,22 +28,16 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.int64
 
 
+def as_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`tensor.to(dtype)`, in a fifth of its time where there is nothing to do."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
+
+
 def resized(shape: Sequence[int], dim: int, size: int) -> list[int]:
     """`shape` with `size` at `dim`."""
     result = list(shape)
     result[dim] = size
     return result
-
-
-def lacks_memory(tensor: Tensor) -> bool:
-    """Whether an eager tensor reaches past the end of its storage, as after that was resized."""
-    if tensor.is_contiguous():
-        span = tensor.numel()
-    else:
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        span = tensor.numel() and 1 + sum((size - 1) * stride for size, stride in steps)
-    end = (tensor.storage_offset() + span) * tensor.element_size()
-    return span > 0 and end > tensor.untyped_storage().nbytes()
 
 
 def along(values: Tensor, rank: int, dim: int) -> Tensor:

@@ -1,1 +1,73 @@
-"""Plans, their cache, and each primitive with its derivative."""
+"""Plans, their cache, and each primitive with its derivative.
+
+These names are all that the layers, the sparse matrices, the datasets and training take from here.
+"""
+
+from gnnreduce._backends import is_captured
+from gnnreduce._core.attending import Attended, attend
+from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
+from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
+from gnnreduce._core.dense.perceptron import perceptron
+from gnnreduce._core.loops import by_target_without_loops, with_self_loops
+from gnnreduce._core.normalise import Loops, is_isolated, loop_weights, normalised
+from gnnreduce._core.operands import message_operands
+from gnnreduce._core.plans import (
+    at_least,
+    compressed_plan,
+    edge_plan,
+    index_plan,
+    one_group,
+    plan_of,
+    pointer_plan,
+    size_of,
+    uncached_plan,
+)
+from gnnreduce._core.primitive import unbuilt_plan
+from gnnreduce._core.reductions import reduce_many, reduce_one
+from gnnreduce._core.relations import Relations
+from gnnreduce._core.sides import assert_none, build_edges, build_side, check_range
+from gnnreduce._core.softmaxes import softmax
+from gnnreduce._core.sums import SUM, counts, dot, gather, total
+
+__all__ = [
+    "SUM",
+    "Attended",
+    "Chunk",
+    "Chunks",
+    "Loops",
+    "Relations",
+    "assert_none",
+    "at_least",
+    "attend",
+    "build_edges",
+    "build_side",
+    "by_target_without_loops",
+    "check_range",
+    "chunks_of",
+    "compressed_plan",
+    "counts",
+    "dot",
+    "each_mapped",
+    "edge_plan",
+    "gather",
+    "index_plan",
+    "is_captured",
+    "is_isolated",
+    "loop_weights",
+    "mapped",
+    "message_operands",
+    "normalised",
+    "one_group",
+    "perceptron",
+    "plan_of",
+    "pointer_plan",
+    "reduce_many",
+    "reduce_one",
+    "size_of",
+    "softmax",
+    "sum_of_mapped",
+    "total",
+    "unbuilt_plan",
+    "uncached_plan",
+    "with_self_loops",
+]

@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
 
 from gnnreduce._backends.dropout import dropout_factors
 from gnnreduce._backends.interface import AttentionOperands, statistics_rows
 from gnnreduce._base.modes import is_differentiated
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, resized
+from gnnreduce._base.torch_private import is_legacy_batched
 from gnnreduce._core.calculus import add
 from gnnreduce._core.primitive import Primitive, Tensors
-from gnnreduce._core.softmax import centred, softmax
+from gnnreduce._core.softmaxes import centred, softmax
 from gnnreduce._core.sums import PAIRWISE, dot, gather, total
 
 _OPERANDS = "Tensor value, Tensor query, Tensor key, Tensor? attr, Tensor? vector, Tensor? seed"
@@ -34,7 +34,7 @@ class Attention(Primitive):
         if dim:
             return tuple(_each_example(self, plan, args))
         operands = AttentionOperands(*args[:6], *settings)
-        return plan.built_target.backend.attention(plan, operands, with_scores, with_sums)
+        return plan.backend.attention(plan, operands, with_scores, with_sums)
 
     def fake(self, plan: Plan, value: Tensor, *args: Any) -> tuple[Tensor, ...]:
         dim, with_scores = args[5], args[-1]
@@ -54,7 +54,7 @@ class Attention(Primitive):
         grad = torch.zeros_like(out) if grad is None else grad
         grad_scores = grad_scores if options[-1] else None
         # `is_grads_batched` has its own vmap, which takes no operator that returns a list.
-        is_batched = any(g is not None and is_legacy_batchedtensor(g) for g in (grad, grad_scores))
+        is_batched = any(g is not None and is_legacy_batched(g) for g in (grad, grad_scores))
         if is_batched or is_differentiated(*operands, grad, grad_scores):
             return *_Unfused(plan, operands, options).backward(grad, grad_scores, needs), None
         results = ATTENTION_BACKWARD(
@@ -81,7 +81,7 @@ class AttentionBackward(Primitive):
         dim, *settings, with_attr = args[10:]
         if dim:
             return _each_example(self, plan, args)
-        operands, backend = AttentionOperands(*args[:6], *settings), plan.built_target.backend
+        operands, backend = AttentionOperands(*args[:6], *settings), plan.backend
         grads = backend.attention_backward(plan, operands, *args[6:10], with_attr)
         return [grad for grad in grads if grad is not None]
 

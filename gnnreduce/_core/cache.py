@@ -14,15 +14,18 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import CPU, streams_of
+from gnnreduce._backends import BACKENDS, HOST, streams_of
+from gnnreduce._backends.cpu import choice
+from gnnreduce._backends.folding import ids_of
+from gnnreduce._base.extension import NATIVE
 from gnnreduce._base.plan import BuiltSide, Plan
-from gnnreduce._base.streams import Streams
-from gnnreduce._core.sides import build_side, build_sides
+from gnnreduce._base.torch_private import owner_of, version_of
+from gnnreduce._core.sides import build_sides
 
 # On the CPU, two to an edge_index; a heterogeneous model has one of those for each edge type.
 MOST_ENTRIES = 128
@@ -38,93 +41,79 @@ BUDGET_FACTOR, LEAST_BUDGET = 3, 2**26
 _BYTES_PER_ID, _BYTES_PER_ROW = 24, 16
 
 
-@dataclass(slots=True)
 class _Entry:
-    sides: list[BuiltSide]  # of an index; or on a GPU, of an edge_index's targets and sources
-    owner: weakref.ref[Tensor]
-    version: int | None  # None when the contents decide
-    nbytes: int = field(init=False)
+    """The side of an index; or on a GPU, those of an edge_index's targets and sources."""
 
-    def __post_init__(self) -> None:
-        self.nbytes = sum(_BYTES_PER_ID * s.edges + _BYTES_PER_ROW * s.size for s in self.sides)
+    def __init__(self, sides: list[BuiltSide], owner: Tensor, version: int | None) -> None:
+        self.sides, self.owner = sides, weakref.ref(owner, _evict)
+        self.version = version  # None when the contents decide
+        self.ids, self.nbytes = ids_of(sides[0].tensor), 0
+        for side in sides:
+            self.nbytes += _BYTES_PER_ID * side.edges + _BYTES_PER_ROW * side.size
 
 
 _ENTRIES: dict[Hashable, _Entry] = {}  # The least recently used first.
-_SEEN: list[int] = []
 # Tensors that a CUDA graph has read, by `id`. Its replays may write to them too, uncounted.
-_REPLAYED: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+_REPLAYED: dict[int, weakref.ref[Tensor]] = {}
 
 
-def find_side(
-    tensor: Tensor, size: int | None, edges: int, role: str, *, trust_version: bool = True
-) -> BuiltSide:
-    """As `build_side`, but cached for as long as `tensor` lives.
+def find_sides(
+    tensor: Tensor, sizes: tuple[int | None, ...], edges: int, role: str, trust_version: bool = True
+) -> list[BuiltSide]:
+    """The side of an index or a pointer, or the targets' and the sources' of an edge_index.
 
     Compiled code refills its buffers unseen, so it cannot `trust_version`.
     """
-    streams = streams_of(tensor)
-    if streams is None and tensor.is_cpu:
-        return _find_on_cpu(tensor, _owner(tensor), size, edges, role)
-    return _find_on_gpu(tensor, streams, (size,), edges, role, trust_version)[0]
-
-
-def find_edges(edge_index: Tensor, num_sources: int, num_targets: int) -> Plan:
-    """As `find_side`, for both rows of an `edge_index`."""
-    streams, edges, role = streams_of(edge_index), edge_index.shape[1], "edge_index"
-    if streams is not None or not edge_index.is_cpu:
-        sizes = num_targets, num_sources
-        return Plan(*_find_on_gpu(edge_index, streams, sizes, edges, role, True))
-    # The rows are kept apart, so that they are found again in `edge_index.flip(0)`.
-    (source, target), owner = edge_index.unbind(), _owner(edge_index)
-    return Plan(
-        _find_on_cpu(target, owner, num_targets, edges, role),
-        _find_on_cpu(source, owner, num_sources, edges, role),
-    )
+    if not tensor.is_cpu or BACKENDS[HOST].has_streams:
+        return _find_on_gpu(tensor, sizes, edges, role, trust_version)
+    # The rows of an edge_index are kept apart, so that they are found again in its `flip(0)`.
+    is_wide, count, strides = tensor.dtype is torch.int64, tensor.shape[-1], tensor.stride()
+    sides, row = [], len(sizes)
+    for size in sizes:
+        row -= 1
+        address = tensor.data_ptr() + row * strides[0] * (8 if is_wide else 4)
+        ids = (address, is_wide), count, strides[-1]
+        key = NATIVE.fingerprint(*ids), count, size, edges, role
+        entry = _ENTRIES.pop(key, None)
+        if entry is None or not NATIVE.equal(*ids, entry.ids):
+            own = tensor[row] if len(sizes) == 2 else tensor
+            sides += _add(key, build_sides((own,), (size,), edges, role), owner_of(tensor), None)
+        else:
+            if entry.owner() is None:
+                entry.owner = weakref.ref(owner_of(tensor), _evict)
+            _ENTRIES[key] = entry
+            sides += entry.sides
+    return sides
 
 
 def trusted_version(tensor: Tensor) -> int | None:
     """The version of a tensor on a GPU, unless it may be written to without a new one."""
-    if tensor.is_inference() or id(_owner(tensor)) in _REPLAYED:
+    if tensor.is_inference() or (_REPLAYED and id(owner_of(tensor)) in _REPLAYED):
         return None
     # Memory that torch does not own: another library's, or a result of a compiler's CUDA graph.
-    return tensor._version if tensor.untyped_storage().resizable() else None
+    return version_of(tensor) if tensor.untyped_storage().resizable() else None
 
 
 def note_captured(tensor: Tensor) -> None:
-    owner = _owner(tensor)
-    _REPLAYED[id(owner)] = owner
-
-
-def _owner(tensor: Tensor) -> Tensor:
-    base = tensor._base
-    return tensor if base is None else base
-
-
-def _find_on_cpu(
-    tensor: Tensor, owner: Tensor, size: int | None, edges: int, role: str
-) -> BuiltSide:
-    key = CPU.fingerprint(tensor), size, edges, role
-    entry = _ENTRIES.pop(key, None)
-    if entry is None or not CPU.equal(tensor, entry.sides[0].tensor):
-        return _add(key, [build_side(tensor, size, edges, role)], owner, None)[0]
-    return _keep(key, entry, owner)[0]
+    owner = owner_of(tensor)
+    _REPLAYED[id(owner)] = weakref.ref(owner, partial(_REPLAYED.pop, id(owner)))
 
 
 def _find_on_gpu(
     tensor: Tensor,
-    streams: Streams | None,
     sizes: tuple[int | None, ...],
     edges: int,
     role: str,
     trust_version: bool,
 ) -> list[BuiltSide]:
-    owner, capture = _owner(tensor), None if streams is None else streams.capture()
-    place = id(owner), tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-    # The rows of an edge_index differ in their offsets.
-    by_contents = tensor.device, tensor.storage_offset(), sizes, edges, role
-    by_version = place, sizes, edges, role
+    owner, streams = owner_of(tensor), streams_of(tensor)
+    capture = None if streams is None else streams.capture()
+    by_version = id(owner), tensor.data_ptr(), tensor.stride(), tensor.dtype, sizes, edges, role
     version = trusted_version(tensor) if trust_version else None
-    key: Hashable = by_contents if version is None else by_version
+    key: Hashable = by_version
+    if version is None or capture is not None:
+        # The rows of an edge_index differ in their offsets.
+        key = by_contents = tensor.device, tensor.storage_offset(), sizes, edges, role
     if capture is not None:
         # A replay must read the index itself, so nothing from outside this capture is used but a
         # size: the shapes in a CUDA graph are fixed.
@@ -134,44 +123,30 @@ def _find_on_gpu(
         note_captured(tensor)
         if tensor.is_inference() or not trust_version:
             return _build(tensor, sizes, edges, role)
-        key, version = (by_version, capture), tensor._version
+        key, version = (by_version, capture), version_of(tensor)
     elif version is None and trust_version:
         _ENTRIES.pop(by_version, None)  # It is out of date, and a capture would take its size.
 
     entry = _ENTRIES.pop(key, None)
     if entry is None or not _matches(entry, tensor, owner, version):
         return _add(key, _build(tensor, sizes, edges, role), owner, version)
-    return _keep(key, entry, owner)
-
-
-def _build(tensor: Tensor, sizes: tuple[int | None, ...], edges: int, role: str) -> list[BuiltSide]:
-    return build_sides(tensor.unbind()[::-1] if len(sizes) == 2 else [tensor], sizes, edges, role)
-
-
-def _keep(key: Hashable, entry: _Entry, owner: Tensor) -> list[BuiltSide]:
     if entry.owner() is None:
         entry.owner = weakref.ref(owner, _evict)
     _ENTRIES[key] = entry
     return entry.sides
 
 
+def _build(tensor: Tensor, sizes: tuple[int | None, ...], edges: int, role: str) -> list[BuiltSide]:
+    return build_sides(tensor.unbind()[::-1] if len(sizes) == 2 else [tensor], sizes, edges, role)
+
+
 def _add(
     key: Hashable, sides: list[BuiltSide], owner: Tensor, version: int | None
 ) -> list[BuiltSide]:
-    _ENTRIES[key] = entry = _Entry(sides, weakref.ref(owner, _evict), version)
+    _ENTRIES[key] = entry = _Entry(sides, owner, version)
     if len(_ENTRIES) > MOST_ENTRIES or entry.nbytes > LEAST_BUDGET // MOST_ENTRIES:
         _evict()
     return sides
-
-
-def is_first_sight(edge_index: Tensor) -> bool:
-    """Whether a contiguous CPU index seems new, and so may never repay a sort. It is a guess."""
-    fingerprint = CPU.fingerprint(edge_index.view(-1))
-    if fingerprint in _SEEN:
-        return False
-    _SEEN.append(fingerprint)
-    del _SEEN[:-MOST_ENTRIES]
-    return True
 
 
 def clear_cache() -> None:
@@ -180,7 +155,7 @@ def clear_cache() -> None:
     >>> clear_cache()
     """
     _ENTRIES.clear()
-    _SEEN.clear()
+    choice.SEEN.clear()
 
 
 def _matches(entry: _Entry, tensor: Tensor, owner: Tensor, version: int | None) -> bool:

@@ -49,7 +49,7 @@ class Chunks(NamedTuple):
 
 def chunks_of(plan: Plan, limit: int) -> Chunks:
     """A built plan in blocks of at most `limit` edges. A target that has more is its own block."""
-    return remember(plan.memo(), ("blocks", limit), lambda: _build(plan, limit))
+    return remember(plan.memo, ("blocks", limit), lambda: _build(plan, limit))
 
 
 def _build(plan: Plan, limit: int) -> Chunks:

@@ -69,7 +69,7 @@ class ScatterToSources(Primitive):
     name, tensors, options = "scatter_to_sources", "Tensor x, Tensor index", "int dim"
 
     def run(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
-        return plan.built_target.backend.scatter_to_sources(plan, x, index, dim)
+        return plan.backend.scatter_to_sources(plan, x, index, dim)
 
     def fake(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
         return x.new_empty(resized(x.shape, dim, plan.num_sources))

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from gnnreduce._base.plan import POINTER_ROLES
 from gnnreduce._base.tensors import along, resized
+from gnnreduce._base.torch_private import FunctionalTensorMode
 from gnnreduce._core.primitive import LIBRARY, TAGS
 from gnnreduce._core.sides import check_range
 from gnnreduce._core.standard import call_operator

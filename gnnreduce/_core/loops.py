@@ -31,15 +31,9 @@ class Looped(NamedTuple):
         return values if self.kept is None else gather(self.kept, values)
 
 
-def ends(plan: Plan) -> tuple[Tensor, Tensor]:
-    """The source and the target of each edge. Do not write to them."""
-    assert plan.source is not None
-    return plan.source.tensor, plan.target.tensor
-
-
 def flat_ends(plan: Plan) -> tuple[Tensor, Tensor, int, int]:
     """A plan in the form of `ENDS_SCHEMA`."""
-    source, target = ends(plan)
+    source, target = plan.ends()
     return target, source, plan.num_targets, plan.num_sources
 
 
@@ -76,11 +70,11 @@ def by_target_without_loops(looped: Plan, edges: int) -> Plan:
 
 
 def _remembered(plan: Plan, count: int) -> Looped:
-    return remember(plan.memo(), ("self-loops", count), lambda: _build(plan, count))
+    return remember(plan.memo, ("self-loops", count), lambda: _build(plan, count))
 
 
 def _build(plan: Plan, count: int) -> Looped:
-    source, target = ends(plan)
+    source, target = plan.ends()
     ids, kept = _proper_edges(plan), None
     if ids is not None:
         kept = Plan(derived_side(ids, plan.num_edges, "index", True, 1))
@@ -99,7 +93,7 @@ def _proper_edges(plan: Plan) -> Tensor | None:
     loops = plan.noted_loops()
     if loops == 0:
         return None
-    is_proper = torch.ne(*ends(plan))
+    is_proper = torch.ne(*plan.ends())
     if loops is not None:
         return is_proper.nonzero_static(size=plan.num_edges - loops).view(-1)
     refuse_capture(plan.built_target.streams, "adding self-loops to a raw edge_index", WARM_UP)
@@ -109,7 +103,7 @@ def _proper_edges(plan: Plan) -> Tensor | None:
 def _self_loops(target: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
     plan = built_from_ends(target, *rest[:3])
     looped = _remembered(plan, rest[3])
-    new_source, new_target = ends(looped.plan)
+    new_source, new_target = looped.plan.ends()
     if looped.kept is None:
         kept = torch.arange(plan.num_edges, device=target.device)
     else:

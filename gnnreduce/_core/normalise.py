@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import streams_of
+from gnnreduce._backends import is_captured, streams_of
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.memo import recall, remember
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import is_capturing
 from gnnreduce._core.cache import note_captured, trusted_version
-from gnnreduce._core.loops import ENDS_SCHEMA, built_from_ends, ends, flat_ends, with_self_loops
+from gnnreduce._core.loops import ENDS_SCHEMA, built_from_ends, flat_ends, with_self_loops
 from gnnreduce._core.primitive import LIBRARY, TAGS
 from gnnreduce._core.reductions import reduce_one
 from gnnreduce._core.sides import assert_none
@@ -37,10 +37,14 @@ def normalised(
     """A square plan, with its loops, and the normalised weights. Do not write to them."""
     can_remember = plan.is_built and is_eager(weight)
     if weight is None:
+        if can_remember:
+            name = "unweighted", loops is not None, dtype
+            looped, weight = remember(
+                plan.memo, name, lambda: _with_unit_weights(plan, loops, dtype)
+            )
+            return looped or plan, weight
         if loops is not None:
             plan = with_self_loops(plan, plan.num_targets).plan
-        if can_remember:
-            return plan, _unweighted(plan, dtype)
         return plan, call_operator("degree_weight", *flat_ends(plan), dtype)
     if can_remember and is_capturing(plan.built_target.streams):
         note_captured(weight)
@@ -49,7 +53,7 @@ def normalised(
         return _weighted(plan, weight.to(dtype), loops)
 
     # One slot: weights that change on every step then take no more memory than constant ones.
-    memo, key = plan.memo(), ("normalised", loops, dtype)
+    memo, key = plan.memo, ("normalised", loops, dtype)
     result = plan if loops is None else with_self_loops(plan, plan.num_targets).plan
     last = recall(memo, key)
     if last is not None and not last.seen.matches(weight):
@@ -87,9 +91,17 @@ class _Slot(NamedTuple):
 
 def _release(plan: Plan, weight: Tensor) -> None:
     """Undoes `plan.fix_weight(weight)`."""
-    for memo in plan.memo(), plan.transposed().memo():
+    for memo in plan.memo, plan.transposed().memo:
         for form in "fixed", "grouped", "banded":
             memo.pop((form, id(weight)), None)
+
+
+def _with_unit_weights(
+    plan: Plan, loops: Loops | None, dtype: torch.dtype
+) -> tuple[Plan | None, Tensor]:
+    """None stands for `plan` itself, to which its memo may not refer."""
+    looped = None if loops is None else with_self_loops(plan, plan.num_targets).plan
+    return looped, _unweighted(looped or plan, dtype)
 
 
 def _unweighted(plan: Plan, dtype: torch.dtype) -> Tensor:
@@ -97,7 +109,7 @@ def _unweighted(plan: Plan, dtype: torch.dtype) -> Tensor:
         degree = counts(plan).to(dtype)
         return plan.fix_weight(_scales(plan, degree, degree == 0))
 
-    return remember(plan.memo(), ("degree weight", dtype), build)
+    return remember(plan.memo, ("degree weight", dtype), build)
 
 
 def _weighted(plan: Plan, weight: Tensor, loops: Loops | None) -> tuple[Plan, Tensor]:
@@ -106,15 +118,15 @@ def _weighted(plan: Plan, weight: Tensor, loops: Loops | None) -> tuple[Plan, Te
         if looped.kept is None:
             own = weight.new_full((plan.num_targets,), loops.weight)
         else:
-            own = _loop_weights(plan, weight, loops)
+            own = loop_weights(plan, weight, loops)
         plan, weight = looped.plan, torch.cat([looped.without_old_loops(weight), own])
     degree = total(plan.by_target(), weight)
-    check = _is_isolated if is_eager(degree) else partial(call_operator, "is_isolated")
+    check = is_isolated if is_eager(degree) else partial(call_operator, "is_isolated")
     return plan, weight * _scales(plan, degree, check(degree.detach()))
 
 
-def _loop_weights(plan: Plan, weight: Tensor, loops: Loops) -> Tensor:
-    source, target = ends(plan)
+def loop_weights(plan: Plan, weight: Tensor, loops: Loops) -> Tensor:
+    source, target = plan.ends()
     is_loop, targets = source == target, plan.by_target()
     summed = total(targets, torch.where(is_loop, weight, 0))
     if loops.adds:
@@ -131,10 +143,10 @@ def _scales(plan: Plan, degree: Tensor, isolated: Tensor) -> Tensor:
     return PAIRWISE(plan, scale, scale, 0, "mul", 0)
 
 
-def _is_isolated(degree: Tensor) -> Tensor:
+def is_isolated(degree: Tensor) -> Tensor:
     """Where a degree is 0, once none is negative. The result makes a compiler keep the check."""
     negative = degree < 0
-    if is_capturing(streams_of(degree)):
+    if is_captured(degree):
         assert_none(negative, "edge_weight gives a node a negative weighted degree")
     elif negative.any():
         at = tuple(negative.nonzero()[0].tolist())
@@ -158,7 +170,7 @@ def _degree_weight_fake(target: Tensor, *rest: Any) -> Tensor:
 
 
 for _schema, _run, _fake in (
-    ("is_isolated(Tensor degree)", _is_isolated, lambda degree: degree == 0),
+    ("is_isolated(Tensor degree)", is_isolated, lambda degree: degree == 0),
     (f"degree_weight({ENDS_SCHEMA}, ScalarType dtype)", _degree_weight, _degree_weight_fake),
 ):
     _name = LIBRARY.define(f"{_schema} -> Tensor", tags=TAGS)

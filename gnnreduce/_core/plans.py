@@ -7,26 +7,43 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import BACKENDS, CPU, HOST, backend_for
+from gnnreduce._base.checks import checked_edge_index
+from gnnreduce._base.errors import BadValueError
+from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
-from gnnreduce._base.plan import Plan
-from gnnreduce._core.cache import find_edges, find_side
+from gnnreduce._base.plan import NARROW_LIMIT, BuiltSide, Plan, RawPlan, Side
+from gnnreduce._base.torch_private import assume
+from gnnreduce._core.cache import find_sides
 from gnnreduce._core.primitive import LIBRARY, TAGS, unbuilt_plan
-from gnnreduce._core.sides import check_range, refuse_captured_size
+from gnnreduce._core.sides import build_side, check_range, refuse_captured_size
 from gnnreduce._core.standard import call_operator
 
 
 def index_plan(index: Tensor, size: int | None, role: str = "index") -> Plan:
     """Groups entries by a 1-D index; with no `size`, its largest id decides."""
     if is_eager(index):
-        return Plan(find_side(index, size, index.shape[0], role))
+        return Plan(*find_sides(index, (size,), index.shape[0], role))
     size = size_of(index) if size is None else size
     return unbuilt_plan(index, None, size, index.shape[0], role)
+
+
+def raw_index_plan(index: Tensor, size: int | None, role: str) -> Plan:
+    """As `index_plan`, for a single sum or gather, whose kernel may need no sort."""
+    if not (index.is_cpu and is_eager(index) and BACKENDS[HOST] is CPU):
+        return index_plan(index, size, role)
+    entries = index.shape[0]
+    known = max(CPU.scan(index, None).high + 1, 0) if size is None else size
+    if known > NARROW_LIMIT:
+        return index_plan(index, size, role)
+    side = Side(index, known, entries, role)
+    return RawPlan(side, None, CPU, lambda: Plan(*find_sides(index, (size,), entries, role)))
 
 
 def pointer_plan(indptr: Tensor, entries: int, role: str = "indptr") -> Plan:
     """Groups entries by a 1-D pointer of at least one value."""
     if is_eager(indptr):
-        return Plan(find_side(indptr, indptr.shape[0] - 1, entries, role))
+        return Plan(*find_sides(indptr, (indptr.shape[0] - 1,), entries, role))
     return unbuilt_plan(indptr, None, indptr.shape[0] - 1, entries, role)
 
 
@@ -34,7 +51,74 @@ def edge_plan(edge_index: Tensor, num_sources: int, num_targets: int) -> Plan:
     """The plan of a 2 × E index whose dtype and shape have been checked."""
     if not is_eager(edge_index):
         return unbuilt_plan(edge_index[1], edge_index[0], num_targets, num_sources, "edge_index")
-    return find_edges(edge_index, num_sources, num_targets)
+    return Plan(
+        *find_sides(edge_index, (num_targets, num_sources), edge_index.shape[1], "edge_index")
+    )
+
+
+class Planned:
+    """What holds a plan of its own: a `Graph`."""
+
+    _plan: Plan
+
+
+def plan_of(
+    graph: Planned | Tensor, like: Tensor | None, sources: int, targets: int, raw: bool = False
+) -> Plan:
+    """A graph's plan, for tensors on the device of `like`. A `Graph` keeps its own sizes.
+
+    `raw` is for a single sum, as in `raw_index_plan`.
+    """
+    if not isinstance(graph, Planned):
+        index = checked_edge_index(graph, like)
+        if not (raw and index.is_cpu and is_eager(index) and BACKENDS[HOST] is CPU):
+            return edge_plan(index, sources, targets)
+        (source, target), edges = index.unbind(), index.shape[1]
+        sides = (
+            Side(target, targets, edges, "edge_index"),
+            Side(source, sources, edges, "edge_index"),
+        )
+        return RawPlan(*sides, CPU, lambda: edge_plan(index, sources, targets))
+    plan = graph._plan
+    target = plan.target.tensor
+    if like is not None and target.device != like.device:
+        raise BadValueError(
+            f"graph is on {target.device}; expected it on {like.device}: use graph.to(device)"
+        )
+    if torch.compiler.is_compiling():
+        return unbuilt_plan(
+            target, plan.ends()[0], plan.num_targets, plan.num_sources, "edge_index"
+        )
+    return plan
+
+
+def compressed_plan(indptr: Tensor, sources: Tensor, num_sources: int) -> Plan:
+    """The plan of a CSR matrix."""
+    size, edges = indptr.shape[0] - 1, sources.shape[0]
+    if not is_eager(indptr, sources):
+        targets = torch.repeat_interleave(indptr.diff(), output_size=edges)
+        return edge_plan(torch.stack([sources, targets]), num_sources, size)
+    pointers = find_sides(indptr, (size,), edges, "indptr")[0]
+    target = remember(
+        pointers.memo, "as ids", lambda: build_side(pointers.ids(), size, edges, "edge_index")
+    )
+    return Plan(target, find_sides(sources, (num_sources,), edges, "edge_index")[0])
+
+
+def uncached_plan(ids: Tensor, size: int, role: str) -> Plan:
+    """As `index_plan`, for an index of ours that would only crowd the cache."""
+    if is_eager(ids):
+        return Plan(build_side(ids, size, ids.shape[0], role))
+    return unbuilt_plan(ids, None, size, ids.shape[0], role)
+
+
+def one_group(rows: Tensor) -> Plan:
+    """All rows as one group. Its pointers need no check, which a GPU would wait for."""
+    entries = rows.shape[0]
+    indptr = torch.arange(2, device=rows.device) * entries
+    if not is_eager(rows):
+        return unbuilt_plan(indptr, None, 1, entries, "indptr")
+    return Plan(BuiltSide(indptr, 1, entries, "indptr", True, backend_for(rows.device)))
 
 
 def size_of(index: Tensor) -> int:
@@ -45,7 +129,7 @@ def size_of(index: Tensor) -> int:
         if torch.jit.is_tracing():
             return index.max() + 1  # type: ignore[return-value]
         size = index.max().item() + 1
-        torch._check(size >= 0)
+        assume(size >= 0)
         return size  # type: ignore[return-value]
     refuse_captured_size(index)
     return max(int(index.max()) + 1, 0) if index.numel() else 0

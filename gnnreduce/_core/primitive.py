@@ -1,11 +1,11 @@
-"""Joins a kernel and its derivatives to torch, and picks the cheapest route for each call.
+"""Joins a kernel and its derivatives to torch.
 
-| the call | its route |
+| the call | how it reaches the kernel |
 |---|---|
-| eager, not differentiated | straight to the backend; the commonest take `cpu_plain` before this |
+| eager, not differentiated | straight through the backend |
 | eager, differentiated | a classic `autograd.Function`, the cheapest kind |
 | compiled, exported, transformed, meta or on a subclass | the `torch.library` operator |
-| under `jit.trace`, an ONNX export or `functionalize` | its standard form, in `_standard.py` |
+| under `jit.trace`, an ONNX export or `functionalize` | its standard form, in `standard.py` |
 
 The operator's autograd is that same Function, which has a `jvp`; `register_autograd` would give a
 silent zero tangent. Under `torch.func` it goes to a second Function, with `setup_context` and a
@@ -23,9 +23,15 @@ from torch.autograd import Function, forward_ad
 
 from gnnreduce._base.checks import check_index, check_memory
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._base.modes import in_forward_mode, is_differentiated, is_eager
+from gnnreduce._base.modes import PLAIN, WATCHED, is_differentiated, kind_of_call
 from gnnreduce._base.plan import POINTER_ROLES, BuiltSide, Plan, Side
-from gnnreduce._core.cache import find_side
+from gnnreduce._base.torch_private import (
+    below_autograd,
+    eager_apply,
+    forward_gradients,
+    forward_mode_level,
+)
+from gnnreduce._core.cache import find_sides
 from gnnreduce._core.sides import side_that_owns
 from gnnreduce._core.standard import call_operator
 
@@ -55,7 +61,7 @@ class Primitive:
     has_plan: ClassVar[bool] = True
 
     def run(self, plan: Any, *args: Any, **kwargs: Any) -> Any:
-        """Computes the result from a built plan."""
+        """Computes the result from a built plan, or in a sum or a gather from a raw one."""
         raise NotImplementedError
 
     def fake(self, plan: Any, *args: Any, **kwargs: Any) -> Any:
@@ -75,7 +81,8 @@ class Primitive:
         raise NotImplementedError
 
     def __init__(self) -> None:
-        self.count = len(self.tensors.split(","))
+        self.names = [each.split()[1] for each in self.tensors.split(",")]
+        self.count = len(self.names)
         head = f"{_PLAN_SCHEMA}, " if self.has_plan else ""
         LIBRARY.define(
             f"{self.name}({head}{self.tensors}, {self.options}) -> {self.returns}",
@@ -88,14 +95,15 @@ class Primitive:
         torch.library.register_fake(self.operator, self._operator_fake, lib=LIBRARY)
 
     def __call__(self, plan: Plan | None, *args: Any) -> Any:
-        tensors = args[: self.count]
-        if is_eager(*tensors) and (plan is None or plan.is_built):
-            if plan is not None and plan.built_target.held is not None:
-                plan.take()
-            if is_differentiated(*tensors):
-                return _Differentiated.apply(self, plan, True, *args)
+        kind = kind_of_call(args[: self.count])
+        if kind == WATCHED or not (plan is None or plan.is_built or plan.is_raw):
+            return call_operator(self.name, *_flatten(plan), *args)
+        if plan is not None and plan.is_built and plan.memo.streams is not None:
+            plan.take()
+        if kind == PLAIN:
             return self.run(plan, *args)
-        return call_operator(self.name, *_flatten(plan), *args)
+        # The gradient needs a copy of the ids, as the caller may change them.
+        return _apply_eagerly(self, plan.built() if plan and plan.is_raw else plan, True, *args)
 
     def split(self, args: Sequence[Any]) -> tuple[Plan | None, tuple[Any, ...]]:
         """An operator's arguments as an unbuilt plan and the rest."""
@@ -105,6 +113,8 @@ class Primitive:
 
     def _operator_run(self, *args: Any) -> Any:
         plan, rest = self.split(args)
+        for name, tensor in zip(self.names, rest, strict=False):
+            check_memory(name, tensor)
         if plan is not None:
             plan = build_plan(plan, next(t for t in rest if t is not None))
         return self.run(plan, *rest)
@@ -117,7 +127,7 @@ class Primitive:
         plan, rest = self.split(args)
         if is_differentiated(*rest[: self.count]):
             return _Differentiated.apply(self, plan, False, *rest)
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             return self.operator(*args)
 
     def _operator_transformed(self, *args: Any) -> Any:
@@ -154,8 +164,11 @@ def _build(side: Side, like: Tensor) -> BuiltSide:
     length = side.size + 1 if side.role in POINTER_ROLES else side.edges
     if side.tensor.shape != (length,) or min(side.size, side.edges) < 0:
         raise BadValueError(f"{side.role} has shape {tuple(side.tensor.shape)}; expected {length}")
-    request = side.tensor, side.size, side.edges, side.role
-    return side_that_owns(*request) or find_side(*request, trust_version=False)
+    tensor, size, edges, role = side.tensor, side.size, side.edges, side.role
+    return (
+        side_that_owns(tensor, size, edges, role)
+        or find_sides(tensor, (size,), edges, role, False)[0]
+    )
 
 
 def _remember(
@@ -191,8 +204,7 @@ def _backward(ctx: Any, first: int, grads: Tensors) -> tuple[Tensor | None, ...]
         needs = ctx.needs_input_grad[first : first + kernel.count]
         plan, saved = _recall(ctx)
         for tensor in *saved, *grads:
-            if tensor is not None:
-                check_memory("a gradient, or a tensor that was saved for one,", tensor)
+            check_memory("a gradient, or a tensor that was saved for one,", tensor)
         inputs = kernel.backward(plan, saved, ctx.options, needs, *grads)
     return *(None,) * first, *inputs, *(None,) * len(ctx.options)
 
@@ -207,10 +219,10 @@ class _Differentiated(Function):
         if eager:
             result = kernel.run(plan, *args)
         else:
-            with torch._C._AutoDispatchBelowAutograd():
+            with below_autograd():
                 result = kernel.operator(*_flatten(plan), *args)
-        _remember(ctx, kernel, plan, args, result, in_forward_mode())
-        return _as_tuple(result)
+        _remember(ctx, kernel, plan, args, result, forward_mode_level() >= 0)
+        return tuple(result) if type(result) is list else result
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
@@ -219,6 +231,9 @@ class _Differentiated(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
         return ctx.kernel.jvp(*_recall(ctx), ctx.options, *tangents[3 : 3 + ctx.kernel.count])
+
+
+_apply_eagerly = eager_apply(_Differentiated)
 
 
 class _Transformed(Function):
@@ -242,7 +257,7 @@ class _Transformed(Function):
         # torch turns forward gradients off in here, which would hide this work from an outer
         # `jvp`. With them on, only this level's own tangents must be taken off what was saved.
         plan, saved = _recall(ctx)
-        with forward_ad._set_fwd_grad_enabled(True):
+        with forward_gradients(True):
             primals = [
                 forward_ad.unpack_dual(t).primal if t is not None and t.is_floating_point() else t
                 for t in saved

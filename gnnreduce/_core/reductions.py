@@ -1,4 +1,4 @@
-"""The kernels for min, max, product, variance, logsumexp and softmax, and their derivatives."""
+"""The primitives for min, max, product, variance and logsumexp, and their derivatives."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from torch import Tensor
 
 from gnnreduce._base.modes import is_compiled_below, is_differentiated, is_eager
 from gnnreduce._base.plan import Plan, labels_sources
-from gnnreduce._base.reductions import EXTREMES, STATISTICS
-from gnnreduce._base.tensors import accumulator, along, resized
+from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
+from gnnreduce._base.tensors import accumulator, along, as_dtype, resized
 from gnnreduce._core.calculus import WrittenMessages, add
 from gnnreduce._core.elements import GATHER_ELEMENTS, SCATTER_ELEMENTS, SCATTER_TO_SOURCES
 from gnnreduce._core.primitive import Primitive, Tensors
-from gnnreduce._core.softmax import softmax
+from gnnreduce._core.softmaxes import softmax
 from gnnreduce._core.sums import SUM, EdgeMessages, gather, per_edge_of_row, total
 
 _ARG_DTYPES = {0: None, 32: torch.int32, 64: torch.int64}
@@ -36,20 +36,15 @@ class Reduce(Primitive):
     def run(self, plan: Plan, x: Tensor, weight: Any, attr: Any, *options: Any) -> list[Tensor]:
         dim, combine, reductions, arg_bits = options
         names = reductions.split(",")
-        pairs = plan.built_target.backend.aggregate(
+        pairs = plan.backend.aggregate(
             plan, x, weight, attr, dim, names, combine, _ARG_DTYPES[arg_bits]
         )
         results = []
         for name, (first, second) in zip(names, pairs, strict=True):
-            if second is None:
-                results.append(first)
-            elif name == "var":
-                results.append(second)
-            elif name == "logsumexp":
-                empty = second == 0
-                results.append(second.log_().add_(first).masked_fill_(empty, 0))
+            if (finish := REDUCTIONS[name].finish) is not None:
+                results.append(finish(first, second))
             else:
-                results += [first, second]
+                results += [first] if second is None else [first, second]
         return results
 
     def fake(self, plan: Plan, x: Tensor, weight: Any, attr: Any, *options: Any) -> list[Tensor]:
@@ -161,15 +156,17 @@ def reduce_many(
 ) -> list[Tensor]:
     """Each of `reductions` over each target's messages, in x's dtype."""
     arg_bits = 0
-    if any(name in EXTREMES for name in reductions):
-        if not (plan.is_built and is_eager(x, weight, attr)):
+    if "min" in reductions or "max" in reductions:
+        if not (plan.is_built and is_eager()):
             # What is traced now may be differentiated later.
             labels = plan.num_sources if labels_sources(plan, weight, attr) else plan.num_edges
             arg_bits = 32 if is_compiled_below(labels, 2**31) else 64
         elif is_differentiated(x, weight, attr):
             arg_bits = 64 if max(plan.num_edges, plan.num_sources) >= 2**31 else 32
     results = REDUCE(plan, x, weight, attr, dim, combine, ",".join(reductions), arg_bits)
-    return [value.to(x.dtype) for _, value, _ in _unpack(reductions, arg_bits, results)]
+    if arg_bits:
+        results = [value for _, value, _ in _unpack(reductions, arg_bits, results)]
+    return [as_dtype(value, x.dtype) for value in results]
 
 
 def reduce_one(

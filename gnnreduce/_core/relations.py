@@ -13,7 +13,7 @@ from gnnreduce._base.memo import Memo, remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import is_capturing
-from gnnreduce._core.loops import ends, private_plan
+from gnnreduce._core.loops import private_plan
 from gnnreduce._core.plans import in_range, index_plan
 from gnnreduce._core.sides import build_side
 from gnnreduce._core.sums import counts, gather
@@ -39,7 +39,7 @@ class Relations:
         self.is_built = is_built and not is_capturing(plan.built_target.streams)
         if self.is_built:
             side = index_plan(edge_type, count, "edge_type").target
-            memos = remember(plan.memo(), "relations", WeakKeyDictionary)  # type: ignore[var-annotated]
+            memos = remember(plan.memo, "relations", WeakKeyDictionary)  # type: ignore[var-annotated]
             self.memo = memos.setdefault(side, Memo(plan.built_target.streams))
             self.types = side.tensor
         else:
@@ -49,7 +49,7 @@ class Relations:
         """The edges, each to row `target * count + relation`."""
 
         def build() -> Plan:
-            plan, (source, target) = self.plan, ends(self.plan)
+            plan, (source, target) = self.plan, self.plan.ends()
             rows = plan.num_targets * self.count
             return private_plan(source.long(), self._typed(target), plan.num_sources, rows)
 
@@ -62,7 +62,7 @@ class Relations:
         """
 
         def build() -> tuple[Plan, Tensor | None]:
-            old, (source, target) = self.plan, ends(self.plan)
+            old, (source, target) = self.plan, self.plan.ends()
             rows = old.num_sources * self.count
             plan = private_plan(self._typed(source), target.long(), rows, old.num_targets)
             if not mean:
@@ -77,7 +77,7 @@ class Relations:
         """Only for a built plan, as the sizes depend on the edges."""
 
         def build() -> Pairs:
-            plan, (source, target) = self.plan, ends(self.plan)
+            plan, (source, target) = self.plan, self.plan.ends()
             size = max(plan.num_targets, 1)
             keys, pair = torch.unique(self.types.long() * size + target, return_inverse=True)
             return Pairs(

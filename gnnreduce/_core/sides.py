@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from weakref import WeakValueDictionary
+from functools import partial
+from weakref import ref
 
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import backend_for, streams_of
+from gnnreduce._backends import backend_for, is_captured, streams_of
 from gnnreduce._backends.interface import Bounds, Copying
 from gnnreduce._backends.sorting import out_of_range
 from gnnreduce._base import plan as plans
 from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.memo import outside_inference
-from gnnreduce._base.plan import POINTER_ROLES, BuiltSide, Plan
+from gnnreduce._base.plan import POINTER_ROLES, BuiltSide, Plan, id_dtype
 from gnnreduce._base.streams import is_capturing, refuse_capture
+from gnnreduce._base.torch_private import assert_later
 
 SORTED_ROLE = "sorted index"
 
 # Every live side by the address of its tensor. An operator is handed that tensor and no more.
-_BY_ADDRESS: WeakValueDictionary[int, BuiltSide] = WeakValueDictionary()
+_BY_ADDRESS: dict[int, ref[BuiltSide]] = {}
 
 
 def build_side(tensor: Tensor, size: int | None, edges: int, role: str) -> BuiltSide:
@@ -40,10 +42,9 @@ def build_sides(
 ) -> list[BuiltSide]:
     """One side, or those of the targets and the sources, with one wait for a GPU."""
     backend, is_pointer = backend_for(tensors[0].device), role in POINTER_ROLES
-    ends = [
-        Copying(tensor, _blank(tensor, is_pointer, max(size or 0, edges)), size)
-        for tensor, size in zip(tensors, sizes, strict=True)
-    ]
+    ends = []
+    for tensor, size in zip(tensors, sizes, strict=True):
+        ends.append((tensor, _blank(tensor, is_pointer, max(size or 0, edges)), size))
     if is_capturing(backend.streams(tensors[0])):
         return [_captured_side(end, edges, role) for end in ends]
     found, loops = backend.survey(ends, is_pointer)
@@ -68,7 +69,7 @@ def build_sides(
 def derived_side(ids: Tensor, size: int, role: str, is_sorted: bool, longest: int) -> BuiltSide:
     """A side that takes over new, contiguous ids of ours, which need no check."""
     edges, backend = ids.shape[0], backend_for(ids.device)
-    ids = ids.to(_id_dtype(False, max(size, edges)))
+    ids = ids.to(id_dtype(max(size, edges)))
     return _registered(BuiltSide(ids, size, edges, role, is_sorted, backend, longest))
 
 
@@ -94,7 +95,7 @@ def _captured_side(end: Copying, edges: int, role: str) -> BuiltSide:
 
 def assert_none(is_wrong: Tensor, message: str) -> None:
     """A check with no wait, for a CUDA graph. As torch's own do, it stops the GPU if it fails."""
-    torch._assert_async(is_wrong.any().logical_not(), message)
+    assert_later(is_wrong.any().logical_not(), message)
 
 
 def _assert_in_range(ids: Tensor, limit: int, role: str) -> None:
@@ -102,13 +103,15 @@ def _assert_in_range(ids: Tensor, limit: int, role: str) -> None:
 
 
 def _registered(side: BuiltSide) -> BuiltSide:
-    _BY_ADDRESS[side.tensor.data_ptr()] = side
+    address = side.tensor.data_ptr()
+    _BY_ADDRESS[address] = ref(side, partial(_BY_ADDRESS.pop, address))
     return side
 
 
 def side_that_owns(tensor: Tensor, size: int, edges: int, role: str) -> BuiltSide | None:
     """The live side whose own copy `tensor` is, if it is being asked the same thing."""
-    side = _BY_ADDRESS.get(tensor.data_ptr())
+    found = _BY_ADDRESS.get(tensor.data_ptr())
+    side = None if found is None else found()
     if side is None or (side.size, side.edges, side.role) != (size, edges, role):
         return None
     own = side.tensor
@@ -121,7 +124,7 @@ def check_range(index: Tensor, limit: int, role: str) -> None:
     for dim in range(index.dim()):
         if index.shape[dim] > 1 and index.stride(dim) == 0:
             index = index.narrow(dim, 0, 1)
-    if is_capturing(streams_of(index)):
+    if is_captured(index):
         _assert_in_range(index, limit, role)
     else:
         check_bounds(index, backend_for(index.device).scan(index.reshape(-1), None), limit, role)
@@ -139,13 +142,9 @@ def check_bounds(tensor: Tensor, bounds: Bounds, limit: int, role: str) -> None:
     raise BadIndexError(f"{_name(role)} holds {value} at position {position}; expected {expected}")
 
 
-def _id_dtype(is_pointer: bool, largest: int) -> torch.dtype:
-    return torch.int64 if is_pointer or largest > plans.NARROW_LIMIT else torch.int32
-
-
 def _blank(like: Tensor, is_pointer: bool, largest: int) -> Tensor:
-    dtype = _id_dtype(is_pointer, largest)
-    return outside_inference(lambda: torch.empty(like.numel(), dtype=dtype, device=like.device))
+    dtype = torch.int64 if is_pointer else id_dtype(largest)
+    return outside_inference(partial(like.new_empty, like.numel(), dtype=dtype))
 
 
 def _name(role: str) -> str:

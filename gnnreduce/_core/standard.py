@@ -18,7 +18,7 @@ from gnnreduce._backends.dropout import dropout_factors
 from gnnreduce._backends.interface import statistics_rows
 from gnnreduce._base.modes import needs_standard_operators
 from gnnreduce._base.plan import POINTER_ROLES
-from gnnreduce._base.reductions import EXTREMES
+from gnnreduce._base.reductions import EXTREMES, REDUCTIONS
 from gnnreduce._base.tensors import accumulator, pad_like, resized
 from gnnreduce._core.calculus import COMBINES, add
 
@@ -82,17 +82,12 @@ class _Edges:
         back = _along(torch.arange(edges, device=values.device) - edges, values, dim)
         return self.reduced(back * wins, dim, "amin") + edges
 
-    def exponentials(self, scores: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Each row's peak, each score less that, and each row's sum of their exponentials."""
-        peak = self.best(scores, dim, "max")
-        own = self.at_targets(peak, dim)
+    def softmax(self, scores: Tensor, dim: int, log: bool = False) -> Tensor:
+        own = self.at_targets(self.best(scores, dim, "max"), dim)
         # Equal infinities are no gap apart, but a masked score stays masked.
         gaps = torch.where((scores == inf) & (own == inf), torch.zeros_like(own), scores - own)
         gaps = gaps.masked_fill(scores == -inf, -inf)
-        return peak, gaps, self.reduced(gaps.exp(), dim)
-
-    def softmax(self, scores: Tensor, dim: int, log: bool = False) -> Tensor:
-        _, gaps, total = self.exponentials(scores, dim)
+        total = self.reduced(gaps.exp(), dim)
         total = self.at_targets(total.masked_fill(total == 0, 1), dim)
         return gaps - total.log() if log else gaps.exp() / total
 
@@ -102,6 +97,23 @@ class _Edges:
         if attr is not None:
             values = COMBINES[combine](values, pad_like(attr, x).to(wide))
         return values if weight is None else values * pad_like(weight, x).to(wide)
+
+
+class _Folded:
+    """A `Folding` of messages along `dim`."""
+
+    def __init__(self, edges: _Edges, dim: int) -> None:
+        self.edges, self.dim = edges, dim
+
+    def fold(self, terms: Tensor, how: str) -> Tensor:
+        if how in EXTREMES:
+            return self.edges.best(terms, self.dim, how)
+        if how == "mean":
+            return self.edges.mean(terms, self.dim)
+        return self.edges.reduced(terms, self.dim, how, 1 if how == "prod" else 0)
+
+    def spread(self, values: Tensor) -> Tensor:
+        return self.edges.at_targets(values, self.dim)
 
 
 def _along(values: Tensor, like: Tensor, dim: int) -> Tensor:
@@ -145,18 +157,10 @@ def _reduce(edges: _Edges, x: Tensor, weight: Any, attr: Any, *options: Any) -> 
                 arg = torch.cat([edges.source, edges.source.new_zeros(1) + edges.sources])[arg]
             if arg_bits:
                 results.append(arg.int() if arg_bits == 32 else arg)
-        elif name == "var":
-            deviations = values - edges.at_targets(edges.mean(values, dim), dim)
-            results.append(edges.mean(deviations * deviations, dim))
-        elif name == "logsumexp":
-            peak, _, total = edges.exponentials(values, dim)
-            is_empty = _along(edges.reduced(torch.ones_like(edges.target), 0) == 0, values, dim)
-            results.append((total.masked_fill(total == 0, 1).log() + peak).masked_fill(is_empty, 0))
-        elif name == "mean":
-            results.append(edges.mean(values, dim).to(x.dtype))
         else:
-            how, start = ("prod", 1) if name == "mul" else ("sum", 0)
-            results.append(edges.reduced(values, dim, how, start).to(x.dtype))
+            reduction = REDUCTIONS[name]
+            found = reduction.formula(_Folded(edges, dim), values)
+            results.append(reduction.finish(*found) if reduction.finish else found.to(x.dtype))
     return results
 
 

@@ -1,4 +1,4 @@
-"""The kernels that are linear in their input, and so are one another's derivatives."""
+"""Sums over edges, gathers and pairwise operations, which are one another's derivatives."""
 
 from __future__ import annotations
 
@@ -21,10 +21,13 @@ class Gather(Primitive):
     name, tensors, options = "gather", "Tensor x", "int dim"
 
     def run(self, plan: Plan, x: Tensor, dim: int) -> Tensor:
-        target = plan.built_target
-        if x.shape[dim] != target.size:
-            raise ValueError(f"expected {target.size} rows at dim {dim}, got {tuple(x.shape)}")
-        return target.backend.gather(x, target.ids(), dim)
+        if x.shape[dim] != plan.num_targets:
+            raise ValueError(f"expected {plan.num_targets} rows at dim {dim}, got {tuple(x.shape)}")
+        if plan.is_raw:
+            out = plan.backend.gather(x, plan.target.tensor.contiguous(), dim, strict=True)
+            if out is not None:
+                return out
+        return plan.backend.gather(x, plan.built().built_target.ids(), dim)
 
     def fake(self, plan: Plan, x: Tensor, dim: int) -> Tensor:
         return x.new_empty(resized(x.shape, dim, plan.num_edges))
@@ -47,8 +50,7 @@ class Sum(Primitive):
         self, plan: Plan, x: Tensor, weight: Any, attr: Any, dim: int, combine: str, mean: bool
     ) -> Tensor:
         reductions = ("mean",) if mean else ("sum",)
-        backend = plan.built_target.backend
-        return backend.aggregate(plan, x, weight, attr, dim, reductions, combine, None)[0][0]
+        return plan.backend.aggregate(plan, x, weight, attr, dim, reductions, combine, None)[0][0]
 
     def fake(self, plan: Plan, x: Tensor, weight: Any, attr: Any, dim: int, *_: Any) -> Tensor:
         return x.new_empty(resized(x.shape, dim, plan.num_targets))
@@ -101,7 +103,7 @@ class Pairwise(Primitive):
     name, tensors, options = "pairwise", "Tensor a, Tensor b", "int dim, str op, int keep"
 
     def run(self, plan: Plan, a: Tensor, b: Tensor, dim: int, op: str, keep: int) -> Tensor:
-        return plan.built_target.backend.pairwise(plan, a, b, dim, op, keep)
+        return plan.backend.pairwise(plan, a, b, dim, op, keep)
 
     def fake(self, plan: Plan, a: Tensor, b: Tensor, dim: int, op: str, keep: int) -> Tensor:
         shape = resized(a.shape, dim, plan.num_edges)
@@ -146,7 +148,7 @@ def gather(plan: Plan, x: Tensor, dim: int = 0) -> Tensor:
     """The row of x, of any dtype, at each edge's target."""
     if x.is_complex():
         return torch.view_as_complex(gather(plan, torch.view_as_real(x.resolve_conj()), dim))
-    return GATHER(plan if plan.source is None else plan.by_target(), x, dim)
+    return GATHER(plan.by_target(), x, dim)
 
 
 def total(
@@ -188,7 +190,7 @@ def _weights_pay(plan: Plan, grad: Tensor, dim: int) -> bool:
 def _mean_weight(plan: Plan, dtype: torch.dtype) -> Tensor:
     """1 / degree on each edge: it spares a mean's gradient a pass over the nodes' rows."""
     return remember(
-        plan.memo(),
+        plan.memo,
         ("mean weight", dtype),
         lambda: plan.fix_weight(gather(plan, counts(plan).to(dtype).reciprocal())),
     )

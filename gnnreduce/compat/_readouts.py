@@ -19,6 +19,7 @@ from torch_geometric.utils import scatter as pyg_scatter
 
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.tensors import DTYPES
+from gnnreduce._base.torch_private import forward_hooks
 from gnnreduce.layers._passing.recognition import is_ours
 from gnnreduce.layers._pool.clusters import check_within_graphs
 from gnnreduce.layers._scripting import disguised
@@ -45,7 +46,7 @@ _DEPTHS: dict[int, int] = {}  # For each thread that is inside such modules, how
 
 def redirect_readouts(module: nn.Module) -> str | None:
     """Adds the hooks if `module` refers to a pooling function, and says so."""
-    if _enter not in module._forward_pre_hooks.values():
+    if _enter not in forward_hooks(module).values():
         if not _refers_to_readout(module):
             return None
         module.register_forward_pre_hook(_enter, prepend=True)

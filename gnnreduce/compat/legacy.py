@@ -14,7 +14,7 @@ from torch import Tensor
 from gnnreduce import ops
 from gnnreduce._base import checks
 from gnnreduce._base.tensors import resized
-from gnnreduce._core.plans import size_of
+from gnnreduce._core import size_of
 from gnnreduce.ops._grouped import extreme_into
 from gnnreduce.ops._scatter import scatter_groups
 from gnnreduce.ops._script import F, scriptable

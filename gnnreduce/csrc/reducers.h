@@ -12,7 +12,8 @@
 //   exp_nonpositive(x)           exp for x <= 0 or NaN
 #pragma once
 
-enum class Reduce : int { kSum, kMean, kMul, kMin, kMax, kVar, kLogSumExp };
+// In the order of the table in _base/reductions.py.
+enum class Reduce : int { kSum, kMean, kMul, kMin, kMax, kVar, kLogSumExp, kEnd };
 enum class Combine : int { kAdd, kSub, kMul, kDiv };
 
 // Edges in one block of a long row. Blocks are counted from the row's start, so a result never
@@ -209,3 +210,19 @@ template <class V, class L>
 using ArgMin = ArgExtreme<V, L, false>;
 template <class V, class L>
 using ArgMax = ArgExtreme<V, L, true>;
+
+// Each reduction's reducer. A mean is a sum that the kernel divides.
+template <Reduce kReduce, class V, class L, bool kArgs>
+GNNREDUCE_INLINE auto reducer_of() {
+  if constexpr (kReduce == Reduce::kSum || kReduce == Reduce::kMean) return Sum<V, L>{};
+  if constexpr (kReduce == Reduce::kMul) return Product<V, L>{};
+  if constexpr (kReduce == Reduce::kMin && kArgs) return ArgMin<V, L>{};
+  if constexpr (kReduce == Reduce::kMin && !kArgs) return Min<V, L>{};
+  if constexpr (kReduce == Reduce::kMax && kArgs) return ArgMax<V, L>{};
+  if constexpr (kReduce == Reduce::kMax && !kArgs) return Max<V, L>{};
+  if constexpr (kReduce == Reduce::kVar) return Moments<V, L>{};
+  if constexpr (kReduce == Reduce::kLogSumExp) return ExpSum<V, L>{};
+}
+
+template <Reduce kReduce, class V, class L, bool kArgs>
+using ReducerOf = decltype(reducer_of<kReduce, V, L, kArgs>());

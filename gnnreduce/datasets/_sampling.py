@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from gnnreduce._sampling.incoming import EVERY_EDGE, Incoming, Sample, build_plan_ahead, take_rows
+from gnnreduce._sampling import EVERY_EDGE, Incoming, Sample, build_plan_ahead, take_rows
 from gnnreduce.datasets._attributes import attribute_kinds, square_error
 from gnnreduce.datasets._stored.names import Names
 from gnnreduce.datasets._submatrices import Submatrices

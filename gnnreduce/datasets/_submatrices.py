@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor
 
-from gnnreduce._core.sides import check_range
-from gnnreduce._sampling.incoming import Sample
+from gnnreduce._core import check_range
+from gnnreduce._sampling import Sample
 from gnnreduce.datasets._attributes import is_adjacency, is_dense, words_of
 from gnnreduce.ops import Graph
 

@@ -13,9 +13,8 @@ from gnnreduce._base.checks import check_rows
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.reductions import EXTREMES
 from gnnreduce._base.tensors import DTYPES, accumulator
-from gnnreduce._core.plans import index_plan, pointer_plan
-from gnnreduce._core.sums import gather, total
-from gnnreduce.layers._dense import is_watched
+from gnnreduce._base.torch_private import is_watched, tensor_tables
+from gnnreduce._core import gather, index_plan, pointer_plan, total
 from gnnreduce.layers._messages import Messages, with_gradient_of
 from gnnreduce.layers._scripting import disguised
 
@@ -64,8 +63,8 @@ def rule_of(module: Any) -> Any:
 
 def reduction_of(module: Any) -> str | None:
     """The kernels' name for an aggregation that is just one reduction."""
-    rule = rule_of(module)
-    return None if rule is None or rule._finish is not _Reduction._finish else rule._reduction
+    name = _SINGLE_REDUCTIONS.get(type(module))
+    return None if name is None or is_watched(module) else name
 
 
 def writes_out(module: Any) -> bool:
@@ -327,7 +326,7 @@ class Set2Set(_Rule, pyg.Set2Set):
         if name == "lstm":
             # Dynamo refuses so much as to look at an LSTM, so it is given the parts.
             is_plain = type(value) is torch.nn.LSTM
-            parts = (value._parameters, value.num_layers, value.dropout) if is_plain else None
+            parts = (tensor_tables(value)[0], value.num_layers, value.dropout) if is_plain else None
             self._lstm_parts = parts
 
     def _apply_to(self, messages: Messages) -> Tensor:
@@ -387,4 +386,7 @@ AGGREGATIONS = (
 )
 _RULES: dict[type, Any] = {
     known: ours for ours in AGGREGATIONS for known in (ours, getattr(pyg, ours.__name__))
+}
+_SINGLE_REDUCTIONS: dict[type, str] = {
+    known: ours._reduction for known, ours in _RULES.items() if ours._finish is _Reduction._finish
 }

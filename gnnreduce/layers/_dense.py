@@ -5,33 +5,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as _modules
 from torch_geometric.nn import Linear
 
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.dense.maps import each_mapped, mapped
-from gnnreduce._core.dense.perceptron import perceptron
+from gnnreduce._base.torch_private import is_watched
+from gnnreduce._core import each_mapped, mapped, perceptron
 
 # Multiply-adds of a matrix product that take as long as aggregating one element of one edge. It
 # was measured from 0.5, on a graph that fits the cache, to 2.5.
 _PRODUCTS_PER_ELEMENT = 2
-
-
-def is_watched(module: nn.Module) -> bool:
-    """Whether anyone could tell if `module` were not called."""
-    return bool(
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_hooks
-        or module._backward_pre_hooks
-        or _modules._global_forward_pre_hooks
-        or _modules._global_forward_hooks
-        or _modules._global_backward_hooks
-        or _modules._global_backward_pre_hooks
-        or "forward" in module.__dict__
-    )
 
 
 def is_plain(linear: Any) -> bool:
@@ -84,7 +68,7 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
     """`out + bias`, for an `out` that nothing else refers to."""
     if bias is None:
         return out
-    return out.add_(bias) if can_overwrite(out, bias) else out + bias
+    return out.add_(bias) if bias.dtype is out.dtype and is_eager(out, bias) else out + bias
 
 
 def as_if_met(out: Tensor, *operands: Tensor | None) -> Tensor:

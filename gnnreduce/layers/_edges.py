@@ -13,18 +13,30 @@ from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.cache import find_side
-from gnnreduce._core.loops import ends
-from gnnreduce._core.plans import edge_plan, size_of
-from gnnreduce._core.sides import build_side
+from gnnreduce._base.torch_private import coo_entries, version_of
+from gnnreduce._core import compressed_plan, edge_plan, plan_of, size_of
 from gnnreduce.ops import Graph
-from gnnreduce.ops._graph import plan_of
 
 # A 2 × E index (or PyG's EdgeIndex), a torch sparse matrix with a row for each target, or a Graph.
 Adjacency = Tensor | Graph
 Pair = tuple[Tensor, Tensor | None]
 Features = Tensor | Pair
 Size = tuple[int | None, int | None] | None
+
+
+class InParts(Plan):
+    """Stands in for an `edge_index` that is not in memory at once, and aggregates for the layer.
+
+    As a plan it holds only sizes. It is not built, so a layer orders its steps by their widths
+    alone, and so in the same way in every process.
+    """
+
+    def normalise(self, x: Tensor, weight: Tensor | None, loop_weight: float | None) -> None:
+        """From now on the edges have the weights of D^-1/2 (A + I) D^-1/2."""
+        raise NotImplementedError
+
+    def aggregated(self, x: Tensor, weight: Tensor | None) -> Tensor:
+        raise NotImplementedError
 
 
 def is_sparse(edge_index: Any) -> bool:
@@ -62,7 +74,7 @@ def stated_sizes(edge_index: Any, size: Size) -> list[int | None]:
         sizes = [edge_index.num_sources, edge_index.num_targets]
     elif isinstance(edge_index, EdgeIndex):
         sizes = list(edge_index.sparse_size())
-    elif is_sparse(edge_index):
+    elif isinstance(edge_index, Tensor) and edge_index.layout != torch.strided:
         if edge_index.dim() - edge_index.dense_dim() != 2:
             raise BadValueError(
                 f"edge_index is sparse with shape {tuple(edge_index.shape)}; expected a matrix"
@@ -75,6 +87,14 @@ def stated_sizes(edge_index: Any, size: Size) -> list[int | None]:
             if count is not None:
                 note_size(sizes, end, checks.size("size", count), "size")
     return sizes
+
+
+def note_rows(sizes: list[int | None], end: int, name: str, x: Tensor, node_dim: int) -> None:
+    count = x.shape[node_dim if -x.dim() <= node_dim < x.dim() else node_axis(name, x, node_dim)]
+    if sizes[end] is None:
+        sizes[end] = count
+    else:
+        note_size(sizes, end, count, name)
 
 
 def note_size(sizes: list[int | None], end: int, count: int, name: str) -> None:
@@ -92,9 +112,11 @@ def find_plan(
     edge_index: Adjacency, like: Tensor | None, sizes: Sequence[int | None], reverse: bool
 ) -> tuple[Plan, Tensor | None]:
     """The plan, and a sparse matrix's values. The largest id decides a size that is None."""
+    if isinstance(edge_index, InParts):
+        return edge_index, None
     if isinstance(edge_index, Graph):
-        plan = plan_of(edge_index, edge_index._plan.target.tensor if like is None else like, 0, 0)
-    elif is_sparse(edge_index):
+        plan = plan_of(edge_index, like, 0, 0)
+    elif isinstance(edge_index, Tensor) and edge_index.layout != torch.strided:
         if reverse:
             raise BadValueError(
                 "flow is 'target_to_source', which a sparse edge_index does not take; pass its "
@@ -118,33 +140,21 @@ def _sparse_plan(adjacency: Tensor) -> tuple[Plan, Tensor]:
     if adjacency.layout == torch.sparse_coo:
         if adjacency.requires_grad:  # torch differentiates only the values of a coalesced matrix.
             adjacency = adjacency.coalesce()
-        values = adjacency.values() if adjacency.is_coalesced() else adjacency._values()
-        return edge_plan(adjacency._indices(), rows, columns).transposed(), values
+        indices, values = coo_entries(adjacency)
+        return edge_plan(indices, rows, columns).transposed(), values
     if adjacency.layout == torch.sparse_csr:
-        plan = _compressed_plan(adjacency.crow_indices(), adjacency.col_indices(), columns)
+        plan = compressed_plan(adjacency.crow_indices(), adjacency.col_indices(), columns)
     elif adjacency.layout == torch.sparse_csc:
-        plan = _compressed_plan(adjacency.ccol_indices(), adjacency.row_indices(), rows)
+        plan = compressed_plan(adjacency.ccol_indices(), adjacency.row_indices(), rows)
         plan = plan.transposed()
     else:
         raise BadTypeError(f"edge_index has layout {adjacency.layout}; expected COO, CSR or CSC")
     return plan, adjacency.values()
 
 
-def _compressed_plan(indptr: Tensor, sources: Tensor, num_sources: int) -> Plan:
-    size, edges = indptr.shape[0] - 1, sources.shape[0]
-    if not is_eager(indptr, sources):
-        targets = torch.repeat_interleave(indptr.diff(), output_size=edges)
-        return edge_plan(torch.stack([sources, targets]), num_sources, size)
-    pointers = find_side(indptr, size, edges, "indptr")
-    target = remember(
-        pointers.memo, "as ids", lambda: build_side(pointers.ids(), size, edges, "edge_index")
-    )
-    return Plan(target, find_side(sources, num_sources, edges, "edge_index"))
-
-
 def edge_index_of(plan: Plan, reverse: bool = False) -> Tensor:
     """A new 2 × E int64 tensor of a plan's edges, in the direction that the caller gave them."""
-    source, target = ends(plan)
+    source, target = plan.ends()
     return torch.stack([target, source] if reverse else [source, target]).long()
 
 
@@ -152,12 +162,12 @@ def for_pyg(edge_index: Any) -> Any:
     """`edge_index` in a form that PyG's own code reads."""
     if not isinstance(edge_index, Graph):
         return edge_index
-    plan, sizes = edge_index._plan, edge_index.num_nodes
+    plan, sizes = plan_of(edge_index, None, 0, 0), edge_index.num_nodes
     if plan.is_built and is_eager():
         # One tensor is given out, and so grouped once, until someone writes to it.
-        memo, key = plan.memo(), "as a tensor"
+        memo, key = plan.memo, "as a tensor"
         edges = remember(memo, key, lambda: edge_index.edge_index)
-        if edges._version:
+        if version_of(edges):
             memo.pop(key, None)
             edges = edge_index.edge_index
     else:

@@ -8,9 +8,7 @@ from torch import Tensor
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.plan import POINTER_ROLES, Plan
 from gnnreduce._base.tensors import accumulator, along, pad_like
-from gnnreduce._core.reductions import reduce_many, reduce_one
-from gnnreduce._core.softmax import softmax
-from gnnreduce._core.sums import counts, gather, total
+from gnnreduce._core import counts, gather, reduce_many, reduce_one, softmax, total
 
 
 class Messages:

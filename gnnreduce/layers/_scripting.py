@@ -9,16 +9,14 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any, TypeVar
 
-import torch
 from torch import nn
 from torch_geometric import nn as pyg
 from torch_geometric.inspector import Inspector
 
+from gnnreduce._base.torch_private import FORWARD_HOOK_TABLES, is_script_compiling
 from gnnreduce.layers._passing.recognition import is_ours
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_HOOKS = "_forward_pre_hooks", "_forward_hooks"
 
 
 def scripted_as(other: Callable[..., Any]) -> Callable[[F], F]:
@@ -77,11 +75,11 @@ def _disguise(own: type, hidden_hooks: Collection[Any]) -> type:
     plain = _without_ours(own)
 
     def __getattribute__(self: Any, name: str) -> Any:
-        if torch.jit._script._TOPLEVEL:  # type: ignore[attr-defined]
+        if not is_script_compiling():
             object.__setattr__(self, "__class__", own)
             return getattr(self, name)
         value = object.__getattribute__(self, name)
-        if name in _HOOKS:
+        if name in FORWARD_HOOK_TABLES:
             return {key: hook for key, hook in value.items() if hook not in hidden_hooks}
         return value
 

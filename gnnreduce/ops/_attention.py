@@ -8,8 +8,9 @@ from torch import Tensor
 
 from gnnreduce._base import checks
 from gnnreduce._base.checks import check_rows
-from gnnreduce._core.attend import OPERAND_NAMES, attend
-from gnnreduce.ops._graph import Graph, plan_of
+from gnnreduce._core.attending import OPERAND_NAMES, attend
+from gnnreduce._core.plans import plan_of
+from gnnreduce.ops._graph import Graph
 from gnnreduce.ops._script import scriptable
 
 

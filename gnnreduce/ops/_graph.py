@@ -11,16 +11,14 @@ from gnnreduce._base import checks
 from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
-from gnnreduce._base.plan import Plan
-from gnnreduce._core.plans import edge_plan, size_of
-from gnnreduce._core.primitive import unbuilt_plan
+from gnnreduce._core.plans import Planned, edge_plan, size_of
 from gnnreduce._core.sides import build_edges
 from gnnreduce.ops import _convert
 
 _FORMAT_VERSION = 1
 
 
-class Graph:
+class Graph(Planned):
     """Directed edges, from `edge_index[0]` to `edge_index[1]`.
 
     A graph copies its edges, so later writes to `edge_index` do not reach it, and keeps what it
@@ -156,20 +154,3 @@ class Graph:
         graph.node_ids, graph._networkx_kind = parts.node_ids, parts.kind
         graph.node_data, graph.edge_data = dict(parts.node_data), dict(parts.edge_data)
         return graph
-
-
-def plan_of(graph: Graph | Tensor, like: Tensor, num_sources: int, num_targets: int) -> Plan:
-    """A graph's plan, for tensors on the device of `like`. A `Graph` keeps its own sizes."""
-    if not isinstance(graph, Graph):
-        return edge_plan(checked_edge_index(graph, like), num_sources, num_targets)
-    plan = graph._plan
-    target = plan.target.tensor
-    if target.device != like.device:
-        raise BadValueError(
-            f"graph is on {target.device}; expected it on {like.device}: use graph.to(device)"
-        )
-    if torch.compiler.is_compiling():
-        assert plan.source is not None
-        sizes = plan.num_targets, plan.num_sources
-        return unbuilt_plan(target, plan.source.tensor, *sizes, "edge_index")
-    return plan

@@ -8,22 +8,23 @@ from torch import Tensor
 from gnnreduce._base.checks import check_index, check_real, check_tensor
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.reductions import EXTREMES
-from gnnreduce._base.tensors import accumulator, along
+from gnnreduce._base.tensors import DTYPES, accumulator, along
+from gnnreduce._core.elements import SCATTER_ELEMENTS
 from gnnreduce._core.plans import index_plan
 from gnnreduce._core.reductions import extreme, reduce_one
 from gnnreduce._core.sums import counts, gather
-from gnnreduce.ops._grouping import Grouping
+from gnnreduce.ops._grouping import ByElement, Grouping
 
 
 def segment_dim(src: Tensor, index: Tensor, name: str) -> int:
     """The axis that a segment operator works along: the last of its index or pointer."""
     check_tensor("src", src)
     check_index(name, index, src)
-    if not 1 <= index.dim() <= src.dim():
+    if not 1 <= (rank := index.dim()) <= src.dim():
         raise BadValueError(
             f"{name} has {index.dim()} dims; expected from 1 to the {src.dim()} of src"
         )
-    return index.dim() - 1
+    return rank - 1
 
 
 def gather_groups(groups: Grouping, src: Tensor) -> Tensor:
@@ -33,15 +34,18 @@ def gather_groups(groups: Grouping, src: Tensor) -> Tensor:
 
 def reduce_groups(groups: Grouping, src: Tensor, reduction: str) -> Tensor:
     """A reduction of real `src`; also a sum or mean of complex numbers, or a sum (or) of bools."""
+    if type(groups) is ByElement:
+        return SCATTER_ELEMENTS(None, src, groups.index, groups.dim, groups.size, False, True)
     x, plan, dim = groups.fold_entries(src), groups.plan, groups.dim
-    if src.dtype == torch.bool and reduction == "sum":
+    if src.dtype in DTYPES:
+        result = reduce_one(plan, x, dim, reduction)
+    elif src.dtype == torch.bool and reduction == "sum":
         result = reduce_one(plan, x.to(torch.uint8), dim, "max").bool()
     elif src.is_complex() and reduction in ("sum", "mean"):
         parts = reduce_one(plan, torch.view_as_real(x.resolve_conj()), dim, reduction)
         result = torch.view_as_complex(parts)
     else:
         _check_dtype(src, reduction)
-        result = reduce_one(plan, x, dim, reduction)
     return groups.unfold_groups(result)
 
 

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.plans import at_least, in_range, index_plan, pointer_plan, size_of
+from gnnreduce._core.plans import (
+    at_least,
+    in_range,
+    index_plan,
+    pointer_plan,
+    raw_index_plan,
+    size_of,
+)
 
 
 class Grouping:
@@ -37,6 +44,13 @@ class Grouping:
 
     def unfold_arg(self, arg: Tensor) -> Tensor:
         return arg
+
+
+class ByElement(Grouping):
+    """An id for each element, and no plan."""
+
+    def __init__(self, index: Tensor, dim: int, size: int) -> None:
+        self.index, self.dim, self.size = index, dim, size
 
 
 class _Stacked(Grouping):
@@ -109,16 +123,28 @@ def _repeats(index: Tensor, axis: int) -> bool:
 
 
 def by_index(
-    index: Tensor, shape: Sequence[int], dim: int, size: int | None, role: str
+    index: Tensor,
+    shape: Sequence[int],
+    dim: int,
+    size: int | None,
+    role: str,
+    only_for: str | None = None,
 ) -> Grouping:
-    """Groups a tensor of `shape` along `dim` by an index that `align` accepts."""
+    """Groups a tensor of `shape` along `dim` by an index that `align` accepts.
+
+    A grouping that is `only_for` one "sum" or one "gather" may be left unsorted.
+    """
+    plan_for = index_plan if only_for is None else raw_index_plan
     if index.dim() == 1 and index.shape[0] == shape[dim]:
-        return Grouping(index_plan(index, size, role), dim)
+        return Grouping(plan_for(index, size, role), dim)
     aligned = align(index, shape, dim)
     varying = varying_axes(aligned, dim)
     if not varying:
-        return Grouping(index_plan(_line(aligned, dim), size, role), dim)
+        return Grouping(plan_for(_line(aligned, dim), size, role), dim)
     size = size_of(index) if size is None else size
+    # With no width left to vectorise over, there is nothing to gain from a plan.
+    if only_for == "sum" and (varying[-1] > dim or dim == len(shape) - 1):
+        return ByElement(aligned, dim, size)
     # Trailing axes along which the index repeats stay behind as the width.
     last = max(varying[-1], dim)
     own = aligned[(slice(None),) * (last + 1) + (0,) * (len(shape) - last - 1)]

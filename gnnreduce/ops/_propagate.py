@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import overload
 
 from torch import Tensor
 
-from gnnreduce._backends.cpu import plain
 from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows, checked_edge_index
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._base.modes import is_bare
-from gnnreduce._base.tensors import common_dtype
-from gnnreduce._core.cache import is_first_sight
+from gnnreduce._base.tensors import as_dtype, common_dtype
 from gnnreduce._core.calculus import COMBINES
 from gnnreduce._core.operands import common_row, expand_rows, message_operands
-from gnnreduce._core.plans import index_plan
+from gnnreduce._core.plans import index_plan, plan_of
 from gnnreduce._core.reductions import reduce_many, reduce_one
-from gnnreduce._core.softmax import softmax
+from gnnreduce._core.softmaxes import softmax
 from gnnreduce._core.sums import PAIRWISE
-from gnnreduce.ops._graph import Graph, plan_of
+from gnnreduce.ops._graph import Graph
 from gnnreduce.ops._script import scriptable
 
+_PAIR_OPS = "dot", *COMBINES
 _KEYWORDS = '*, Tensor? edge_weight=None, Tensor? edge_attr=None, str combine="add"'
 
 
@@ -82,14 +80,11 @@ def propagate(
     [[4.0], [0.0], [2.0]]
     """
     checks.check_choice("combine", combine, COMBINES)
-    if edge_weight is None and edge_attr is None:
-        result = _plainly(x, graph, reduce)
-        if result is not None:
-            return result
     several = isinstance(reduce, (list, tuple))
-    reductions = [checks.reduction(name) for name in (reduce if several else (reduce,))]
+    reductions = list(map(checks.reduction, reduce)) if several else [checks.reduction(reduce)]
     check_rows("x", x)
-    plan = plan_of(graph, x, x.shape[0], x.shape[0])
+    nodes, is_sum = x.shape[0], reductions == ["sum"] and not several
+    plan = plan_of(graph, x, nodes, nodes, is_sum and edge_weight is None and edge_attr is None)
     check_row_count("x", x, plan.num_sources, "source")
     if edge_weight is not None or edge_attr is not None:
         x, edge_weight, edge_attr = message_operands(plan, x, edge_weight, edge_attr, combine)
@@ -98,14 +93,6 @@ def propagate(
     if not reductions:
         raise BadValueError("reduce is empty; expected at least one reduction")
     return tuple(reduce_many(plan, x, 0, reductions, edge_weight, edge_attr, combine))
-
-
-def _plainly(x: Tensor, graph: Any, reduce: Any) -> Tensor | None:
-    if type(graph) is Graph:
-        return plain.propagate(graph._plan, x, reduce) if is_bare(x) else None
-    if is_bare(x, graph) and plain.can_sum_unsorted(x, graph, reduce) and is_first_sight(graph):
-        return plain.sum_unsorted(x, graph)
-    return None
 
 
 @scriptable('sddmm(Tensor src, Tensor dst, Tensor graph, str op="dot") -> Tensor')
@@ -119,22 +106,19 @@ def sddmm(src: Tensor, dst: Tensor, graph: Graph | Tensor, op: str = "dot") -> T
     >>> sddmm(x, x, torch.tensor([[0, 1], [1, 1]]))
     tensor([11., 25.])
     """
-    checks.check_choice("op", op, ("dot", *COMBINES))
-    if type(graph) is Graph and op == "dot" and is_bare(src, dst):
-        result = plain.dots(graph._plan, src, dst)
-        if result is not None:
-            return result
+    checks.check_choice("op", op, _PAIR_OPS)
     check_rows("src", src)
     check_rows("dst", dst, src)
-    plan = plan_of(graph, src, src.shape[0], dst.shape[0])
+    (sources, *row), (targets, *other_row) = src.shape, dst.shape
+    plan = plan_of(graph, src, sources, targets)
     check_row_count("src", src, plan.num_sources, "source")
     check_row_count("dst", dst, plan.num_targets, "target")
-    if src.shape[1:] != dst.shape[1:]:
-        row = common_row(src=src, dst=dst)
-        src, dst = expand_rows(src, row), expand_rows(dst, row)
+    if row != other_row:
+        row = [*common_row(src=src, dst=dst)]
+        src, dst = expand_rows(src, tuple(row)), expand_rows(dst, tuple(row))
     dtype = common_dtype(src, dst, divides=op == "div")
-    keep = max(src.dim() - 2, 0)
-    return PAIRWISE(plan, src.to(dtype), dst.to(dtype), 0, op, keep).to(dtype)
+    out = PAIRWISE(plan, as_dtype(src, dtype), as_dtype(dst, dtype), 0, op, max(len(row) - 1, 0))
+    return as_dtype(out, dtype)
 
 
 @scriptable("edge_softmax(Tensor scores, Tensor graph) -> Tensor")

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from gnnreduce._backends.cpu import plain
 from gnnreduce._base import checks
-from gnnreduce._base.modes import is_bare
 from gnnreduce._base.tensors import DTYPES
-from gnnreduce._core.elements import SCATTER_ELEMENTS
-from gnnreduce._core.plans import size_of
 from gnnreduce.ops._grouped import (
     extreme_into,
     extreme_of_groups,
-    joinable,
     reduce_groups,
     reduce_into,
 )
-from gnnreduce.ops._grouping import Grouping, align, by_index, varying_axes
+from gnnreduce.ops._grouping import Grouping, by_index
 from gnnreduce.ops._script import scriptable
 
 ARGUMENTS = "Tensor src, Tensor index, int dim, Tensor? out, int? dim_size"
@@ -48,26 +43,9 @@ def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
     reduction = checks.reduction(reduce)
-    if reduction == "sum" and out is None and is_bare(src, index):
-        result = plain.scatter_sum(src, index, dim, dim_size)
-        if result is not None:
-            return result
     dim, size = check_scatter(src, index, dim, out, dim_size)
-    is_real_sum = reduction == "sum" and src.dtype in DTYPES
-    if is_real_sum and out is not None:
-        src = joinable(src)
-        result = plain.scatter_sum(src, index, dim, size) if is_bare(src, index) else None
-        if result is not None:
-            return out.add_(result)
-    if is_real_sum and index.dim() > 1:
-        aligned = align(index, src.shape, dim)
-        varying = varying_axes(aligned, dim)
-        # With no width left to vectorise over, there is nothing to gain from a plan.
-        if varying and (varying[-1] > dim or dim == src.dim() - 1):
-            size = size_of(index) if size is None else size
-            result = SCATTER_ELEMENTS(None, src, aligned, dim, size, False, True)
-            return result if out is None else out.add_(result)
-    groups = by_index(index, src.shape, dim, size, "index")
+    is_sum = reduction == "sum" and src.dtype in DTYPES
+    groups = by_index(index, src.shape, dim, size, "index", "sum" if is_sum else None)
     if out is None:
         return reduce_groups(groups, src, reduction)
     return reduce_into(groups, src, reduction, out)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch.jit._builtins import _register_builtin
 
+from gnnreduce._base.torch_private import script_as_operator
 from gnnreduce._core.primitive import LIBRARY
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,7 +29,7 @@ def scriptable(*schemas: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         for schema in schemas:
             name = define_composite(LIBRARY, schema, function)
-        _register_builtin(function, f"gnnreduce::{name.partition('.')[0]}")
+        script_as_operator(function, f"gnnreduce::{name.partition('.')[0]}")
         return function
 
     return register

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from gnnreduce._backends.cpu import plain
 from gnnreduce._base import checks
-from gnnreduce._base.modes import is_bare
-from gnnreduce._base.tensors import resized
 from gnnreduce._core.sides import SORTED_ROLE
 from gnnreduce.ops._grouped import (
     extreme_into,
@@ -51,15 +48,12 @@ def _segment_extreme(
 
 @scriptable("gather_coo(Tensor src, Tensor index, Tensor? out) -> Tensor")
 def _gather(src: Tensor, index: Tensor, out: Tensor | None) -> Tensor:
-    if out is None and is_bare(src, index):
-        result = plain.gather(src, index)
-        if result is not None:
-            return result
     dim = segment_dim(src, index, "index")
     if out is not None:
         checks.check_out(out, src, dim, index.shape[dim])
-    shape = resized(src.shape, dim, index.shape[dim])
-    result = gather_groups(by_index(index, shape, dim, src.shape[dim], "index"), src)
+    shape = [*src.shape]
+    rows, shape[dim] = shape[dim], index.shape[dim]
+    result = gather_groups(by_index(index, shape, dim, rows, "index", "gather"), src)
     return result if out is None else out.copy_(result)
 
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import streams_of
-from gnnreduce._backends.cpu import plain
+from gnnreduce._backends import is_captured
 from gnnreduce._base import checks
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._base.modes import is_bare, is_eager
+from gnnreduce._base.modes import is_eager
 from gnnreduce._base.reductions import EXTREMES
-from gnnreduce._base.streams import is_capturing
-from gnnreduce._core.plans import at_least, in_range, pointer_plan, size_of
+from gnnreduce._core.plans import at_least, in_range, size_of
 from gnnreduce._core.sides import assert_none
 from gnnreduce.ops._grouped import extreme_of_groups, gather_groups, reduce_groups, segment_dim
 from gnnreduce.ops._grouping import Grouping, by_pointer
@@ -23,7 +21,8 @@ _ARGUMENTS = "Tensor src, Tensor indptr, Tensor? out, str reduce"
 
 def _groups(src: Tensor, indptr: Tensor, out: Tensor | None) -> Grouping:
     dim = segment_dim(src, indptr, "indptr")
-    groups = by_pointer(indptr, src.shape[:dim], src.shape[dim], "indptr")
+    shape = tuple(src.shape)
+    groups = by_pointer(indptr, shape[:dim], shape[dim], "indptr")
     if out is not None:
         checks.check_out(out, src, dim, groups.size)
     return groups
@@ -32,10 +31,6 @@ def _groups(src: Tensor, indptr: Tensor, out: Tensor | None) -> Grouping:
 @scriptable(f"segment_csr({_ARGUMENTS}) -> Tensor")
 def _segment(src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str) -> Tensor:
     reduction = checks.reduction(reduce)
-    if out is None and is_bare(src, indptr) and plain.can_segment(src, indptr, reduction):
-        result = plain.propagate(pointer_plan(indptr, src.shape[0]), src, reduction)
-        if result is not None:
-            return result
     result = reduce_groups(_groups(src, indptr, out), src, reduction)
     return result if out is None else out.copy_(result)
 
@@ -171,7 +166,7 @@ def _offsets(lengths: Tensor, rows: int) -> Tensor:
     if not is_eager(lengths):
         # Only a total of exactly `rows` leaves a remainder in range.
         return offsets + in_range(rows - offsets[-1:], 1, "len(src) - sum(lengths)")
-    if is_capturing(streams_of(lengths)):
+    if is_captured(lengths):
         assert_none(offsets[-1:] != rows, f"lengths do not add up to len(src), {rows}")
     elif offsets[-1] != rows:
         raise BadValueError(f"lengths add up to {int(offsets[-1])}; expected len(src), {rows}")

@@ -7,11 +7,9 @@ import math
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.cpu import plain
 from gnnreduce._base import checks
-from gnnreduce._base.modes import is_bare
 from gnnreduce._core.reductions import statistic
-from gnnreduce._core.softmax import softmax
+from gnnreduce._core.softmaxes import softmax
 from gnnreduce.ops._grouped import group_sizes
 from gnnreduce.ops._scatter import ARGUMENTS, scatter_groups
 from gnnreduce.ops._script import scriptable
@@ -25,10 +23,6 @@ def safe_sqrt(values: Tensor) -> Tensor:
 
 @scriptable("scatter_softmax(Tensor src, Tensor index, int dim, int? dim_size, bool log) -> Tensor")
 def _softmax(src: Tensor, index: Tensor, dim: int, dim_size: int | None, log: bool) -> Tensor:
-    if not log and is_bare(src, index):
-        result = plain.scatter_softmax(src, index, dim, dim_size)
-        if result is not None:
-            return result
     groups = scatter_groups(src, index, dim, None, dim_size)
     checks.check_floating("src", src)
     return groups.unfold_entries(softmax(groups.plan, groups.fold_entries(src), groups.dim, log))

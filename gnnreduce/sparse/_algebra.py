@@ -12,10 +12,8 @@ from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import along, common_dtype, pad_like
-from gnnreduce._core.operands import message_operands
-from gnnreduce._core.reductions import reduce_one
-from gnnreduce._core.sums import counts, dot, gather, total
-from gnnreduce.sparse._pattern import coordinates, grouping, meetings, merged, whole
+from gnnreduce._core import counts, dot, gather, message_operands, one_group, reduce_one, total
+from gnnreduce.sparse._pattern import coordinates, grouping, meetings, merged
 
 Entries = tuple[Plan, Tensor]
 
@@ -31,7 +29,7 @@ def along_dim(plan: Plan, dim: Any) -> Plan:
 
 def reduce(plan: Plan, val: Tensor, dim: int | None, rtype: str) -> Tensor:
     checks.check_choice("rtype", rtype, _REDUCTIONS)
-    groups = whole(val) if dim is None else along_dim(plan, dim)
+    groups = one_group(val) if dim is None else along_dim(plan, dim)
     if dim is None and rtype in ("sum", "sprod") and not val.is_floating_point():
         val = val.long()  # As in torch.sum, and so in DGL.
     if rtype == "smean" and not val.is_floating_point():

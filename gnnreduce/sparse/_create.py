@@ -11,9 +11,8 @@ from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.modes import is_eager
-from gnnreduce._core.plans import pointer_plan, size_of
-from gnnreduce._core.sums import gather
-from gnnreduce.ops._graph import Graph
+from gnnreduce._core import gather, pointer_plan, size_of
+from gnnreduce.ops import Graph
 from gnnreduce.sparse._functions import checked
 from gnnreduce.sparse._matrix import SparseMatrix
 from gnnreduce.sparse._pattern import checked_shape, pattern

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base.errors import BadValueError
-from gnnreduce.ops._graph import Graph
+from gnnreduce.ops import Graph
 from gnnreduce.sparse._functions import checked
 from gnnreduce.sparse._matrix import SparseMatrix
 

@@ -15,9 +15,7 @@ from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.primitive import unbuilt_plan
-from gnnreduce._core.softmax import softmax
-from gnnreduce._core.sums import counts, gather, total
+from gnnreduce._core import counts, gather, softmax, total, unbuilt_plan
 from gnnreduce.sparse import _algebra
 from gnnreduce.sparse._pattern import ROLE, coalesced, compressed, coordinates, grouping, pattern
 

@@ -7,15 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import backend_for
 from gnnreduce._base import checks
 from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
-from gnnreduce._base.plan import BuiltSide, Plan
-from gnnreduce._core.plans import size_of
-from gnnreduce._core.primitive import unbuilt_plan
-from gnnreduce._core.sides import build_edges, build_side, check_range
+from gnnreduce._base.plan import Plan
+from gnnreduce._core import build_edges, check_range, size_of, unbuilt_plan, uncached_plan
 
 ROLE = "indices"
 
@@ -64,15 +61,6 @@ def compressed(plan: Plan) -> tuple[Tensor, Tensor | None]:
     return torch.searchsorted(rows, torch.arange(plan.num_targets + 1, device=rows.device)), order
 
 
-def whole(val: Tensor) -> Plan:
-    """One group of all the entries. Its pointers need no check, which a GPU would wait for."""
-    entries = val.shape[0]
-    indptr = torch.arange(2, device=val.device) * entries
-    if not is_eager(val):
-        return unbuilt_plan(indptr, None, 1, entries, "indptr")
-    return Plan(BuiltSide(indptr, 1, entries, "indptr", True, backend_for(val.device)))
-
-
 def merged(row: Tensor, col: Tensor, shape: tuple[int, int]) -> tuple[Plan, Plan]:
     """The distinct coordinates in row-major order, and a plan from the given ones to them."""
     if shape[0] * shape[1] < 2**63:
@@ -89,7 +77,7 @@ def coalesced(plan: Plan) -> tuple[Plan, Plan]:
     def build() -> tuple[Plan, Plan]:
         return merged(*coordinates(plan), (plan.num_targets, plan.num_sources))
 
-    return remember(plan.memo(), "coalesced", build) if plan.is_built and is_eager() else build()
+    return remember(plan.memo, "coalesced", build) if plan.is_built and is_eager() else build()
 
 
 def meetings(left: Plan, right: Plan) -> tuple[Tensor, Tensor]:
@@ -103,7 +91,4 @@ def meetings(left: Plan, right: Plan) -> tuple[Tensor, Tensor]:
 
 
 def grouping(ids: Tensor, size: int) -> Plan:
-    """A plan for an index that is used once, and so would only crowd the cache."""
-    if is_eager(ids):
-        return Plan(build_side(ids, size, ids.shape[0], ROLE))
-    return unbuilt_plan(ids, None, size, ids.shape[0], ROLE)
+    return uncached_plan(ids, size, ROLE)

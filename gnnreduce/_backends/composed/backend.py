@@ -8,23 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import inf
 
 import torch
 from torch import Tensor
 
 from gnnreduce._backends.composed.attention import EdgeAttention
 from gnnreduce._backends.composed.rows import (
+    PaddedRows,
     below_peak,
     buckets_of,
     check_rows,
-    reduce_bucket,
     trailing,
 )
 from gnnreduce._backends.interface import AttentionOperands, Backend, Bounds
 from gnnreduce._backends.sorting import group_by_sorting, out_of_range, scatter_by_sorting
 from gnnreduce._base.plan import Plan, labels_sources
-from gnnreduce._base.reductions import EXTREMES, STATISTICS
+from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
 from gnnreduce._base.streams import Streams
 from gnnreduce._base.tensors import accumulator, resized
 
@@ -35,7 +34,6 @@ _OPS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "div": torch.div,
     "dot": torch.mul,
 }
-_EMPTY_VALUES = {"mul": 1, "logsumexp": -inf}
 _streams_of = cache(Streams)
 
 
@@ -86,7 +84,7 @@ class ComposedBackend(Backend):
         firsts: list[list[Tensor]] = []
         seconds: list[list[Tensor]] = []
         for name in reductions:
-            firsts.append([x.new_full(row, _EMPTY_VALUES.get(name, 0), dtype=wide)])
+            firsts.append([x.new_full(row, REDUCTIONS[name].empty, dtype=wide)])
             seconds.append([x.new_zeros(row, dtype=wide)] if name in STATISTICS else [])
             if name in EXTREMES and arg_dtype is not None:
                 seconds[-1].append(x.new_full(row, empty_label, dtype=arg_dtype))
@@ -101,12 +99,15 @@ class ComposedBackend(Backend):
                 messages = _OPS[combine](messages, trailing(own, messages.dim()))
             if weight is not None:
                 messages = messages * trailing(_take(weight, dim, edges).to(wide), messages.dim())
+            rows = PaddedRows(bucket, dim)
             for name, values, extras in zip(reductions, firsts, seconds, strict=True):
-                value, extra = reduce_bucket(name, messages, bucket, dim, arg_dtype is not None)
+                value = REDUCTIONS[name].formula(rows, messages)
+                if name in STATISTICS:
+                    value, second = value
+                    extras.append(second)
+                elif extras:
+                    extras.append(_look_up(label_at, rows.winners(messages, value)).to(arg_dtype))
                 values.append(value)
-                if extra is not None:
-                    extra = _look_up(label_at, extra) if name in EXTREMES else extra
-                    extras.append(extra.to(extras[0].dtype))
 
         def in_row_order(parts: list[Tensor]) -> Tensor:
             return torch.cat(parts, dim).index_select(dim, places)

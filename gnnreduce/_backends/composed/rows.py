@@ -54,44 +54,37 @@ def _bucket(indptr: Tensor, edges: int) -> Buckets:
     return Buckets(buckets, (rows.argsort() - ends[0] + 1).clamp(min=0))
 
 
-def reduce_bucket(
-    name: str, messages: Tensor, bucket: Bucket, dim: int, with_arg: bool
-) -> tuple[Tensor, Tensor | None]:
-    """One of `Backend.aggregate`'s pairs, from messages with the bucket's two axes at `dim`.
+class PaddedRows:
+    """A `Folding` of messages that have a bucket's two axes at `dim`."""
 
-    An arg is the winner's position.
-    """
-    axis = dim + 1
-    is_padding = trailing(bucket.is_padding, messages.dim() - dim)
-    counts = trailing(bucket.counts, messages.dim() - axis)
+    def __init__(self, bucket: Bucket, dim: int) -> None:
+        self.bucket, self.dim, self.axis = bucket, dim, dim + 1
 
-    def total(terms: Tensor) -> Tensor:
+    def fold(self, terms: Tensor, how: str) -> Tensor:
+        axis, is_padding = self.axis, trailing(self.bucket.is_padding, terms.dim() - self.dim)
+        if how in EXTREMES:
+            return terms.amax(axis) if how == "max" else terms.amin(axis)
+        if how == "prod":
+            return _product(terms.masked_fill(is_padding, 1), axis)
+        counts = trailing(self.bucket.counts, terms.dim() - axis)
         terms = terms.masked_fill(is_padding, 0)
         while terms.shape[axis] > _BLOCK:
             terms = terms.unflatten(axis, (terms.shape[axis] // _BLOCK, _BLOCK)).sum(axis + 1)
-        return terms.sum(axis)
+        rounding = None if terms.is_floating_point() else "floor"
+        return (
+            terms.sum(axis).div(counts, rounding_mode=rounding)
+            if how == "mean"
+            else terms.sum(axis)
+        )
 
-    if name == "sum":
-        return total(messages), None
-    if name == "mul":
-        return _product(messages.masked_fill(is_padding, 1), axis), None
-    if name in EXTREMES:
-        best = messages.amax(axis) if name == "max" else messages.amin(axis)
-        if not with_arg:
-            return best, None
-        wins = (messages == best.unsqueeze(axis)) | messages.isnan()
-        positions = trailing(bucket.positions, messages.dim() - dim)
-        return best, torch.where(wins, positions, torch.iinfo(torch.int64).max).amin(axis)
-    if name == "logsumexp":
-        peak = messages.amax(axis, keepdim=True)
-        # Equal infinities are no gap apart.
-        return peak.squeeze(axis), total((messages - peak).masked_fill_(messages == peak, 0).exp_())
-    mean = total(messages).div(
-        counts, rounding_mode=None if messages.is_floating_point() else "floor"
-    )
-    if name == "mean":
-        return mean, None
-    return mean, total((messages - mean.unsqueeze(axis)).square_()) / counts
+    def spread(self, values: Tensor) -> Tensor:
+        return values.unsqueeze(self.axis)
+
+    def winners(self, messages: Tensor, best: Tensor) -> Tensor:
+        """The first position that has each row's `best`."""
+        wins = (messages == self.spread(best)) | messages.isnan()
+        positions = trailing(self.bucket.positions, messages.dim() - self.dim)
+        return torch.where(wins, positions, torch.iinfo(torch.int64).max).amin(self.axis)
 
 
 def _product(factors: Tensor, axis: int) -> Tensor:

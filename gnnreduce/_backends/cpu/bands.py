@@ -8,13 +8,19 @@ only where the targets have many edges, from all over the graph.
 from __future__ import annotations
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.folding import NO_IDS, NO_MATRIX, Frame, ids_of
-from gnnreduce._backends.packing import REDUCTION_CODES, NativeBackend
+from gnnreduce._backends.folding import (
+    DTYPE_CODES,
+    NO_IDS,
+    NO_MATRIX,
+    REDUCTION_CODES,
+    Frame,
+    ids_of,
+)
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import Plan
 
@@ -38,22 +44,22 @@ class _Bands(NamedTuple):
     sources: Tensor
 
 
-def band_size(plan: Plan, x: Tensor, width: int) -> int:
-    """The sources in a band for a sum of `x`, or 0 if bands would not pay."""
-    row_bytes = 4 * width
-    if plan.num_sources * row_bytes < FEWEST_BYTES or x.dtype is not torch.float32:
-        return 0
-    if plan.source is None or width < FEWEST_COLUMNS:
-        return 0
-    size = remember(plan.memo(), "band size", lambda: _size_for(plan))
-    return size if size * row_bytes <= MOST_BAND_BYTES else 0
+def suit(plan: Plan, frame: Frame) -> bool:
+    """Whether bands pay for a sum of features that have `FEWEST_BYTES` or more."""
+    if plan.source is None or frame.like.dtype is not torch.float32 or frame.width < FEWEST_COLUMNS:
+        return False
+    return 0 < _size(plan) * 4 * frame.width <= MOST_BAND_BYTES
 
 
-def sum_in_bands(
-    backend: NativeBackend, plan: Plan, frame: Frame, weight: Tensor | None, size: int, mean: bool
-) -> Tensor:
-    memo, targets, width = plan.memo(), plan.num_targets, frame.width
-    bands = remember(memo, "bands", lambda: _grouped(backend, plan, size))
+def _size(plan: Plan) -> int:
+    """The sources in a band, or 0 if bands would not pay on this graph."""
+    return remember(plan.memo, "band size", lambda: _size_for(plan))
+
+
+def in_bands(plan: Plan, frame: Frame, weight: Any, *rest: Any) -> None:
+    memo, targets, width, backend = plan.memo, plan.num_targets, frame.width, plan.backend
+    size = _size(plan)
+    bands = remember(memo, "bands", lambda: _grouped(plan, size))
     count = _count(plan, size)
     heads, weights, weight_at = 1, NO_MATRIX, NO_IDS
     if weight is not None:
@@ -66,21 +72,21 @@ def sum_in_bands(
             weight_at = ids_of(bands.order)
         heads = prod(weight.shape[frame.dim + 1 :])
         weights = frame.read(weight, plan.num_edges, heads, torch.float32)
-    out = frame.new(targets, torch.float32)
-    backend.engine.sum_bands(
-        *(frame.batch, width, heads),
-        *((bands.indptr.data_ptr(), targets, ids_of(bands.sources), NO_IDS), count),
+    (reduction, matrix, _), out = frame.outputs[0], frame.pairs[0][0]
+    backend.engine.aggregate(
+        *(DTYPE_CODES[torch.float32], frame.batch, width, heads),
+        (bands.indptr.data_ptr(), targets, ids_of(bands.sources), NO_IDS),
         *(frame.read(frame.like, plan.num_sources, width, torch.float32), weights, weight_at),
-        (REDUCTION_CODES["sum"], (out.data_ptr(), targets * width, width), 0),
+        *(NO_MATRIX, False, 0, NO_IDS, 0, False, False),  # There is no attr and no arg.
+        *([(REDUCTION_CODES["sum"], matrix, 0)], count),
     )
-    if mean:
+    if reduction == REDUCTION_CODES["mean"]:
         divisors = remember(
             memo,
             "band divisors",
             lambda: bands.indptr.diff().view(count, targets).sum(0).clamp_(min=1).float()[:, None],
         )
         out.view(frame.batch, targets, width).div_(divisors)
-    return out
 
 
 def _count(plan: Plan, size: int) -> int:
@@ -90,7 +96,7 @@ def _count(plan: Plan, size: int) -> int:
 def _size_for(plan: Plan) -> int:
     target, source, edges = plan.built_target, plan.source, plan.num_edges
     assert source is not None
-    if not edges or target.is_pointer or target.is_wide or source.tensor.dtype is torch.int64:
+    if not edges or target.is_pointer or torch.int64 in (source.tensor.dtype, target.tensor.dtype):
         return 0
     size = FEWEST_SOURCES
     while size <= MOST_SOURCES and _count(plan, size) >= FEWEST_BANDS:
@@ -104,9 +110,9 @@ def _size_for(plan: Plan) -> int:
     return 0
 
 
-def _grouped(backend: NativeBackend, plan: Plan, size: int) -> _Bands:
+def _grouped(plan: Plan, size: int) -> _Bands:
     assert plan.source is not None
-    sources, targets = plan.source.tensor, plan.num_targets
+    sources, targets, backend = plan.source.tensor, plan.num_targets, plan.backend
     keys = (sources >> size.bit_length() - 1).mul_(targets).add_(plan.target.tensor)
     indptr, order = backend.group(keys, _count(plan, size) * targets, False)
     del keys

@@ -2,27 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.cpu.backend import CPU
-from gnnreduce._backends.folding import require_memory
+from gnnreduce._base.extension import NATIVE
 
 _NOTHING = 0, 0, 0
 _ONE = torch.ones(1, dtype=torch.float32, device="cpu")
 
 
-def is_tuned() -> bool:
-    """Whether the kernel is in use. It has been measured against torch's on these alone."""
-    return CPU.engine.instruction_set() in ("avx2", "avx512")
+# The kernel is in use on these alone, where it has been measured against torch's.
+TUNED_FOR = "avx2", "avx512"
+
+
+def mapped(
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor | None],
+    chained: bool = False,
+) -> list[Tensor]:
+    """Takes `inputs[t % len(inputs)]` through `weights[t]` into output `t % len(biases)`.
+
+    If `chained`, each output but the last goes through a ReLU, and is the next one's input. The
+    caller has checked that the tensors are float32 on the CPU, and that their shapes fit.
+    """
+    rows, maps, held = inputs[0].shape[0], [], []
+    outputs: list[Tensor] = []
+    for term, weight in enumerate(weights):
+        x = outputs[-1] if chained and term else inputs[term % len(inputs)]
+        (columns, depth), (row_stride, column_stride) = weight.shape, weight.stride()
+        if term >= len(biases):
+            start = result = outputs[0].data_ptr(), columns, 1
+        else:
+            outputs.append(x.new_empty(rows, columns))
+            start, result = _NOTHING, (outputs[-1].data_ptr(), columns, 1)
+            if (bias := biases[term]) is not None:
+                held.append(bias.contiguous())
+                start = held[-1].data_ptr(), 0, 1
+        factors = (x.data_ptr(), *x.stride()), (weight.data_ptr(), column_stride, row_stride)
+        gate = result if chained and term + 1 < len(weights) else _NOTHING
+        maps.append((rows, columns, depth, *factors, start, result, gate))
+    NATIVE.dense(rows, maps, ())
+    return outputs
 
 
 class Products:
-    """Each method returns a tensor that `run` fills, and that a later product may take.
-
-    The caller has checked that the tensors are float32 matrices on the CPU whose shapes fit.
+    """The gradients of `mapped`. Each method returns a tensor that `run` fills,
+    and that a later product may take.
     """
 
     def __init__(self) -> None:
@@ -30,27 +59,6 @@ class Products:
         self.maps: list[Any] = []
         self.sums: list[Any] = []
         self.held: list[Tensor] = []  # Every tensor whose address the job has.
-
-    def linear(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, rectified: bool = False
-    ) -> Tensor:
-        """`x @ weight.T + bias`, or its ReLU."""
-        (columns, depth), rows = weight.shape, x.shape[0]
-        out = x.new_empty(rows, columns)
-        start = _NOTHING if bias is None else (self._strided(bias.contiguous())[0], 0, 1)
-        gate = self._strided(out) if rectified else _NOTHING
-        return self._map(out, depth, self._strided(x), self._transposed(weight), start, gate)
-
-    def add_linear(self, out: Tensor, x: Tensor, weight: Tensor) -> None:
-        """Adds `x @ weight.T` to an earlier result."""
-        self._map(
-            out,
-            x.shape[1],
-            self._strided(x),
-            self._transposed(weight),
-            self._strided(out),
-            _NOTHING,
-        )
 
     def input_gradient(
         self, grad: Tensor, weight: Tensor, so_far: Tensor | None, gate: Tensor | None = None
@@ -78,7 +86,7 @@ class Products:
         return out
 
     def run(self) -> None:
-        CPU.engine.dense(self.rows, self.maps, self.sums)
+        NATIVE.dense(self.rows, self.maps, self.sums)
 
     def _map(self, out: Tensor, depth: int, a: Any, b: Any, start: Any, gate: Any) -> Tensor:
         self.rows, columns = out.shape
@@ -90,7 +98,6 @@ class Products:
         self.sums.append((rows, columns, self.rows, a, right, _NOTHING, result, _NOTHING))
 
     def _strided(self, matrix: Tensor) -> tuple[int, ...]:
-        require_memory(matrix)
         self.held.append(matrix)
         return matrix.data_ptr(), *matrix.stride()
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from gnnreduce._backends.cuda.engine import CudaEngine
 from gnnreduce._backends.cuda.launch import Device, Rows, has_chunks
-from gnnreduce._backends.folding import Frame, ids_of
+from gnnreduce._backends.folding import DTYPE_CODES, Frame, ids_of
 from gnnreduce._backends.interface import Bounds, Copying
-from gnnreduce._backends.packing import DTYPE_CODES, NativeBackend
+from gnnreduce._backends.packing import NativeBackend
 from gnnreduce._backends.sorting import group_by_sorting, scatter_by_sorting
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import BuiltSide, Plan
@@ -19,7 +19,7 @@ from gnnreduce._base.streams import Streams
 
 
 class CudaBackend(NativeBackend):
-    name = "cuda"
+    name, has_streams = "cuda", True
 
     def __init__(self, device: Device) -> None:
         super().__init__(CudaEngine(device))
@@ -33,20 +33,17 @@ class CudaBackend(NativeBackend):
         return Bounds(*self.engine.scan([end], ids.numel())[0][0][:3])
 
     def survey(self, ends: Sequence[Copying], is_pointer: bool) -> tuple[list[Bounds], int | None]:
-        count, packed = ends[0].ids.numel(), []
+        count, packed = ends[0][0].numel(), []
         for ids, copy, size in ends:
             distinct = 0 if is_pointer else min(size or count, count)
             packed.append((ids_of(ids), ids.stride(0), ids_of(copy), distinct))
         return self.engine.scan(packed, count)
 
-    def expand(self, indptr: Tensor, out: Tensor) -> None:
-        self.engine.expand(indptr.data_ptr(), indptr.numel() - 1, out.numel(), ids_of(out))
-
     def group(self, ids: Tensor, size: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
         return group_by_sorting(ids, size, is_sorted)
 
     def rows(self, plan: Plan) -> Any:
-        return remember(plan.memo(), "rows", lambda: self._rows(plan))
+        return remember(plan.memo, "rows", lambda: self._rows(plan))
 
     def _rows(self, plan: Plan) -> Rows:
         target = plan.built_target
@@ -58,7 +55,7 @@ class CudaBackend(NativeBackend):
             )
         slots = (0, 0) if chunks is None else (chunks.data_ptr(), chunks.numel())
         ids, held = (ids_of(sources), ids_of(order)), (indptr, order, sources, chunks)
-        return Rows._make((*pointers, *ids, *slots, target.edges, target.longest, held))
+        return Rows._make((*pointers, *ids, *slots, target.edges, target.longest, held, {}))
 
     def scatter_to_sources(self, plan: Plan, x: Tensor, index: Tensor, dim: int) -> Tensor:
         frame, target = Frame(x, dim), plan.built_target
@@ -83,10 +80,9 @@ class CudaBackend(NativeBackend):
     ) -> Tensor:
         if not unique:
             return scatter_by_sorting(self, x, index, dim, size)
-        frame, entries = Frame(x, dim), index.shape[dim]
+        frame, entries = Frame(x, dim, size, ("sum",)), index.shape[dim]
         values = frame.read(x, entries, frame.width, x.dtype)
-        ((out, _),), (output,) = self._allocate(frame, x.dtype, size, ("sum",), None)
-        out.zero_()
+        out, output = frame.pairs[0][0].zero_(), frame.outputs[0]
         shape = DTYPE_CODES[x.dtype], frame.batch, entries, frame.width, size
         self.engine.place_elements(*shape, values, *frame.read_index(index, entries), output, True)
         return out
@@ -105,4 +101,4 @@ def _by_source_and_target(plan: Plan) -> Plan:
 
         return Plan(like(source, plan.grouped_sources()), like(target, target.grouped_ids()))
 
-    return remember(plan.memo(), "by source and target", build)
+    return remember(plan.memo, "by source and target", build)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from array import array
-from typing import Any
+from functools import partial
 
 import torch
 
-from gnnreduce._backends.cuda.compiler import Compiler, bindings, checked
+from gnnreduce._backends.cuda.compiler import Compiler, CudaError, bindings, checked
 from gnnreduce._backends.cuda.source import BLOCK_THREADS, Program
+from gnnreduce._base.extension import NATIVE
 from gnnreduce._base.streams import Streams
+
+# As csrc/bindings/launch.cpp takes them, in their forms of CUDA 12.0.
+_LAUNCH_CALLS, _API = (b"cuCtxPushCurrent", b"cuCtxPopCurrent", b"cuLaunchKernel"), 12000
 
 
 class _DriverStreams(Streams):
@@ -32,26 +35,22 @@ class Gpu:
         self._context = checked(
             driver.cuDevicePrimaryCtxRetain, checked(driver.cuDeviceGet, device.index)
         )
+        # Through the bindings, a launch would take four times as long.
+        calls = [int(checked(driver.cuGetProcAddress, name, _API, 0)[0]) for name in _LAUNCH_CALLS]
+        if not all(calls):
+            raise CudaError("the CUDA driver does not give the address of cuLaunchKernel")
+        self._launch = partial(NATIVE.launch, *calls, int(self._context), BLOCK_THREADS)
 
-    def load(self, program: Program) -> Any:
-        image = self._compiler.image(program)
+    def load(self, program: Program) -> int:
+        image, driver = self._compiler.image(program), self._driver
         self._images.append(image)  # The driver may load lazily.
-        module = self._call(self._driver.cuModuleLoadData, image)
-        return self._call(self._driver.cuModuleGetFunction, module, program.entry.encode())
-
-    def launch(self, function: Any, blocks: int, argument: array[int]) -> None:
-        stream = self.streams.current()
-        # The driver has copied the argument by the time it returns, also into a captured graph.
-        pointers = array("Q", [argument.buffer_info()[0]])
-        sizes = blocks, 1, 1, BLOCK_THREADS, 1, 1
-        self._call(
-            self._driver.cuLaunchKernel, function, *sizes, 0, stream, pointers.buffer_info()[0], 0
-        )
-
-    def _call(self, function: Any, *arguments: Any) -> Any:
-        # This thread's context may be another GPU's or, on a new autograd thread, none.
-        checked(self._driver.cuCtxPushCurrent, self._context)
+        checked(driver.cuCtxPushCurrent, self._context)
         try:
-            return checked(function, *arguments)
+            module = checked(driver.cuModuleLoadData, image)
+            return int(checked(driver.cuModuleGetFunction, module, program.entry.encode()))
         finally:
-            self._driver.cuCtxPopCurrent()
+            driver.cuCtxPopCurrent()
+
+    def launch(self, function: int, blocks: int, fields: tuple[int, ...]) -> None:
+        if status := self._launch(function, blocks, self.streams.current(), fields):
+            raise CudaError(f"cuLaunchKernel failed with {self._driver.CUresult(status).name}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from functools import partialmethod
+from functools import lru_cache, partialmethod
 from itertools import chain
 from typing import Any
 
@@ -18,24 +18,52 @@ from gnnreduce._backends.cuda.launch import (
     WARP_BITS,
     Launcher,
     Rows,
+    Walker,
     lane_bits_for,
     longest_from,
     slots_for,
 )
 from gnnreduce._backends.cuda.source import Variant
-from gnnreduce._backends.folding import NO_MATRIX, Ids, Matrix
+from gnnreduce._backends.folding import Ids, Matrix, Output
 from gnnreduce._backends.interface import SCORES, Bounds
-from gnnreduce._backends.packing import PAIR_OP_CODES, Output
+from gnnreduce._backends.packing import PAIR_OP_CODES
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS
 
 # More reductions than this would not fit in registers, and take another pass.
 _MOST_OUTPUTS = 4
-# The numbers in a reducer of csrc/reducers.h, an arg aside, where it has more than one.
-_STATE_NUMBERS = {"mul": 2, "var": 3, "logsumexp": 2}
 # A scan's warps each take this many ids, until there are enough warps to fill a GPU.
 _SCAN_IDS, _MOST_SCAN_WARPS = 64, 8192
 _FINDINGS = 4  # words for each end, as in csrc/cuda/index.cuh
 _SIGN, _WORD = 2**63, 2**64
+
+
+@lru_cache(maxsize=1024)
+def _aggregate_kernel(
+    dtype: int,
+    width: int,
+    heads: int,
+    address: int,
+    stride: int,
+    attr_width: int,
+    wide: bool,
+    is_weighted: bool,
+    kinds: tuple[int, ...],
+) -> Walker:
+    """`kinds` has each reduction's code, followed by whether it has a second result."""
+    element, codes, names = ELEMENTS[dtype], kinds[::2], list(REDUCTIONS)
+    columns = element.columns(width // heads)
+    aligned, lane_bits = (
+        element.is_aligned(columns, (address, 0, stride)),
+        lane_bits_for(width // columns),
+    )
+    args = sum(
+        extra and names[code] in EXTREMES for code, extra in zip(codes, kinds[1::2], strict=True)
+    )
+    numbers = args + sum(REDUCTIONS[names[code]].state_numbers for code in codes)
+    state_bytes = numbers * columns * (8 if wide else element.accumulator_size)
+    message = element.name, columns, aligned, wide, is_weighted, min(attr_width, columns)
+    variant: Variant = "Aggregate", *message, args > 0, state_bytes, *codes
+    return variant, lane_bits, -(-width // (columns << lane_bits)), state_bytes
 
 
 class CudaEngine(Launcher):
@@ -94,32 +122,26 @@ class CudaEngine(Launcher):
         wide_arg: bool,
         wide: bool,
         outputs: Sequence[Output],
+        bands: int,
     ) -> None:
+        assert bands == 1  # They are for a processor's cache.
         if width == 0:
             return
-        element, head_width = ELEMENTS[dtype], width // heads
-        columns = element.columns(head_width)
-        aligned = element.is_aligned(columns, x, NO_MATRIX if attr_is_scalar else attr)
-        attr_columns = 0 if not attr[0] else 1 if attr_is_scalar else columns
-        lane_bits = lane_bits_for(width // columns)
-        tiles = -(-width // (columns << lane_bits))
-        message = element.name, columns, aligned, wide, weight[0] != 0, attr_columns
-        fields = width, head_width, *x, *weight, *weight_at, *attr, attr_is_scalar, combine, *label
-
+        # The width of an attr's rows, and the low bits of what decides the alignment.
+        attr_width = 0 if not attr[0] else 1 if attr_is_scalar else width
+        address, stride = x[0], x[1] | x[2]
+        if attr[0] and not attr_is_scalar:
+            address, stride = address | attr[0], stride | attr[1] | attr[2]
+        message = dtype, width, heads, address % PACKET_BYTES, stride % PACKET_BYTES, attr_width
+        fields = *x, *weight, *weight_at, *attr, attr_is_scalar, combine, *label, empty_label
         for first in range(0, len(outputs), _MOST_OUTPUTS):
-            codes: list[int] = []
-            results: list[int] = []
-            numbers, has_args = 0, False
+            kinds: tuple[int, ...] = ()
+            results: tuple[int, ...] = ()
             for code, value, extra in outputs[first : first + _MOST_OUTPUTS]:
-                has_arg = extra != 0 and REDUCTIONS[code] in EXTREMES
-                has_args |= has_arg
-                numbers += _STATE_NUMBERS.get(REDUCTIONS[code], 1) + has_arg
-                codes.append(code)
-                results += (*value, extra)
-            state_bytes = numbers * columns * (8 if wide else element.accumulator_size)
-            variant: Variant = "Aggregate", *message, has_args, state_bytes, *codes
-            shape = rows, batch, lane_bits, tiles, state_bytes
-            self.walk(variant, *shape, *fields, empty_label, wide_arg, *results)
+                kinds += code, extra != 0
+                results += *value, extra
+            kernel = _aggregate_kernel(*message, wide, weight[0] != 0, kinds)
+            self.walk(kernel, rows, batch, (width, width // heads, *fields, wide_arg, *results))
 
     def gather(
         self, batch: int, edges: int, width: int, x: Matrix, out: Matrix, at: Ids, rows: int
@@ -178,7 +200,7 @@ class CudaEngine(Launcher):
         numbers = array("q", array("d", (factor, dropout, kept)).tobytes())
         fields = heads, width, pieces, *numbers, seed, *chain.from_iterable(matrices)
         variant = "Attention", *loads, attr[0] != 0, with_sums, state_bytes, score, which
-        self.walk(variant, rows, 1, lane_bits, heads * pieces, state_bytes, *fields)
+        self.walk((variant, lane_bits, heads * pieces, state_bytes), rows, 1, fields)
 
     def additive_backward(self, job: tuple[Any, ...], of_query: Matrix, targets: int) -> None:
         dtype, _, _, heads, width, *_, matrices = job
@@ -208,8 +230,8 @@ class CudaEngine(Launcher):
         lane_bits = lane_bits_for(width // columns)
         tiles = -(-width // (columns << lane_bits))
         variant = "ClaimBySource", element.name, winner.name, columns, aligned, rows.is_wide
-        shape = rows, batch, lane_bits, tiles, columns * element.accumulator_size
-        self.walk(variant, *shape, width, *x, *index, *out, 0)
+        shape = lane_bits, tiles, columns * element.accumulator_size
+        self.walk((variant, *shape), rows, batch, (width, *x, *index, *out, 0))
 
     def claim_by_edge(
         self, dtypes: tuple[int, int], batch: int, edges: int, width: int, *fields: int

@@ -6,7 +6,7 @@ the bound on the longest row.
 
 from __future__ import annotations
 
-from array import array
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -30,6 +30,10 @@ PACKET_BYTES = 16  # the widest load
 _SLICE_EDGES = 4
 
 
+Grid = tuple[Any, int, tuple[int, ...]]  # one launch: the function, its blocks and its first fields
+Walker = tuple[Variant, int, int, int]  # a kernel over rows, its lane bits, tiles and state bytes
+
+
 class Rows(NamedTuple):
     """A plan as the kernels walk it. The first four fields are the CPU's."""
 
@@ -42,6 +46,7 @@ class Rows(NamedTuple):
     edges: int
     longest: int
     held: tuple[torch.Tensor | None, ...]  # the tensors at those addresses
+    walks: dict[Hashable, Any]  # what `Launcher.walk` has worked out for them
 
     @property
     def is_wide(self) -> bool:
@@ -56,7 +61,7 @@ class Device(Protocol):
 
     def load(self, program: Program) -> Any: ...
 
-    def launch(self, function: Any, blocks: int, argument: array[int]) -> None: ...
+    def launch(self, function: Any, blocks: int, fields: tuple[int, ...]) -> None: ...
 
 
 class Element(NamedTuple):
@@ -124,51 +129,67 @@ class Launcher:
 
     def launch(self, variant: Variant, threads: int, *fields: int) -> None:
         """Runs a kernel with these fields once for each thread number below `threads`."""
+        for function, blocks, head in self._grids(variant, threads, (), len(fields)):
+            self.device.launch(function, blocks, head + fields)
+
+    def _grids(
+        self, variant: Variant, threads: int, first: tuple[int, ...], later: int
+    ) -> list[Grid]:
+        """The launches of a kernel that has the fields `first`, and then `later` more."""
         if threads == 0:
-            return
-        argument = array("q", (0, threads, *fields))
+            return []
         function = self._functions.get(variant)
         if function is None:
             # Threads that race here only load the same code twice.
-            function = self.device.load(program_for(variant, len(argument)))
+            function = self.device.load(program_for(variant, 2 + len(first) + later))
             self._functions[variant] = function
         blocks = -(-threads // BLOCK_THREADS)
-        for first in range(0, blocks, MOST_BLOCKS):
-            argument[0] = first * BLOCK_THREADS
-            self.device.launch(function, min(blocks - first, MOST_BLOCKS), argument)
+        return [
+            (function, min(blocks - done, MOST_BLOCKS), (done * BLOCK_THREADS, threads, *first))
+            for done in range(0, blocks, MOST_BLOCKS)
+        ]
 
-    def walk(
-        self,
-        variant: Variant,
-        rows: Rows,
-        batch: int,
-        lane_bits: int,
-        tiles: int,
-        state_bytes: int,
-        *fields: int,
-    ) -> None:
+    def walk(self, walker: Walker, rows: Rows, batch: int, fields: tuple[int, ...]) -> None:
         """Runs a kernel whose first fields are the `Walk` and `Rows` of csrc/cuda/rows.cuh."""
-        indptr, count, source, edge, slot_rows, slots, edges, longest, _ = rows
+        key = self, walker, batch
+        known = rows.walks.get(key)
+        if known is None:
+            known = rows.walks[key] = self._plan_walk(walker, rows, batch, len(fields))
+        state_bytes, grouping, grids = known
+        # Freed on return: torch hands memory out again only to later work on the same stream.
+        states = self.new(state_bytes, torch.uint8) if state_bytes else None
+        rest = (0 if states is None else states.data_ptr(), *grouping, *fields)
+        for function, blocks, head in grids:
+            self.device.launch(function, blocks, head + rest)
+
+    def _plan_walk(
+        self, walker: Walker, rows: Rows, batch: int, fields: int
+    ) -> tuple[int, tuple[int, ...], list[Grid]]:
+        """The bytes for the states of long rows, the fields of `Rows`, and the launches."""
+        variant, lane_bits, tiles, state_bytes = walker
+        indptr, count, source, edge, slot_rows, slots, edges, longest, *_ = rows
         if count == 0:
-            return
-        lanes = batch * tiles << lane_bits
+            return 0, (), []
+        lanes, grouping = (
+            batch * tiles << lane_bits,
+            (indptr, count, *source, *edge, slot_rows, slots),
+        )
+
+        def step(span: int, items: int, bits: int) -> list[Grid]:
+            first = span, items, bits, lane_bits, tiles
+            return self._grids(variant, lanes * items << bits, first, 1 + len(grouping) + fields)
+
         # Slices take the part of a warp that the columns leave, if rows are long enough for them.
         spare_bits = WARP_BITS - lane_bits_for(tiles << lane_bits)
         useful = max(edges // (count * _SLICE_EDGES), 1)
-        slice_bits = min(spare_bits, useful.bit_length() - 1)
-        # Freed on return: torch hands memory out again only to later work on the same stream.
-        states = self.new(lanes * slots * state_bytes, torch.uint8) if slots else None
-        address = 0 if states is None else states.data_ptr()
-        rest = lane_bits, tiles, address, indptr, count, *source, *edge, slot_rows, slots, *fields
-
-        items = slots + count
-        self.launch(variant, lanes * items << slice_bits, 0, items, slice_bits, *rest)
-        span = 1
+        grids, span = step(0, slots + count, min(spare_bits, useful.bit_length() - 1)), 1
         while span * CHUNK < longest:
             # The first merge has many slots and most are unused, so it gives each few threads.
-            items, bits = (slots, 0) if span == 1 else (slots_for(edges // span), spare_bits)
-            self.launch(variant, lanes * items << bits, span, items, bits, *rest)
+            grids += (
+                step(1, slots, 0) if span == 1 else step(span, slots_for(edges // span), spare_bits)
+            )
             span *= FAN_IN
+        return lanes * slots * state_bytes, grouping, grids
 
     def new(self, count: int, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(count, dtype=dtype, device=self.place)

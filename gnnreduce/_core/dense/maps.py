@@ -13,14 +13,15 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.nn.functional import linear
 
-from gnnreduce._backends.cpu.dense import Products
-from gnnreduce._base.modes import is_differentiated, is_eager
+from gnnreduce._backends.cpu import dense
+from gnnreduce._base.modes import PLAIN, WATCHED, is_eager
+from gnnreduce._base.torch_private import eager_apply
 from gnnreduce._core.dense.products import (
+    WIDEST,
     Tensors,
     TorchProducts,
     fits,
-    is_map,
-    kernel_takes,
+    kind_for_kernel,
     products_for,
 )
 
@@ -44,10 +45,11 @@ def sum_of_mapped(
 
 def _maps(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> Sequence[Tensor]:
     tensors = *inputs, *weights, *biases
-    if kernel_takes(inputs[0], *tensors[1:]) and _shapes_suit(inputs, weights, biases):
-        if is_differentiated(*tensors):
-            return _Maps.apply(len(inputs), len(weights), *tensors)
-        return _forward(inputs, weights, biases)
+    kind = kind_for_kernel(tensors)
+    if kind != WATCHED and _shapes_suit(inputs, weights, biases):
+        if kind == PLAIN:
+            return dense.mapped(inputs, weights, biases)
+        return _apply_maps(len(inputs), len(weights), *tensors)
     if len(inputs) == 1:
         return [
             linear(inputs[0], weight, bias) for weight, bias in zip(weights, biases, strict=True)
@@ -64,25 +66,17 @@ def _maps(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) 
 def _shapes_suit(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> bool:
     rows = inputs[0].shape[0]
     for term, weight in enumerate(weights):
+        if weight.dim() != 2:
+            return False
+        (columns, depth), bias = weight.shape, biases[term % len(biases)]
         if (
-            not is_map(weight, biases[term % len(biases)])
-            or inputs[term % len(inputs)].shape != (rows, weight.shape[1])
-            or (term >= len(biases) and weight.shape[0] != weights[0].shape[0])
+            not (0 < columns <= WIDEST and 0 < depth <= WIDEST)
+            or (bias is not None and bias.shape != (columns,))
+            or inputs[term % len(inputs)].shape != (rows, depth)
+            or (term >= len(biases) and columns != weights[0].shape[0])
         ):
             return False
     return True
-
-
-def _forward(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> list[Tensor]:
-    products, outputs = Products(), []
-    for term, weight in enumerate(weights):
-        x = inputs[term % len(inputs)]
-        if term < len(biases):
-            outputs.append(products.linear(x, weight, biases[term]))
-        else:
-            products.add_linear(outputs[0], x, weight)
-    products.run()
-    return outputs
 
 
 class _Maps(Function):
@@ -93,11 +87,11 @@ class _Maps(Function):
         is_learned = any(needs[sources : sources + terms])
         ctx.sources = sources
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(
-            *(inputs if is_learned else (None,) * sources),
-            *(weight if needs[term % sources] else None for term, weight in enumerate(weights)),
-        )
-        return tuple(_forward(inputs, weights, tensors[sources + terms :]))
+        saved: list[Any] = [*inputs] if is_learned else [None] * sources
+        for term, weight in enumerate(weights):
+            saved.append(weight if needs[term % sources] else None)
+        ctx.save_for_backward(*saved)
+        return tuple(dense.mapped(inputs, weights, tensors[sources + terms :]))
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
@@ -119,6 +113,9 @@ class _Maps(Function):
                 results[at + len(weights)] = products.bias_gradient(grad)
         products.run()
         return None, None, *results
+
+
+_apply_maps = eager_apply(_Maps)
 
 
 def _unchanged(inputs: Tensors, weights: Tensors, grads: Tensors) -> bool:

@@ -8,47 +8,41 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import Function
 
-from gnnreduce._backends.cpu.dense import Products
-from gnnreduce._base.modes import is_differentiated
+from gnnreduce._backends.cpu import dense
+from gnnreduce._base.modes import PLAIN, WATCHED, is_differentiated
+from gnnreduce._base.torch_private import eager_apply
 from gnnreduce._core.dense.maps import mapped
 from gnnreduce._core.dense.products import (
+    WIDEST,
     Tensors,
     TorchProducts,
     fits,
-    is_map,
-    kernel_takes,
+    kind_for_kernel,
     products_for,
 )
 
 
 def perceptron(x: Tensor, weights: Sequence[Tensor], biases: Tensors) -> Tensor:
     """x through each weight and its bias in turn, with a ReLU after all but the last."""
-    if not (kernel_takes(x, *weights, *biases) and _chain(x.shape[1], weights, biases)):
+    kind = kind_for_kernel((x, *weights, *biases))
+    if kind == WATCHED or not _chain(x.shape[1], weights, biases):
         for step, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
             x = mapped(x.relu() if step else x, weight, bias)
         return x
-    if not is_differentiated(x, *weights, *biases):
-        return _forward(x, weights, biases)[-1]
+    if kind == PLAIN:
+        return dense.mapped((x,), weights, biases, chained=True)[-1]
     if is_differentiated(x, weights[0], biases[0]):
-        return _Perceptron.apply(x, *weights, *biases)[-1]
+        return _apply_perceptron(x, *weights, *biases)[-1]
     # No gradient goes back through a frozen first map.
     return perceptron(mapped(x, weights[0], biases[0]).relu_(), weights[1:], biases[1:])
 
 
 def _chain(depth: int, weights: Sequence[Tensor], biases: Tensors) -> bool:
     for weight, bias in zip(weights, biases, strict=True):
-        if not is_map(weight, bias) or weight.shape[1] != depth:
+        if not _is_map(weight, bias) or weight.shape[1] != depth:
             return False
         depth = weight.shape[0]
     return True
-
-
-def _forward(x: Tensor, weights: Sequence[Tensor], biases: Tensors) -> list[Tensor]:
-    products, results = Products(), [x]
-    for step, (weight, bias) in enumerate(zip(weights, biases, strict=True), 1):
-        results.append(products.linear(results[-1], weight, bias, step < len(weights)))
-    products.run()
-    return results[1:]
 
 
 class _Perceptron(Function):
@@ -58,7 +52,7 @@ class _Perceptron(Function):
     def forward(ctx: Any, x: Tensor, *parameters: Any) -> Any:
         steps, needs = len(parameters) // 2, ctx.needs_input_grad
         weights = parameters[:steps]
-        results = _forward(x, weights, parameters[steps:])
+        results = dense.mapped((x,), weights, parameters[steps:], chained=True)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(
             x if needs[1] else None, *results[:-1], weights[0] if needs[0] else None, *weights[1:]
@@ -91,9 +85,20 @@ class _Perceptron(Function):
         return grad, *of_parameters
 
 
+_apply_perceptron = eager_apply(_Perceptron)
+
+
 def _unchanged(inputs: Tensors, weights: Tensors, grad: Tensor | None) -> bool:
     if grad is None:
         return False
     # A step's result has the shape of its gradient.
     outputs = *inputs[1:], grad
     return all(fits(*step) for step in zip(inputs, weights, outputs, strict=True))
+
+
+def _is_map(weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether these have the shapes of a map that is small enough for the kernel."""
+    shape = weight.shape
+    if len(shape) != 2 or not (0 < shape[0] <= WIDEST and 0 < shape[1] <= WIDEST):
+        return False
+    return bias is None or bias.shape == (shape[0],)

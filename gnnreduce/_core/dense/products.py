@@ -7,43 +7,54 @@ number of threads; all others take torch's.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from gnnreduce._backends.cpu import dense
-from gnnreduce._backends.cpu.dense import Products
-from gnnreduce._base.modes import in_forward_mode, is_differentiated, is_eager, may_be_recomputed
+from gnnreduce._backends.cpu.dense import TUNED_FOR, Products
+from gnnreduce._base.checks import check_memory
+from gnnreduce._base.extension import NATIVE
+from gnnreduce._base.modes import PLAIN, WATCHED, kind_of_call
+from gnnreduce._base.torch_private import (
+    count_function_modes,
+    forward_mode_level,
+    is_tracing,
+    saved_tensor_hooks,
+)
 
 Tensors = Sequence[Tensor | None]
 
 # Below this, the call costs more than the kernel saves.
 FEWEST_ROWS = 512
 # Beyond this, a weight leaves the cache and needs the blocking of a BLAS.
-_WIDEST = 256
+WIDEST = 256
 
 
-def kernel_takes(x: Tensor, *others: Tensor | None) -> bool:
-    """Whether this call and these tensors suit the kernel, if the maps' shapes do."""
-    if not is_eager() or not x.is_cpu or x.is_nested or x.dim() != 2 or x.shape[0] < FEWEST_ROWS:
-        return False
-    for tensor in x, *others:
-        if tensor is not None and not _is_float32(tensor):
-            return False
-    if in_forward_mode() or torch._C._len_torch_function_stack() or not is_eager(x, *others):
-        return False
+def kind_for_kernel(tensors: tuple[Any, ...]) -> int:
+    """`kind_of_call`, or `WATCHED` unless x and the other tensors suit the kernel."""
+    x = tensors[0]
+    if is_compiling() or is_tracing() or type(x) not in (Tensor, torch.nn.Parameter) or x.is_nested:
+        return WATCHED
+    if x.dim() != 2 or x.shape[0] < FEWEST_ROWS or NATIVE.instruction_set() not in TUNED_FOR:
+        return WATCHED
+    for tensor in tensors:
+        if tensor is not None and not (tensor.dtype is torch.float32 and tensor.is_cpu):
+            return WATCHED
     # A recomputation must save what the first run did, and may not have its modes and hooks.
-    if may_be_recomputed():
-        return False
-    return dense.is_tuned() and not torch.is_autocast_enabled("cpu")
-
-
-def is_map(weight: Tensor, bias: Tensor | None) -> bool:
-    """Whether these have the shapes of a map that is small enough for the kernel."""
-    shape = weight.shape
-    if len(shape) != 2 or not (0 < shape[0] <= _WIDEST and 0 < shape[1] <= _WIDEST):
-        return False
-    return bias is None or bias.shape == (shape[0],)
+    may_be_recomputed = saved_tensor_hooks() is not None
+    if (
+        may_be_recomputed
+        or forward_mode_level() >= 0
+        or count_function_modes()
+        or torch.is_autocast_enabled("cpu")
+    ):
+        return WATCHED
+    kind = kind_of_call(tensors)
+    for tensor in tensors if kind == WATCHED else ():
+        check_memory("a weight or an input of a linear map", tensor)
+    return kind
 
 
 def fits(x: Tensor | None, weight: Tensor | None, grad: Tensor | None) -> bool:
@@ -60,9 +71,12 @@ def fits(x: Tensor | None, weight: Tensor | None, grad: Tensor | None) -> bool:
 
 def products_for(saved: Tensors, grads: Tensors) -> Products | TorchProducts:
     """What works out the gradients of maps that `fits` accepts."""
-    if is_differentiated(*saved, *grads) or not is_eager(*saved, *grads):
-        return TorchProducts()
-    return Products()
+    tensors = *saved, *grads
+    if kind_of_call(tensors) == PLAIN:
+        return Products()
+    for tensor in tensors:
+        check_memory("a gradient, or a tensor that was saved for one,", tensor)
+    return TorchProducts()
 
 
 class TorchProducts:

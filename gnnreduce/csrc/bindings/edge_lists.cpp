@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "../cpu/threads.h"
 #include "../edge_lists/ids.h"
 #include "../edge_lists/merge.h"
 #include "../edge_lists/rows.h"
-#include "../cpu/threads.h"
 
 namespace nb = nanobind;
 

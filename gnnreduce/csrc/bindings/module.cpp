@@ -1,5 +1,5 @@
 // The Python module. It does not link to torch: tensors arrive as addresses and strides, in
-// tuples that backends/native.py builds in the order of the structs in jobs.h.
+// tuples that _backends/packing.py builds in the order of the structs in jobs.h.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
@@ -7,11 +7,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "edge_lists.h"
 #include "../cpu/engine.h"
-#include "sampling.h"
 #include "../cpu/threads.h"
-#include "../cpu/unplanned.h"
+#include "edge_lists.h"
+#include "launch.h"
+#include "sampling.h"
+#include "tensors.h"
 
 namespace nb = nanobind;
 
@@ -172,11 +173,7 @@ void bind_elements(nb::module_& m, const char* name, Kernel kernel) {
         const ElementIndex at{ids(index), get<0>(strides), get<1>(strides), get<2>(strides)};
         const ElementsJob job{DType(dtype), batch, entries,     width,   size,
                               matrix(x),    at,    output(out), wide_arg};
-        if constexpr (std::is_member_pointer_v<Kernel>) {
-          return (engine->*kernel)(job);
-        } else {
-          return kernel(*engine, job);
-        }
+        return (engine->*kernel)(job);
       },
       ReleaseGil());
 }
@@ -187,36 +184,13 @@ void bind_kernels(nb::module_& m) {
       [](int dtype, int64_t batch, int64_t width, int64_t heads, PyRows grouped, PyMatrix x,
          PyMatrix weight, PyIds weight_at, PyMatrix attr, bool attr_is_scalar, int combine,
          PyIds label, int64_t empty_label, bool wide_arg, bool wide,
-         const std::vector<PyOutput>& outputs) {
+         const std::vector<PyOutput>& outputs, int64_t bands) {
         AggregateJob job{DType(dtype),  batch,          width,          heads,
                          rows(grouped), matrix(x),      matrix(weight), ids(weight_at),
                          matrix(attr),  attr_is_scalar, combine,        ids(label),
                          empty_label,   wide_arg,       wide,           {}};
+        job.bands = bands;
         for (const PyOutput& out : outputs) job.outputs.push_back(output(out));
-        engine->aggregate(job);
-      },
-      ReleaseGil());
-  m.def(
-      "sum_bands",
-      [](int64_t batch, int64_t width, int64_t heads, PyRows grouped, int64_t bands, PyMatrix x,
-         PyMatrix weight, PyIds weight_at, PyOutput out) {
-        AggregateJob job{DType::kF32,
-                         batch,
-                         width,
-                         heads,
-                         rows(grouped),
-                         matrix(x),
-                         matrix(weight),
-                         ids(weight_at),
-                         {},
-                         false,
-                         0,
-                         {},
-                         0,
-                         false,
-                         false,
-                         {output(out)},
-                         bands};
         engine->aggregate(job);
       },
       ReleaseGil());
@@ -258,8 +232,6 @@ void bind_kernels(nb::module_& m) {
       },
       ReleaseGil());
   bind_elements(m, "scatter_elements", &Engine::scatter_elements);
-  bind_elements(m, "sort_and_aggregate", sort_and_aggregate);
-  bind_elements(m, "sort_and_softmax", sort_and_softmax);
   bind_elements(m, "place_elements", &Engine::place_elements);
   bind_elements(m, "gather_elements", &Engine::gather_elements);
 }
@@ -270,6 +242,8 @@ void bind_kernels(nb::module_& m) {
 NB_MODULE(_native, m) {
   gnnreduce::engine = gnnreduce::usable_engines().back().second;
   gnnreduce::bind_setup(m);
+  gnnreduce::bind_tensors(m);
+  gnnreduce::bind_launch(m);
   gnnreduce::bind_indices(m);
   gnnreduce::bind_kernels(m);
   gnnreduce::bind_sampler(m);

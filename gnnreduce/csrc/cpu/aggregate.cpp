@@ -50,18 +50,29 @@ Tile tile_for(int64_t wanted) {
   }
 }
 
-template <class T>
+template <Reduce kReduce>
+struct Named {
+  template <class V, class L>
+  using Reducer = ReducerOf<kReduce, V, L, true>;
+};
+
+// Any reduction from kReduce on, of any message. Statistics are of floats alone.
+template <class T, Reduce kReduce = Reduce::kMean>
 Tile general_tile(Reduce reduce, int64_t wanted) {
-  constexpr auto M = Message::kGeneral;
-  constexpr auto S = Shapes::kFew;
-  if (reduce == Reduce::kMin) return tile_for<T, ArgMin, M, S, 2>(wanted);
-  if (reduce == Reduce::kMax) return tile_for<T, ArgMax, M, S, 2>(wanted);
-  if (reduce == Reduce::kMul) return tile_for<T, Product, M, S, 4>(wanted);
-  if constexpr (kIsFloat<Acc<T>>) {
-    if (reduce == Reduce::kVar) return tile_for<T, Moments, M, S, 2>(wanted);
-    if (reduce == Reduce::kLogSumExp) return tile_for<T, ExpSum, M, S, 1>(wanted);
+  if constexpr (kReduce == Reduce::kEnd) {
+    throw std::invalid_argument("this reduction has no kernel for this dtype");
+  } else {
+    constexpr Yields kYields = ReducerOf<kReduce, float, int, true>::kYields;
+    if constexpr (kIsFloat<Acc<T>> || kYields != Yields::kStatistics) {
+      // As many vectors as leave the states in registers; an exponential needs them all.
+      constexpr int kMost = kYields == Yields::kValue ? 4 : kReduce == Reduce::kLogSumExp ? 1 : 2;
+      if (std::max(reduce, Reduce::kMean) == kReduce) {  // A sum takes a mean's tile.
+        return tile_for<T, Named<kReduce>::template Reducer, Message::kGeneral, Shapes::kFew,
+                        kMost>(wanted);
+      }
+    }
+    return general_tile<T, static_cast<Reduce>(static_cast<int>(kReduce) + 1)>(reduce, wanted);
   }
-  return tile_for<T, Sum, M, S, 4>(wanted);
 }
 
 template <class T>

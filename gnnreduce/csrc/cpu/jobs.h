@@ -15,7 +15,7 @@ struct BFloat16 {
   uint16_t bits;
 };
 
-// In the order of backends/interface.py.
+// In the order of DTYPES in _base/tensors.py.
 enum class DType : int { kF32, kF64, kF16, kBF16, kI64, kI32, kI16, kI8, kU8 };
 
 // Calls `visit` with a value of the element type.

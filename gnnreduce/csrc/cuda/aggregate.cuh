@@ -13,14 +13,6 @@ struct Output {
   void* extra;  // with the strides of `value`
 };
 
-template <Reduce kReduce, class A, class L, bool kArgs>
-using ReducerOf =
-    Either<kReduce == Reduce::kMul, Product<A, L>,
-           Either<kReduce == Reduce::kMin, Either<kArgs, ArgMin<A, L>, Min<A, L>>,
-                  Either<kReduce == Reduce::kMax, Either<kArgs, ArgMax<A, L>, Max<A, L>>,
-                         Either<kReduce == Reduce::kVar, Moments<A, L>,
-                                Either<kReduce == Reduce::kLogSumExp, ExpSum<A, L>, Sum<A, L>>>>>>;
-
 // One reduction of N columns. An arg is kept as a position, and gets its label at the end.
 template <class T, int N, class L, bool kArgs, Reduce kReduce>
 struct Columns {

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from gnnreduce._core.sides import check_range
+from gnnreduce._core import check_range
 
 
 def metis_parts(edge_index: Tensor, num_nodes: int, parts: int) -> Tensor:

@@ -19,7 +19,7 @@ from torch_geometric.data import Data
 
 from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.errors import BadIndexError
-from gnnreduce._core.sides import build_side, check_range
+from gnnreduce._core import build_side, check_range
 from gnnreduce.datasets._attributes import Kind, attribute_kinds, is_dense, square_error
 from gnnreduce.datasets._files import DatasetError, reading
 from gnnreduce.datasets._splits import MASKS

@@ -10,10 +10,7 @@ from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 from gnnreduce._base import checks
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.attend import Attended
-from gnnreduce._core.loops import by_target_without_loops, with_self_loops
-from gnnreduce._core.plans import at_least
-from gnnreduce._core.reductions import reduce_one
+from gnnreduce._core import Attended, at_least, by_target_without_loops, reduce_one, with_self_loops
 from gnnreduce.layers._aggregation import aggregate, reduction_of
 from gnnreduce.layers._conv.convolution import Convolution
 from gnnreduce.layers._dense import as_if_met, plain_weight, through_each

@@ -8,16 +8,17 @@ from torch import Tensor
 from gnnreduce._base import checks
 from gnnreduce._base.errors import BadTypeError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.dense.maps import mapped, sum_of_mapped
+from gnnreduce._base.tensors import DTYPES
+from gnnreduce._core import SUM, mapped, sum_of_mapped
 from gnnreduce.layers._aggregation import aggregate, reduction_of
 from gnnreduce.layers._dense import add_bias, is_plain, maps_first, plain_weight, spared, through
 from gnnreduce.layers._edges import (
     Adjacency,
+    InParts,
     Pair,
     Size,
     find_plan,
-    node_axis,
-    note_size,
+    note_rows,
     stated_sizes,
 )
 from gnnreduce.layers._passing.message_passing import MessagePassing
@@ -28,10 +29,11 @@ _STEPS = ("message", "aggregate", "update", "edge_update", "message_and_aggregat
 class Convolution(MessagePassing):
     """A layer whose `forward` goes straight to the kernels, unless `_defers` says otherwise."""
 
-    _known_steps: ClassVar[
-        tuple[Any, ...]
-    ] = ()  # as the layer of ours has them, which `forward` knows
+    # As the layer of ours has them, which `forward` knows.
+    _known_steps: ClassVar[tuple[Any, ...]] = ()
     _is_customised: ClassVar[bool] = False
+    # Whether `forward` meets the edges only through the methods below, and so takes `InParts`.
+    _only_aggregates: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -52,6 +54,10 @@ class Convolution(MessagePassing):
             or "edge_update" in own
         )
 
+    def _takes_parts(self) -> bool:
+        is_ours = type(self).forward.__module__.startswith("gnnreduce.layers.")
+        return self._only_aggregates and is_ours and not self._defers(None)
+
     @property
     def _is_reversed(self) -> bool:
         return bool(self.flow != "source_to_target")
@@ -60,23 +66,36 @@ class Convolution(MessagePassing):
         self, edge_index: Adjacency, x: Pair, size: Size = None
     ) -> tuple[Plan, Tensor | None]:
         """The plan from the rows of `x[0]` to those of `x[1]`, and a sparse matrix's values."""
-        reverse, sizes = self._is_reversed, stated_sizes(edge_index, size)
+        reverse, sizes = self.flow != "source_to_target", stated_sizes(edge_index, size)
         if x[0] is None:
             raise BadTypeError("x holds None for the sources; expected their features")
         for end, rows in enumerate(x):
             if rows is not None:
-                count = rows.shape[node_axis("x", rows, self.node_dim)]
-                note_size(sizes, end ^ reverse, count, "x")
+                note_rows(sizes, end ^ reverse, "x", rows, self.node_dim)
         if sizes[not reverse] is None:
             sizes[not reverse] = sizes[reverse]
         return find_plan(edge_index, x[0], sizes, reverse)
 
-    def _aggregated(self, plan: Plan, x: Tensor, weight: Tensor | None = None) -> Tensor:
-        """The aggregation of each target's weighted sources."""
-        checks.check_tensor("x", x)
-        checks.check_real("x", x)
-        messages = self._messages_of(plan, x, self.node_dim % x.dim(), weight)
-        return aggregate(self.aggr_module, messages, self.node_dim)
+    def _aggregated(
+        self, plan: Plan, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None
+    ) -> Tensor:
+        """The aggregation of each target's weighted sources, plus any bias."""
+        if x.dtype not in DTYPES or x.layout != torch.strided:
+            checks.check_rows("x", x)
+        reduction, dim = reduction_of(self.aggr_module), self.node_dim % x.dim()
+        is_constant = weight is None or not (weight.requires_grad or dim)
+        if isinstance(plan, InParts):
+            out = plan.aggregated(x, weight)
+        elif reduction in ("sum", "mean") and is_constant and x.is_floating_point():
+            out = SUM(plan, x, weight, None, dim, "add", reduction == "mean")
+        else:
+            out = aggregate(
+                self.aggr_module, self._messages_of(plan, x, dim, weight), self.node_dim
+            )
+        if bias is None:
+            return out
+        # Any other aggregation may keep its result.
+        return add_bias(out, bias) if reduction else out + bias
 
     def _commutes(self, x: Tensor) -> bool:
         """Whether a linear map of x's last axis may change places with the aggregation."""

@@ -8,9 +8,10 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadTypeError
+from gnnreduce._base.torch_private import is_watched
 from gnnreduce.layers._aggregation import aggregate
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._dense import is_plain, is_watched, spared
+from gnnreduce.layers._dense import is_plain, spared
 from gnnreduce.layers._edges import Adjacency, Features, as_pair, for_pyg
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._passing.arguments import Arguments

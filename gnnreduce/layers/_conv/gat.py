@@ -9,8 +9,7 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.attend import attend
-from gnnreduce._core.dense.maps import each_mapped
+from gnnreduce._core import attend, each_mapped
 from gnnreduce.layers._conv.attending import Attending
 from gnnreduce.layers._dense import plain_weight, through
 from gnnreduce.layers._edges import Adjacency, Features, Size, as_pair, for_pyg

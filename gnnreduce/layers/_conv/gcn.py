@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
 
-from gnnreduce._core.dense.maps import mapped
-from gnnreduce.layers._aggregation import reduction_of
+from gnnreduce._core import mapped
 from gnnreduce.layers._conv.normalised import Normalised
-from gnnreduce.layers._dense import add_bias, as_if_met, maps_first, plain_weight, through
+from gnnreduce.layers._dense import as_if_met, maps_first, plain_weight
 from gnnreduce.layers._edges import Adjacency, for_pyg
 
 
@@ -31,16 +30,15 @@ class GCNConv(pyg.GCNConv, Normalised):
         )
         linear, bias = self.lin, self.bias
         matrix = plain_weight(linear, x)
-        if (
-            matrix is not None
-            and linear.bias is None
-            and x.layout == torch.strided
-            and self._commutes(x)
-            and not maps_first(plan, matrix.shape[1], matrix.shape[0])
+        if matrix is None:
+            out = self._aggregated(plan, linear(x), weight, bias)
+        elif (
+            maps_first(plan, matrix.shape[1], matrix.shape[0])
+            or linear.bias is not None
+            or x.layout != torch.strided
+            or not self._commutes(x)
         ):
-            out = mapped(self._aggregated(plan, x, weight), matrix, bias)
+            out = self._aggregated(plan, mapped(x, matrix, linear.bias), weight, bias)
         else:
-            out = self._aggregated(plan, through(linear, x), weight)
-            is_ours = bias is None or reduction_of(self.aggr_module)
-            out = add_bias(out, bias) if is_ours else out + bias
+            out = mapped(self._aggregated(plan, x, weight), matrix, bias)
         return as_if_met(out, bias, None if weight is None else x, edge_weight)

@@ -6,7 +6,7 @@ from torch_geometric import nn as pyg
 
 from gnnreduce._base.checks import check_tensor
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.dense.maps import mapped, sum_of_mapped
+from gnnreduce._core import mapped, sum_of_mapped
 from gnnreduce.layers._conv.normalised import Normalised
 from gnnreduce.layers._dense import spared
 from gnnreduce.layers._edges import Adjacency, for_pyg

@@ -24,6 +24,8 @@ from gnnreduce.layers._edges import (
 class GINConv(pyg.GINConv, Convolution):
     """nn((1 + ε) x_i + Σ x_j), of Xu et al. (2019)."""
 
+    _only_aggregates = True
+
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         if self._defers(edge_index):
             return super().forward(x, for_pyg(edge_index), size)

@@ -5,20 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import streams_of
 from gnnreduce._base.checks import check_memory
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.streams import is_capturing
-from gnnreduce._core.normalise import Loops, normalised
+from gnnreduce._core import Loops, is_captured, normalised
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._edges import Adjacency, checked_weight, edge_index_of, is_sparse
+from gnnreduce.layers._edges import Adjacency, InParts, checked_weight, edge_index_of, is_sparse
 
 
 class Normalised(Convolution):
     """With `cached=True` the first graph is kept in `_cached_edge_index`, in PyG's form."""
 
+    _only_aggregates = True
     _cached_edge_index: Any
     # The cached pair that it was made from, with its plan and weights. Plans are not saved.
     _cached_plan: tuple[Any, Plan, Tensor] | None = None
@@ -45,18 +44,26 @@ class Normalised(Convolution):
             raise BadTypeError(f"x is a {type(x).__name__}; expected a tensor")
         check_memory("x", x)
         plan, values = self._plan_between(edge_index, (x, None))
-        return plan, checked_weight(edge_weight if values is None else values, plan)
+        weight = edge_weight if values is None else values
+        return plan, None if weight is None else checked_weight(weight, plan)
 
     def _normalised(
         self, x: Tensor, edge_index: Adjacency, edge_weight: Tensor | None, loop_weight: float = 1.0
-    ) -> tuple[Plan, Tensor]:
+    ) -> tuple[Plan, Any]:
         plan, weight = self._plan_as_given(x, edge_index, edge_weight)
+        if isinstance(plan, InParts):
+            plan.normalise(x, weight, loop_weight if self.add_self_loops else None)
+            return plan, None
         if plan.num_sources != plan.num_targets:
             raise BadValueError(
                 f"edge_index joins {plan.num_sources} sources to {plan.num_targets} targets; "
                 "expected as many of each, to normalise by their degrees"
             )
-        loops = Loops(loop_weight, is_sparse(edge_index)) if self.add_self_loops else None
+        loops = (
+            Loops(loop_weight, weight is not None and is_sparse(edge_index))
+            if self.add_self_loops
+            else None
+        )
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         return normalised(plan, weight, loops, dtype)
 
@@ -67,7 +74,7 @@ class Normalised(Convolution):
         if not self.normalize:
             return self._plan_as_given(x, edge_index, edge_weight)
         cached = self._cached_edge_index
-        if cached is None and not self.cached:
+        if (cached is None and not self.cached) or isinstance(edge_index, InParts):
             return self._normalised(x, edge_index, edge_weight, loop_weight)
         weights: Any = edge_index if is_sparse(edge_index) else edge_weight
         if isinstance(weights, Tensor) and (weights.requires_grad or is_differentiated(weights)):
@@ -79,7 +86,7 @@ class Normalised(Convolution):
         plan, weight = self._normalised(x, edge_index, edge_weight, loop_weight)
         if torch.compiler.is_compiling():
             self._cached_edge_index = edge_index_of(plan, self._is_reversed), weight
-        elif is_eager(weight) and not is_capturing(streams_of(weight)):
+        elif is_eager(weight) and not is_captured(weight):
             with torch.inference_mode(False):
                 self._cached_edge_index = edge_index_of(plan, self._is_reversed), weight.clone()
             self._cached_plan = self._cached_edge_index, plan, weight
@@ -97,6 +104,6 @@ class Normalised(Convolution):
             plan, weight = self._plan_as_given(x, moved[0], moved[1])  # type: ignore[arg-type]
             assert weight is not None
             weight = weight.clone()
-        if not is_capturing(streams_of(x)):
+        if not is_captured(x):
             self._cached_plan = cached, plan, weight
         return plan, weight

@@ -11,9 +11,10 @@ from torch_geometric import nn as pyg
 from gnnreduce._base.checks import check_tensor
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
+from gnnreduce._base.torch_private import is_watched
 from gnnreduce.layers._aggregation import aggregate, in_pygs_words
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._dense import is_plain, is_watched, spared
+from gnnreduce.layers._dense import is_plain, spared
 from gnnreduce.layers._edges import Adjacency, check_edge_values, for_pyg
 from gnnreduce.layers._messages import Messages
 

@@ -10,9 +10,7 @@ from gnnreduce._base import checks
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator
-from gnnreduce._core.plans import index_plan
-from gnnreduce._core.relations import Relations
-from gnnreduce._core.sums import gather, total
+from gnnreduce._core import Relations, gather, index_plan, total
 from gnnreduce.layers._aggregation import AttentionalAggregation, reduction_of, rule_of
 from gnnreduce.layers._conv.convolution import Convolution
 from gnnreduce.layers._dense import add_bias, as_if_met, maps_first, spared

@@ -17,6 +17,8 @@ class SAGEConv(pyg.SAGEConv, Convolution):
     torch.Size([2, 6])
     """
 
+    _only_aggregates = True
+
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
         if self._defers(edge_index):
             return super().forward(x, for_pyg(edge_index), size)
@@ -33,6 +35,8 @@ class SAGEConv(pyg.SAGEConv, Convolution):
 
 class GraphConv(pyg.GraphConv, Convolution):
     """W_rel aggr(w_ji x_j) + W_root x_i, of Morris et al. (2019)."""
+
+    _only_aggregates = True
 
     def forward(
         self,

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.attend import attend
+from gnnreduce._core import attend
 from gnnreduce.layers._conv.attending import Attending
 from gnnreduce.layers._dense import as_if_met, through
 from gnnreduce.layers._edges import Adjacency, Features, as_pair, for_pyg

@@ -9,15 +9,13 @@ from torch_geometric.nn import MessagePassing
 
 from gnnreduce._base.checks import check_memory
 from gnnreduce._base.errors import BadTypeError, BadValueError
-from gnnreduce._core.loops import ends
-from gnnreduce._core.sums import gather
+from gnnreduce._core import gather
 from gnnreduce.layers._edges import (
     Adjacency,
     Size,
     find_plan,
     for_pyg,
-    node_axis,
-    note_size,
+    note_rows,
     stated_sizes,
 )
 
@@ -64,8 +62,7 @@ class Arguments:
         for at, rows in enumerate(both):
             if isinstance(rows, Tensor):
                 check_memory(argument, rows)
-                count = rows.shape[node_axis(argument, rows, self.layer.node_dim)]
-                note_size(sizes, at ^ self.reverse, count, argument)
+                note_rows(sizes, at ^ self.reverse, argument, rows, self.layer.node_dim)
         self.nodes[name] = both[end]
         return both[end]
 
@@ -109,7 +106,7 @@ class Arguments:
 
     def _structure(self, name: str) -> Any:
         if name in ("index", "edge_index_i", "edge_index_j"):
-            return ends(self.plan)[name != "edge_index_j"].to(torch.int64, copy=True)
+            return self.plan.ends()[name != "edge_index_j"].to(torch.int64, copy=True)
         if name == "edge_index":
             return for_pyg(self.edge_index) if self.values is None else None
         if name == "adj_t":

@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
-from gnnreduce._core.sums import gather
+from gnnreduce._base.torch_private import AnyBatchNorm, tree_flatten, tree_map, tree_unflatten
+from gnnreduce._core import Chunk, Chunks, chunks_of, gather
 from gnnreduce.layers._passing.arguments import Arguments
 from gnnreduce.layers._passing.replay import Replay
 
@@ -124,7 +123,7 @@ def _joined(layer: Any, name: str, parts: list[Tensor], blocks: Chunks) -> Tenso
 def _mixes_edges(module: nn.Module, is_told_targets: bool) -> bool:
     if isinstance(module, pyg.InstanceNorm):
         return not is_told_targets and (module.training or module.running_mean is None)
-    if isinstance(module, nn.modules.batchnorm._BatchNorm):
+    if isinstance(module, AnyBatchNorm):
         return module.training or module.running_mean is None
     is_graph_wide = isinstance(module, pyg.LayerNorm) and module.mode == "graph"
     return not is_told_targets and (is_graph_wide or isinstance(module, _ACROSS_ROWS))

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Optional
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 from torch_geometric import EdgeIndex
 from torch_geometric import nn as pyg
 from torch_geometric.typing import SparseTensor
@@ -16,7 +15,8 @@ from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import DTYPES
-from gnnreduce._core.chunks import Chunk
+from gnnreduce._base.torch_private import tree_map
+from gnnreduce._core import Chunk
 from gnnreduce.layers._aggregation import (
     aggregate,
     grouped,

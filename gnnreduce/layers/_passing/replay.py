@@ -7,6 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from gnnreduce._base.torch_private import tensor_tables, version_of
+
 
 class Replay:
     """What a layer's messages depend on, apart from the rows of the nodes.
@@ -22,20 +24,20 @@ class Replay:
     def watch(self, name: str, value: Any) -> None:
         """Notes a value that is not copied, so that a write to it is an error as in autograd."""
         if isinstance(value, Tensor) and not is_lazy(value) and not value.is_inference():
-            self.versions.append((name, value, value._version))
+            self.versions.append((name, value, version_of(value)))
 
     def record(self, layer: nn.Module) -> None:
         for name, parameter in layer.named_parameters():
             self.watch(name, parameter)
         for module in layer.modules():
-            for table in module.__dict__, module._parameters, module._buffers:
+            for table in module.__dict__, *tensor_tables(module):
                 self.tables.append((table, dict(table)))
 
     @contextmanager
     def as_recorded(self) -> Iterator[None]:
         """Puts the recorded attributes back for a while. Before `record`, it does nothing."""
         for name, value, version in self.versions if self.tables else ():
-            if value._version != version:
+            if version_of(value) != version:
                 raise RuntimeError(
                     f"{name} was changed in place, but with chunk_size the backward pass computes "
                     "the messages from it again; change a copy, or use chunk_size=None"

@@ -8,16 +8,12 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.data import Batch, Data
 
-from gnnreduce._backends import streams_of
 from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.modes import is_eager, needs_standard_operators
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.streams import is_capturing
-from gnnreduce._core.plans import at_least, index_plan, size_of
-from gnnreduce._core.sides import assert_none
-from gnnreduce._core.sums import gather, total
+from gnnreduce._core import assert_none, at_least, gather, index_plan, is_captured, size_of, total
 from gnnreduce.layers._aggregation import by_index
 from gnnreduce.layers._edges import check_edge_values, find_plan
 from gnnreduce.layers._messages import Messages
@@ -99,7 +95,7 @@ def _graphs(clusters: Plan, batch: Tensor) -> Tensor:
 def check_within_graphs(of_cluster: Tensor, batch: Tensor) -> None:
     """Requires each node to be in the graph that its cluster is taken to be in."""
     strays = of_cluster != batch
-    if not is_eager(strays) or is_capturing(streams_of(strays)):
+    if not is_eager(strays) or is_captured(strays):
         if torch.compiler.is_compiling() and not needs_standard_operators():
             assert_none(strays, "cluster joins nodes of two graphs")
     elif strays.any():

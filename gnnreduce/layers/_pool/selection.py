@@ -13,13 +13,10 @@ from gnnreduce._base.checks import check_row_count, check_rows, check_tensor
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, along
-from gnnreduce._core.plans import index_plan
-from gnnreduce._core.reductions import reduce_one
-from gnnreduce._core.softmax import softmax
-from gnnreduce._core.sums import counts, gather
+from gnnreduce._base.torch_private import is_watched
+from gnnreduce._core import counts, gather, index_plan, reduce_one, softmax
 from gnnreduce.layers._aggregation import by_index
 from gnnreduce.layers._conv.sage import GraphConv
-from gnnreduce.layers._dense import is_watched
 from gnnreduce.layers._edges import (
     Adjacency,
     find_plan,

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gnnreduce._base.plan import remember
-from gnnreduce._core.loops import ends
-from gnnreduce._core.normalise import Loops, _loop_weights
-from gnnreduce._core.sums import counts, total
+from gnnreduce._base.memo import remember
+from gnnreduce._base.plan import Plan
+from gnnreduce._core import Loops, counts, loop_weights, plan_of, total
 from gnnreduce.ops import Graph
 
 
@@ -24,11 +23,15 @@ class Block(NamedTuple):
     # For each target of a sample, how many of its edges each sampled one stands for.
     boost: Tensor | None = None
 
+    @property
+    def plan(self) -> Plan:
+        return plan_of(self.graph, None, 0, 0)
+
     def weights_without_loops(self, weight: Tensor | None, dtype: torch.dtype) -> Tensor | None:
         """From a weight for each of this block's edges, the same with 0 on the self-loops."""
-        plan = self.graph._plan
-        if remember(plan.memo(), "has self-loops", lambda: bool(torch.eq(*ends(plan)).any())):
-            proper = torch.ne(*ends(plan)).to(dtype)
+        plan = self.plan
+        if remember(plan.memo, "has self-loops", lambda: bool(torch.eq(*plan.ends()).any())):
+            proper = torch.ne(*plan.ends()).to(dtype)
             return proper if weight is None else proper * weight
         return weight
 
@@ -61,16 +64,16 @@ class Blocks:
     def degrees(self, weight: Tensor | None, loop: float | None, dtype: torch.dtype) -> Tensor:
         """For each node, its weighted degree in the whole graph and the self-loop's share of it.
 
-        With a `loop`, each node has exactly one self-loop, by the rules of `ops._normalise`.
+        With a `loop`, each node has exactly one self-loop, by the rules of `normalised`.
         """
 
         def step(block: Block) -> Tensor:
-            plan = block.graph._plan
+            plan = block.plan
             values = None if weight is None else weight[block.edges].to(dtype)
             own = torch.full((plan.num_targets,), loop is not None, dtype=dtype, device=self.device)
             if loop is not None:
                 if values is not None:
-                    own = _loop_weights(plan, values, Loops(loop, adds=False))
+                    own = loop_weights(plan, values, Loops(loop, adds=False))
                 values = block.weights_without_loops(values, dtype)
             others = counts(plan) if values is None else total(plan.by_target(), values)
             return torch.stack([others + own, own], dim=1)

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 from torch_geometric.data import Data
 
-from gnnreduce._sampling.incoming import take_rows
+from gnnreduce._base.torch_private import tree_map
+from gnnreduce._sampling import take_rows
 
 NODES = 48
 WHOLE = slice(0, NODES)

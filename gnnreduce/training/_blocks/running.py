@@ -19,15 +19,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 from torch_geometric.nn import MessagePassing
 
 from gnnreduce import layers
-from gnnreduce._base.plan import Plan, Side
-from gnnreduce._core.normalise import _is_isolated
+from gnnreduce._base.plan import Side
+from gnnreduce._base.torch_private import tree_leaves
+from gnnreduce._core import is_isolated
 from gnnreduce.layers._aggregation import reduction_of
-from gnnreduce.layers._conv.normalised import Normalised
-from gnnreduce.layers._edges import as_pair, checked_weight
+from gnnreduce.layers._conv.convolution import Convolution
+from gnnreduce.layers._edges import InParts, as_pair
 from gnnreduce.ops import Graph
 from gnnreduce.training._blocks.graphs import Block, Blocks
 from gnnreduce.training._distributed.team import SHARED_NORMS, batch_norm_over_ranks
@@ -135,7 +135,7 @@ def run_layer(layer: Any, forward: Callable[..., Any], arguments: dict[str, Any]
     if only_aggregates(layer):
         if takes_pair and targets is not None:
             arguments = {**arguments, "x": (sources, blocks.targets(targets))}
-        return _Aggregating(layer, blocks).forward(arguments)
+        return forward(**{**arguments, "edge_index": _InBlocks(layer, blocks, sources)})
 
     def step(block: Block) -> Tensor:
         local = {
@@ -173,62 +173,37 @@ def _is_ours(layer: Any) -> bool:
 
 
 def only_aggregates(layer: Any) -> bool:
-    kinds = (Normalised, layers.SAGEConv, layers.GraphConv, layers.GINConv)
-    return isinstance(layer, kinds) and _is_ours(layer) and not layer._defers(None)
+    return isinstance(layer, Convolution) and layer._takes_parts()
 
 
-class _Aggregating:
-    """One call of a layer's own `forward`, with the three steps that touch the edges replaced.
+class _InBlocks(InParts):
+    """The graph of one call of a layer.
 
     D^-1/2 (A + I) D^-1/2 x is taken from the right: each row is scaled where its degree is known,
     before it is fetched.
     """
 
-    def __init__(self, layer: Any, blocks: Blocks) -> None:
+    def __init__(self, layer: Any, blocks: Blocks, x: Tensor) -> None:
+        nothing, sizes = x.new_empty(0, dtype=torch.int64), (len(blocks.targets(x)), len(x))
+        super().__init__(*(Side(nothing, size, blocks.num_edges, "edge_index") for size in sizes))
         self.layer, self.blocks = layer, blocks
-        # Set by `normalised`: the given weights, and columns of D^-1/2 and of the loops' weights.
+        # Set by `normalise`: the given weights, and columns of D^-1/2 and of the loops' weights.
         self.weight: Tensor | None = None
         self.scale: Tensor | None = None
         self.loop: Tensor | None = None
 
-    def forward(self, arguments: dict[str, Any]) -> Tensor:
-        # A twin shares the parameters, and neither reads nor fills the layer's caches.
-        twin = object.__new__(type(self.layer))
-        vars(twin).update(vars(self.layer), cached=False, _cached_edge_index=None, _cached_x=None)
-        vars(twin).update(_plan_between=self.plan_between, _normalised=self.normalised)
-        vars(twin).update(_aggregated=self.aggregated)
-        return type(twin).forward(twin, **arguments)
-
-    def sizes(self, x: Tensor, loops: bool = False) -> Plan:
-        """A plan that holds only its sizes.
-
-        It is not built, so a layer orders its steps by their widths alone, and so in the same way
-        in every process.
-        """
-        nothing = x.new_empty(0, dtype=torch.int64)
-        targets = len(self.blocks.targets(x))
-        edges = self.blocks.num_edges + loops * targets
-        return Plan(*(Side(nothing, size, edges, "edge_index") for size in (targets, len(x))))
-
-    def plan_between(self, _: Blocks, x: Any, size: None = None) -> tuple[Plan, None]:
-        return self.sizes(x[0]), None
-
-    def normalised(
-        self, x: Tensor, _: Blocks, weight: Tensor | None, loop_weight: float = 1.0
-    ) -> tuple[Plan, None]:
+    def normalise(self, x: Tensor, weight: Tensor | None, loop_weight: float | None) -> None:
         if reduction_of(self.layer.aggr_module) != "sum":
             raise refusal(self.layer, "it normalises by degree, and its aggr is not a sum")
-        loops = self.layer.add_self_loops
-        self.weight = checked_weight(weight, self.sizes(x))
         dtype = torch.promote_types(x.dtype, torch.float32)
-        degrees = self.blocks.degrees(self.weight, loop_weight if loops else None, dtype)
-        degree, loop = degrees[: len(x)].unbind(1)
-        isolated = _is_isolated(degree.detach())
+        degree, loop = self.blocks.degrees(weight, loop_weight, dtype)[: len(x)].unbind(1)
+        isolated = is_isolated(degree.detach())
         self.scale = degree.masked_fill(isolated, 1).rsqrt().masked_fill(isolated, 0).unsqueeze(1)
-        self.loop = loop.unsqueeze(1) if loops else None
-        return self.sizes(x, loops), None
+        self.weight = weight
+        if loop_weight is not None:
+            self.loop, self.num_edges = loop.unsqueeze(1), self.num_edges + self.num_targets
 
-    def aggregated(self, _: Plan, x: Tensor, weight: Tensor | None = None) -> Tensor:
+    def aggregated(self, x: Tensor, weight: Tensor | None) -> Tensor:
         if self.scale is None:
             return self.spread(x, weight)
         loop, edges = self.loop, self.blocks.num_edges
@@ -248,7 +223,7 @@ class _Aggregating:
             values = None if weight is None else weight[block.edges]
             if self.loop is not None:
                 values = block.weights_without_loops(values, x.dtype)
-            out = self.layer._aggregated(block.graph._plan, block.sources(x), values)
+            out = self.layer._aggregated(block.plan, block.sources(x), values)
             if block.boost is not None and reduction_of(self.layer.aggr_module) == "sum":
                 return out * block.boost.unsqueeze(1)
             return out

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 from torch_geometric.nn import Aggregation, MessagePassing
 
+from gnnreduce._base.torch_private import tree_leaves
 from gnnreduce.ops import Graph
 from gnnreduce.training._blocks.graphs import Block, Blocks
 from gnnreduce.training._blocks.miniature import NODES, PARTS, WHOLE, Miniature, Outline
@@ -90,7 +90,7 @@ def noting_calls(model: nn.Module) -> Iterator[list[tuple[nn.Module, Any]]]:
             calls.append((module, (args, kwargs)))
 
     def units(module: nn.Module) -> Iterator[nn.Module]:
-        if isinstance(module, MessagePassing | Aggregation) or not module._modules:
+        if isinstance(module, MessagePassing | Aggregation) or not [*module.children()]:
             yield module
         else:
             yield from (unit for child in module.children() for unit in units(child))
@@ -212,7 +212,7 @@ class _Trial(NamedTuple):
         """Whether a graph layer or a module such as an embedding was under way."""
         model = self.sandbox.model
         return any(
-            isinstance(module, MessagePassing) or (module is not model and not module._modules)
+            isinstance(module, MessagePassing) or (module is not model and not [*module.children()])
             for module in (model, *stack)
         )
 

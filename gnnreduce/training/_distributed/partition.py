@@ -9,13 +9,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data
 
 from gnnreduce._base.checks import checked_edge_index
-from gnnreduce._base.plan import Plan
-from gnnreduce._core.sides import build_side, check_range
-from gnnreduce._core.sums import counts, gather, total
+from gnnreduce._base.torch_private import forward_hooks, is_compiled_wrapper, tree_leaves
+from gnnreduce._core import check_range, counts, gather, total, uncached_plan
 from gnnreduce.datasets._stored.parts import metis_parts
 from gnnreduce.datasets._stored.reader import stored_facts
 from gnnreduce.ops import Graph
@@ -90,13 +88,13 @@ class Partition:
 
     def _outline(self) -> Outline:
         part = self.graph
-        degrees = degree_range(counts(part.block.graph._plan))
+        degrees = degree_range(counts(part.block.plan))
         return Outline(part.num_nodes, part.num_edges, *self._sizes, degrees, part.device)
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
     """Without `DistributedDataParallel`, which would tell the other processes of each call."""
-    while isinstance(model, DistributedDataParallel) or "_orig_mod" in model._modules:
+    while isinstance(model, DistributedDataParallel) or is_compiled_wrapper(model):
         model = next(model.children())
     return model
 
@@ -112,7 +110,7 @@ def _setup(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     values = [*kwargs, *tree_leaves((args, kwargs))]
     for module in model.modules():
         values += [module, type(module), *vars(module).values()]
-        values += [*module._forward_pre_hooks, *module._forward_hooks]
+        values += forward_hooks(module)
     return tuple(map(outline, values))
 
 
@@ -177,7 +175,7 @@ class _Part(Blocks):
         self.sent = all_to_all(wanted, one_each, one_each, torch.empty_like(wanted)).tolist()
         asked = wanted.new_empty(sum(self.sent))
         asked = row[all_to_all(boundary.to(device), self.received, self.sent, asked).cpu()]
-        self.outgoing = Plan(build_side(asked.to(device), len(nodes), len(asked), "index"))
+        self.outgoing = uncached_plan(asked.to(device), len(nodes), "index")
 
     def map(self, step: Callable[[Block], Tensor]) -> Tensor:
         return step(self.block)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnreduce._base.errors import BadIndexError
-from gnnreduce._core.sums import counts
-from gnnreduce._sampling.incoming import Incoming, take_rows
+from gnnreduce._core import counts
+from gnnreduce._sampling import Incoming, take_rows
 from gnnreduce.ops import Graph
 from gnnreduce.training._blocks.layerwise import Hops, Stretches
 from gnnreduce.training._blocks.running import run_on_blocks
@@ -116,5 +116,5 @@ class PartitionedFeed(Feed):
         return values.index_select(0, torch.searchsorted(self._nodes, own))
 
     def degrees(self) -> Tensor:
-        own = counts(self._partition.graph.block.graph._plan).long()
+        own = counts(self._partition.graph.block.plan).long()
         return self.joined(own, torch.arange(self.examples.nodes, device=self.device))

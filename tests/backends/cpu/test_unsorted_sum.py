@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gnnreduce as gr
+from gnnreduce._backends.cpu import choice
 from gnnreduce._core import cache
 
 
@@ -53,6 +54,6 @@ def test_a_nan_has_the_same_sign_on_every_call(instruction_set, width):
 
 
 def test_only_so_many_indices_are_remembered():
-    for edges in range(2 * cache.MOST_ENTRIES):
+    for edges in range(2 * choice.MOST_SEEN):
         gr.propagate(torch.ones(3), torch.zeros(2, edges, dtype=torch.long))
-    assert len(cache._SEEN) == cache.MOST_ENTRIES
+    assert len(choice.SEEN) == choice.MOST_SEEN

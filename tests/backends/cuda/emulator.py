@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from array import array
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -103,7 +104,8 @@ class EmulatedGpu:
         self.programs.append(program)
         return _compile(program)
 
-    def launch(self, function, blocks, argument):
+    def launch(self, function, blocks, fields):
+        argument = array("q", fields)
         assert 1 <= blocks <= cuda_launch.MOST_BLOCKS
         assert len(argument) * argument.itemsize <= 4096
         address = argument.buffer_info()[0]

@@ -16,6 +16,13 @@ enum { kBadHandle = 400, kNotFound = 500, kInvalidValue = 1 };
 // A context is its device's number plus this, and a module or function is its context's.
 constexpr intptr_t kFirstContext = 7000;
 
+// For benchmarks: it then takes any kernel, and prints nothing.
+#ifdef SILENT
+constexpr bool kIsSilent = true;
+#else
+constexpr bool kIsSilent = false;
+#endif
+
 bool initialised;
 thread_local std::vector<intptr_t> contexts;
 
@@ -44,6 +51,7 @@ int load(intptr_t* module, const char* image) {
 
 int get_function(intptr_t* function, intptr_t module, const char* name) {
   *function = module;
+  if (kIsSilent) return kOk;
   return std::strcmp(name, "gnnreduce_Expand") ? int(kNotFound) : kOk;
 }
 
@@ -52,6 +60,7 @@ int launch(intptr_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx
   if (contexts.empty()) return kBadContext;
   if (contexts.back() != function) return kBadHandle;
   if (extra || gx == 0 || gx >> 31) return kInvalidValue;
+  if (kIsSilent) return kOk;
   std::printf("device %d depth %zu stream %ld grid %u %u %u block %u %u %u shared %u:",
               int(function - kFirstContext), contexts.size(), long(stream), gx, gy, gz, bx, by, bz,
               shared);
@@ -62,8 +71,9 @@ int launch(intptr_t function, unsigned gx, unsigned gy, unsigned gz, unsigned bx
 
 }  // namespace
 
-extern "C" int cuGetProcAddress_v2(const char* name, void** function, int, uint64_t, int*) {
+extern "C" int cuGetProcAddress_v2(const char* name, void** function, int, uint64_t, int* status) {
   static const std::map<std::string, void*> known = {
+      {"cuGetProcAddress", (void*)cuGetProcAddress_v2},
       {"cuInit", (void*)init},
       {"cuDeviceGet", (void*)device_get},
       {"cuDevicePrimaryCtxRetain", (void*)retain},
@@ -75,5 +85,6 @@ extern "C" int cuGetProcAddress_v2(const char* name, void** function, int, uint6
   };
   const auto found = known.find(name);
   *function = found == known.end() ? nullptr : found->second;
+  if (status) *status = *function ? 0 : 1;
   return kOk;
 }

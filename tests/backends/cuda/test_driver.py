@@ -10,7 +10,6 @@ from emulator import HERE, build_library
 
 SCRIPT = """
 import threading
-from array import array
 import torch
 from gnnreduce._backends.cuda.compiler import CudaError
 from gnnreduce._backends.cuda.driver import Gpu
@@ -27,7 +26,7 @@ thread = threading.Thread(target=second.expand, args=(8, 3, 5, (16, False)))
 thread.start()
 thread.join()
 try:
-    second.device.launch(first.device.load(program_for(("Expand",), 6)), 1, array("q", range(6)))
+    second.device.launch(first.device.load(program_for(("Expand",), 6)), 1, tuple(range(6)))
 except CudaError as error:
     print(error, flush=True)
 first.expand(8, 3, 2**39 + 1, (16, True))

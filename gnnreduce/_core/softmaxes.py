@@ -17,7 +17,7 @@ class Softmax(Primitive):
     name, tensors, options = "softmax", "Tensor x", "int dim, bool log"
 
     def run(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
-        return plan.built_target.backend.softmax(plan, x, dim, log)
+        return plan.backend.softmax(plan, x, dim, log)
 
     def fake(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
         return x.new_empty(x.shape)

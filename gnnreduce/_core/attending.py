@@ -14,9 +14,9 @@ from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.tensors import accumulator, common_dtype
+from gnnreduce._base.tensors import accumulator, as_dtype, common_dtype
 from gnnreduce._core.attention import ATTENTION
-from gnnreduce._core.softmax import softmax
+from gnnreduce._core.softmaxes import softmax
 
 # The public names of value, query, key and attr, by score.
 OPERAND_NAMES = {
@@ -69,9 +69,9 @@ def attend(
     with_sums = additive and not with_scores and _sums_pay(value, query, key, attr)
     out, _, scores = ATTENTION(
         plan,
-        value.to(dtype),
-        query.to(end_dtype),
-        key.to(end_dtype),
+        as_dtype(value, dtype),
+        as_dtype(query, end_dtype),
+        as_dtype(key, end_dtype),
         None if attr is None else attr.to(end_dtype),
         None if vector is None else vector.to(accumulator(dtype)),
         seed,

@@ -1,0 +1,125 @@
+"""The one file that touches torch's private names, and so the one to read when torch changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._C import _functorch
+from torch._subclasses.functional_tensor import FunctionalTensorMode as FunctionalTensorMode
+from torch.autograd import Function, forward_ad
+from torch.jit import _builtins
+from torch.nn.modules import module as _every_module
+from torch.utils._pytree import tree_flatten as tree_flatten
+from torch.utils._pytree import tree_leaves as tree_leaves
+from torch.utils._pytree import tree_map as tree_map
+from torch.utils._pytree import tree_unflatten as tree_unflatten
+
+# What is watching a call.
+is_tracing = torch._C._is_tracing
+are_transforms_active = torch._C._are_functorch_transforms_active
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
+count_function_modes = torch._C._len_torch_function_stack
+saved_tensor_hooks = partial(torch._C._autograd._top_saved_tensors_default_hooks, True)
+forward_mode_level = partial(getattr, forward_ad, "_current_level")  # -1 outside forward mode
+
+
+def is_functionalizing() -> bool:
+    levels = _functorch.get_interpreter_stack() or ()
+    return any(level.key() == _functorch.TransformType.Functionalize for level in levels)
+
+
+def is_script_compiling() -> bool:
+    """Whether this is inside `torch.jit.script`."""
+    return not torch.jit._script._TOPLEVEL  # type: ignore[attr-defined]
+
+
+# Autograd and the compilers.
+below_autograd = torch._C._AutoDispatchBelowAutograd
+forward_gradients = forward_ad._set_fwd_grad_enabled
+assume = torch._check
+assert_later = torch._assert_async
+script_as_operator = _builtins._register_builtin
+
+
+def eager_apply(function: type[Function]) -> Callable[..., Any]:
+    """`function.apply` without its steps for `torch.func`, which take as long as a small kernel."""
+    return super(Function, function).apply  # type: ignore[misc]
+
+
+def constant_in_dynamo(function: Callable[[], bool]) -> Callable[[], bool]:
+    """As `torch.compiler.assume_constant_result`, which would load Dynamo."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+# Tensors.
+is_legacy_batched = _functorch.is_legacy_batchedtensor
+
+
+def is_ordinary(value: Any) -> bool:
+    """Whether this is a dense tensor of torch's own class, whose storage is to hold its values."""
+    return (
+        type(value) in (Tensor, nn.Parameter)
+        and value.layout == torch.strided
+        and torch._C._has_storage(value)
+        and not (value.is_nested or value.is_quantized or value.is_meta or value.is_neg())
+        and not (value._is_zerotensor() or torch._is_functional_tensor(value))
+    )
+
+
+def version_of(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def owner_of(tensor: Tensor) -> Tensor:
+    """The tensor that this one is a view of, or else itself."""
+    base = tensor._base
+    return tensor if base is None else base
+
+
+def coo_entries(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices and the values, coalesced or not."""
+    return matrix._indices(), matrix.values() if matrix.is_coalesced() else matrix._values()
+
+
+def current_stream_handle(device_index: int) -> int:
+    """Unlike `torch.cuda.current_stream`, this makes no object."""
+    return torch._C._cuda_getCurrentRawStream(device_index)
+
+
+# Modules.
+AnyBatchNorm = nn.modules.batchnorm._BatchNorm
+FORWARD_HOOK_TABLES = "_forward_pre_hooks", "_forward_hooks"
+
+
+def is_watched(module: nn.Module) -> bool:
+    """Whether anyone could tell if `module` were not called."""
+    return bool(
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _every_module._global_forward_pre_hooks
+        or _every_module._global_forward_hooks
+        or _every_module._global_backward_hooks
+        or _every_module._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def forward_hooks(module: nn.Module) -> dict[int, Any]:
+    """Those before and after `forward`, by their handles' ids."""
+    return {**module._forward_pre_hooks, **module._forward_hooks}
+
+
+def tensor_tables(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The dicts that hold a module's own parameters and buffers."""
+    return module._parameters, module._buffers
+
+
+def is_compiled_wrapper(module: nn.Module) -> bool:
+    return "_orig_mod" in module._modules
