@@ -113,7 +113,7 @@ class SparseMatrix:
         return cells.view(rows, columns, *self._val.shape[1:])
 
     def transpose(self) -> SparseMatrix:
-        return SparseMatrix(self._pattern.transposed(), self._val, self._diagonal)
+        return SparseMatrix(self._plan.transposed(), self._val, self._diagonal)
 
     t = transpose
 

@@ -11,17 +11,15 @@ from torch.nn.functional import linear
 from torch.profiler import profile
 
 from gnnreduce._backends import CPU
-from gnnreduce._backends.cpu import dense
-from gnnreduce._core.dense import maps
-from gnnreduce._core.dense import products as _products
+from gnnreduce._core.dense import maps, products
 from gnnreduce._core.dense.perceptron import perceptron
 
-ROWS = _products.FEWEST_ROWS
+ROWS = products.FEWEST_ROWS
 
 
 @pytest.fixture(autouse=True)
 def _on_any_processor(monkeypatch):
-    monkeypatch.setattr(dense, "is_tuned", lambda: True)
+    monkeypatch.setattr(products, "TUNED_FOR", CPU.engine.instruction_sets())
 
 
 @pytest.fixture(params=CPU.engine.instruction_sets())

@@ -10,8 +10,8 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 from gnnreduce import accelerate, layers
-from gnnreduce._backends.cpu import dense
-from gnnreduce._core.dense import products as _products
+from gnnreduce._backends import CPU
+from gnnreduce._core.dense import products
 from gnnreduce.layers import GINConv
 
 NODES, EDGES, WIDTH = 60, 6000, 32
@@ -76,9 +76,9 @@ def test_torch_does_none_of_the_scattering(case):
 def test_the_narrower_side_of_the_map_is_aggregated(name, inputs, outputs, monkeypatch):
     widths, original = [], layers.GCNConv._aggregated
 
-    def spy(self, plan, x, weight=None):
+    def spy(self, plan, x, *rest):
         widths.append(x.shape[-1])
-        return original(self, plan, x, weight)
+        return original(self, plan, x, *rest)
 
     monkeypatch.setattr(getattr(layers, name), "_aggregated", spy)
     getattr(layers, name)(-1, outputs)(torch.ones(12, inputs), awkward_edges())
@@ -111,7 +111,7 @@ def test_the_same_bits_on_any_number_of_threads(case):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_with_our_linear_maps_layers_still_agree_with_pyg(case, monkeypatch):
-    monkeypatch.setattr(_products, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(products, "FEWEST_ROWS", 1)
     torch.set_default_dtype(torch.float32)
     inputs = case.inputs(dtype=torch.float32)
     ours, theirs = (outcome(layer, *inputs) for layer in case.twins(torch.float32))
@@ -119,7 +119,7 @@ def test_with_our_linear_maps_layers_still_agree_with_pyg(case, monkeypatch):
 
 
 def test_a_relu_between_maps_is_called_only_if_it_is_watched(monkeypatch):
-    monkeypatch.setattr(dense, "is_tuned", lambda: True)
+    monkeypatch.setattr(products, "TUNED_FOR", CPU.engine.instruction_sets())
     steps = torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)
     layer, seen = GINConv(torch.nn.Sequential(*steps)).float(), []
     inputs = torch.randn(600, 3).float(), torch.randint(600, (2, 900))

@@ -164,7 +164,10 @@ def test_both_rows_are_found_again_where_only_their_contents_can_tell():
 
     edge_index = torch.randint(9, (2, 30)).as_subclass(OffCpu)
     first, again = (
-        [cache.find_side(row, 9, 30, "edge_index", trust_version=False) for row in edge_index]
+        [
+            cache.find_sides(row, (9,), 30, "edge_index", trust_version=False)[0]
+            for row in edge_index
+        ]
         for _ in range(2)
     )
     assert first[0] is again[0] and first[1] is again[1]
@@ -173,15 +176,15 @@ def test_both_rows_are_found_again_where_only_their_contents_can_tell():
 @pytest.fixture
 def builds(monkeypatch):
     """The sides that the cache builds, by weak reference, under a budget for small graphs."""
-    built, build = [], cache.build_side
+    built, build = [], cache.build_sides
 
     def note(*arguments):
-        built.append(weakref.ref(side := build(*arguments)))
-        return side
+        built.extend(map(weakref.ref, sides := build(*arguments)))
+        return sides
 
     gr.clear_cache()
     monkeypatch.setattr(cache, "LEAST_BUDGET", 1000)
-    monkeypatch.setattr(cache, "build_side", note)
+    monkeypatch.setattr(cache, "build_sides", note)
     return built
 
 

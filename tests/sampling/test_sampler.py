@@ -203,7 +203,7 @@ def test_all_neighbours_give_the_k_hop_subgraph_and_the_whole_graph_s_output():
 
 def test_a_batch_comes_with_its_plan(monkeypatch):
     batch = next(iter(NeighborLoader(block_model(200), [5, 5], batch_size=8)))
-    monkeypatch.setattr(cache, "build_side", None)
+    monkeypatch.setattr(cache, "build_sides", None)
     monkeypatch.setattr(type(gnnreduce._backends.CPU), "group", None)
     source, target = batch.edge_index
     expected = torch.zeros_like(batch.x).index_add_(0, target, batch.x[source])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import Plan
-from gnnreduce._core import Loops, counts, loop_weights, plan_of, total
+from gnnreduce._core import Loops, counts, loop_weights, total
 from gnnreduce.ops import Graph
 
 
@@ -25,7 +25,7 @@ class Block(NamedTuple):
 
     @property
     def plan(self) -> Plan:
-        return plan_of(self.graph, None, 0, 0)
+        return self.graph._plan
 
     def weights_without_loops(self, weight: Tensor | None, dtype: torch.dtype) -> Tensor | None:
         """From a weight for each of this block's edges, the same with 0 on the self-loops."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 from torch_geometric.nn import MessagePassing
 
-from gnnreduce._core import counts, plan_of
+from gnnreduce._core import counts
 from gnnreduce._sampling import EVERY_EDGE, Incoming, Sample, take_rows
 from gnnreduce.layers._aggregation import reduction_of
 from gnnreduce.ops import Graph
@@ -181,9 +181,7 @@ class Hops(Blocks):
         self.num_nodes, edges = sources, sum(sample.edges_per_hop[:reach])
         graph = Graph(sample.edge_index[:, :edges].to(self.device), (sources, targets))
         nodes, indptr = sample.nodes[:targets], self.whole.incoming.indptr
-        boost = (indptr[nodes + 1] - indptr[nodes]).to(self.device) / counts(
-            plan_of(graph, None, 0, 0)
-        ).clamp(1)
+        boost = (indptr[nodes + 1] - indptr[nodes]).to(self.device) / counts(graph._plan).clamp(1)
         self.block = Block(graph, lambda x: x, slice(targets), sample.edges[:edges], boost)
         return self
 

@@ -21,7 +21,7 @@ def banded(monkeypatch):
     monkeypatch.setattr(bands, "FEWEST_BYTES", 1)
     monkeypatch.setattr(bands, "FEWEST_COLUMNS", 2)
     cache.clear_cache()
-    with mock.patch.object(bands, "sum_in_bands", wraps=bands.sum_in_bands) as calls:
+    with mock.patch.object(bands, "in_bands", wraps=bands.in_bands) as calls:
         yield calls
     cache.clear_cache()
 
@@ -127,7 +127,7 @@ def test_other_messages_take_the_usual_route(banded):
 def test_the_real_thresholds():
     sources, targets = 100_000, 500
     edge_index, x = skewed(sources, targets, 30_000), torch.randint(-9, 9, (sources, 64)).float()
-    with mock.patch.object(bands, "sum_in_bands", wraps=bands.sum_in_bands) as calls:
+    with mock.patch.object(bands, "in_bands", wraps=bands.in_bands) as calls:
         out = gr.propagate(x, gr.Graph(edge_index, (sources, targets)))
     assert calls.called
     assert torch.equal(out, expected(x, edge_index, targets))

@@ -124,6 +124,7 @@ def test_bits_depend_on_neither_addresses_nor_the_order_of_threads_nor_the_grid(
     gpu.reversed = True
     assert_same_bits(training_step(graph, *inputs), first)
     monkeypatch.setattr(launch, "MOST_BLOCKS", 1)
+    graph = gr.Graph(graph.edge_index, graph.num_nodes)  # A plan keeps its launches.
     assert_same_bits(training_step(graph, *inputs), first)
     assert_same_bits(training_step(graph, *map(misaligned, inputs)), first)
 
