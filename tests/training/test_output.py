@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gnnreduce.training import TrainingError, train, write_predictions
-from gnnreduce.training._files import workbook
+from gnnreduce.training._files import predictions
 
 TEXTS = st.lists(st.text(st.characters(min_codepoint=1, exclude_categories=["Cs"])), min_size=1)
 
@@ -24,6 +24,10 @@ def table(ids):
 def read_csv(path, separator=","):
     with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.reader(file, delimiter=separator))
+
+
+def unescaped(text):
+    return re.sub("_x([0-9A-Fa-f]{4})_", lambda match: chr(int(match[1], 16)), text)
 
 
 @pytest.fixture(scope="module")
@@ -55,17 +59,24 @@ def test_any_id_stays_in_its_cell(folder, ids, form):
 
 @given(TEXTS)
 def test_a_workbook_and_parquet_hold_ids_exactly_and_as_text(folder, ids):
-    ids = [*ids, "007", "=1+1", "_x0041_"]
+    ids = [*ids, "007", "=1+1", "_x0041_", "_x0041_x0042_", "<r>&</r>", "http://a.b", "{=A1}"]
     write_predictions(table(ids), folder / "p.parquet")
     assert pd.read_parquet(folder / "p.parquet").id.tolist() == ids
     write_predictions(table(ids), folder / "p.xlsx")
     with zipfile.ZipFile(folder / "p.xlsx") as archive:
         parts = {name: ElementTree.fromstring(archive.read(name)) for name in archive.namelist()}
     rows = parts["xl/worksheets/sheet1.xml"].findall(".//{*}row")[1:]
+    assert parts["xl/worksheets/sheet1.xml"].find("{*}hyperlinks") is None
     for text, (name, _, confidence) in zip(ids, rows, strict=True):
-        written = name.findtext("{*}is/{*}t")
-        assert re.sub("_x([0-9A-F]{4})_", lambda match: chr(int(match[1], 16)), written) == text
-        assert (name.get("t"), confidence.findtext("{*}v")) == ("inlineStr", "0.25")
+        assert (name.get("t"), confidence.findtext("{*}v")) == ("s", "0.25")
+        runs = parts["xl/sharedStrings.xml"][int(name.findtext("{*}v"))].iterfind(".//{*}t")
+        assert "".join(unescaped(run.text or "") for run in runs) == text
+
+
+def test_text_that_a_cell_would_cut_is_refused(tmp_path):
+    with pytest.raises(TrainingError, match="in row 3, column 1 does not fit in a worksheet"):
+        write_predictions(table(["a" * 32_767, "b" * 32_768]), tmp_path / "p.xlsx")
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -73,7 +84,7 @@ def test_a_workbook_and_parquet_hold_ids_exactly_and_as_text(folder, ids):
     [("p.xlsx", "do not fit in a worksheet"), ("p.xls", "cannot write"), ("p.csv.gz", "cannot")],
 )
 def test_a_file_that_would_not_open_is_not_written(name, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(workbook, "MAX_ROWS", 2)
+    monkeypatch.setattr(predictions, "_SHEET_ROWS", 2)
     with pytest.raises(TrainingError, match=message):
         write_predictions(table(["a", "b"]), tmp_path / name)
     assert list(tmp_path.iterdir()) == []

@@ -3,14 +3,16 @@
 import csv
 import io
 import logging
+import math
 import os
 import re
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
 
 from gnnreduce.datasets._files import COMPRESSED_SUFFIXES
-from gnnreduce.training._files.workbook import write_workbook
 from gnnreduce.training._files.writing import own_descriptor, write_atomically
 from gnnreduce.training._settings import TrainingError
 
@@ -19,6 +21,10 @@ _OTHER_FORMATS = (*COMPRESSED_SUFFIXES, ".xls", ".ods", ".json", ".jsonl", ".fea
 # A negative number is no formula, and is a usual name for a class.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)(\s*[=+\-@＝＋－＠]|[\t\r])")
 _REWRITTEN = re.compile(r"0\d+|\d{12,}|\d+[eE][-+]?\d+|\d+\.\d*0|\d{1,4}([-/]\d{1,4}){1,2}")
+# XlsxWriter lets an escape through if it overlaps another, and some versions take `<r>...</r>` for
+# markup. Cut into the runs of a rich string, such text stays as it is.
+_MARKUP = re.compile(r"(?i)(?<=_)(?=x[\da-f]{4}_x)|(?<=_x[\da-f]{4}_)(?=x)|(?<=\A<)(?=r>)")
+_SHEET_ROWS = 1_048_576
 
 
 def _defuse(cell: object) -> object:
@@ -35,6 +41,33 @@ def to_csv(predictions: pd.DataFrame, separator: str = ",") -> str:
     return text.getvalue()
 
 
+def _write_workbook(table: pd.DataFrame, file: IO[bytes]) -> None:
+    from xlsxwriter import Workbook
+
+    if len(table) >= _SHEET_ROWS:
+        raise TrainingError(
+            f"{len(table):,} predictions do not fit in a worksheet; write .csv or .parquet"
+        )
+    with Workbook(file, {"in_memory": True}) as book:
+        sheet, plain = book.add_worksheet("predictions"), book.add_format()
+        for row, cells in enumerate(chain([table.columns], table.itertuples(index=False))):
+            # Never `sheet.write`, which makes formulas and links of text.
+            for column, cell in enumerate(cells):
+                if pd.isna(cell) is True:
+                    continue
+                if isinstance(cell, float) and math.isfinite(cell):
+                    is_cut = sheet.write_number(row, column, cell)
+                elif len(runs := _MARKUP.split(str(cell))) > 1:
+                    is_cut = sheet.write_rich_string(row, column, plain, *runs)
+                else:
+                    is_cut = sheet.write_string(row, column, str(cell))
+                if is_cut:
+                    raise TrainingError(
+                        f"{str(cell)[:20]!r} in row {row + 1:,}, column {column + 1:,} does not "
+                        "fit in a worksheet; write .csv or .parquet"
+                    )
+
+
 def predictions_format(path: str | os.PathLike[str]) -> str:
     suffix = Path(path).suffix.lower()
     if suffix in _OTHER_FORMATS:
@@ -49,7 +82,7 @@ def write_predictions(predictions: pd.DataFrame, path: str | os.PathLike[str]) -
     suffix = predictions_format(path)
     with write_atomically(path) as file:
         if suffix == ".xlsx":
-            write_workbook(predictions, file)
+            _write_workbook(predictions, file)
         elif suffix == ".parquet":
             predictions.to_parquet(file, index=False)
         else:
