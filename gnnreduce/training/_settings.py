@@ -25,6 +25,8 @@ class TrainingError(ValueError):
 
 @dataclass(frozen=True)
 class Settings:
+    """Stored files lack a setting that is newer than they are, so its default changes nothing."""
+
     model: str
     hidden: int = 64
     # For appnp and sgc, the number of propagation steps.

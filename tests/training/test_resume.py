@@ -76,6 +76,17 @@ def test_the_state_of_another_training_is_refused_and_kept(
     assert (tmp_path / "state").read_bytes() == before
 
 
+def test_a_setting_that_the_file_lacks_counts_as_its_default(blocks, tmp_path):
+    options = {"model": "gcn", "epochs": 2, "resume": tmp_path / "state"}
+    train(blocks, **options)
+    state = torch.load(tmp_path / "state")
+    del state["identity"]["dropout"], state["identity"]["weighted"]
+    torch.save(state, tmp_path / "state")
+    assert "resumed from" in train(blocks, **options).notes[-1]
+    with pytest.raises(TrainingError, match=r"dropout = 0\.5, not 0\.1"):
+        train(blocks, dropout=0.1, **options)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -13,7 +13,7 @@ from gnnreduce.datasets._stored.reader import stored_checksum
 from gnnreduce.training._feeds.whole import Feed
 from gnnreduce.training._files.saved import read_saved
 from gnnreduce.training._files.writing import write_atomically
-from gnnreduce.training._settings import TrainingError
+from gnnreduce.training._settings import Settings, TrainingError
 
 KIND = "training state"
 VERSION = 1
@@ -51,6 +51,8 @@ class StateFile:
         return found
 
     def _check_identity(self, theirs: dict[str, Any]) -> None:
+        # A file from before a setting existed was trained with what is now its default.
+        theirs = {**asdict(Settings("gcn")), **theirs}
         for name, ours in self.identity.items():
             if (was := theirs.get(name)) != ours:
                 is_data = isinstance(ours, dict) or isinstance(was, dict)
