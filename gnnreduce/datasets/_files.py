@@ -14,10 +14,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gnnreduce._backends import CPU
-
 # Real edge lists shrink 3 to 10 times and XML up to 50; a deflate bomb reaches 1,000.
 FREE_EXPANSION = 64 << 20
 MAX_EXPANSION_RATIO = 200
@@ -114,7 +110,7 @@ def refuse_web_page(path: Path, head: bytes) -> None:
 def read_bytes(path: Path) -> bytes:
     """The contents of a file, decompressed."""
     with reading(path):
-        data = _read_whole(path)
+        data = path.read_bytes()
         if data.startswith(b"PK\x03\x04"):
             data = _only_member(path)
         for magic, decompressor in _DECOMPRESSORS.items():
@@ -125,20 +121,8 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def _read_whole(path: Path) -> bytes:
-    """As `Path.read_bytes`, but into huge pages: faulting small ones in costs more than reading."""
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        # The zeros are not yet touched, and a stream that alone holds its bytes never copies them.
-        stream = io.BytesIO(bytes(size))
-        with stream.getbuffer() as view:
-            CPU.engine.prefer_huge_pages(np.frombuffer(view, np.uint8).ctypes.data, size)
-            count = file.readinto(view)
-        stream.truncate(count)
-        return stream.getvalue() + file.read()  # A pipe has no size.
-
-
 def _decompress(path: Path, data: bytes, decompressor: Callable[..., Any]) -> bytes:
+    """Reads block by block, to refuse a bomb before it has taken the memory."""
     stored, expanded = io.BytesIO(data), io.BytesIO()
     with decompressor(stored) as stream:
         while block := stream.read(1 << 20):
@@ -181,7 +165,7 @@ def to_utf8(path: Path, data: bytes, notes: list[str]) -> bytes:
             data = text.encode()
         # Files that were joined have a mark in the middle too.
         data = data.replace(codecs.BOM_UTF8, b"")
-    if b"\r" in data and re.search(rb"\r(?!\n)", data[: 1 << 16].rstrip(b"\r")):
+    if re.search(rb"\r(?!\n)", data[: 1 << 16].rstrip(b"\r")):
         data = re.sub(rb"\r+\n|\r", b"\n", data)
     data = data.removesuffix(b"\x1a")
     refuse_web_page(path, data)

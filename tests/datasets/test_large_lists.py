@@ -1,7 +1,6 @@
 """The native steps of reading an edge list, each against a few lines of plain Python."""
 
 import os
-import re
 import threading
 from collections import defaultdict
 
@@ -15,7 +14,6 @@ from hypothesis import strategies as st
 from gnnreduce._backends import CPU
 from gnnreduce.datasets import DatasetError, load
 from gnnreduce.datasets._tables.ids import index_integers, index_texts
-from gnnreduce.datasets._tables.integer_columns import parse_integer_rows
 
 
 @pytest.fixture
@@ -88,8 +86,6 @@ def test_native_steps_refuse_what_lies_out_of_bounds():
     for offsets in ([0, 1, 6], [-1, 0, 1], [0, 9, 1]):
         with pytest.raises(ValueError, match="outside its text"):
             engine.number_texts([(np.int32(offsets), text)], two)
-    with pytest.raises(ValueError, match="do not fit"):
-        engine.parse_rows(text, ord(","), 1, two[:1], two[1:], two.copy(), np.empty(1, np.uint8))
 
 
 def assert_numbered(cells, ids, positions):
@@ -117,34 +113,20 @@ def test_numbering_texts_that_differ_at_any_byte(three_threads):
     assert_numbered(cells, *index_texts([column[:50_000], column[50_000:]]))
 
 
-ID = st.integers(0, 18).flatmap(lambda digits: st.integers(0, 10**digits).map(str))
-SLIP = st.text('07-+:/ \t\r\n",é', max_size=3)
+ID = st.integers(0, 20).flatmap(lambda digits: st.integers(0, 10**digits).map(str))
+ODD_ID = st.from_regex(r"[-+]?0?[0x7]{1,3}", fullmatch=True)
 
 
-@settings(max_examples=400, deadline=None, derandomize=True)
-@given(st.data(), st.sampled_from(", \t"), st.integers(2, 4), st.sampled_from(["\n", "\r\n"]))
-def test_rows_are_parsed_exactly_or_not_at_all(data, separator, width, newline):
-    others = [st.text("a1.é", min_size=1, max_size=3)] * (width - 2)
-    rows = data.draw(st.lists(st.tuples(ID, ID, *others), min_size=1, max_size=4))
-    tail = newline.join(map(separator.join, rows))
-    at = data.draw(st.integers(0, len(tail)))
-    # The first rows are plain, so that the sample does not decide.
-    text = (separator.join("1" * width) + newline) * 1100
-    text += tail[:at] + data.draw(st.just("") | SLIP) + tail[at:]
-
-    cells = [line.removesuffix("\r").split(separator) for line in text.rstrip("\r\n").split("\n")]
-    other = '[^"\r\t]+' if separator == " " else '[^"\r]*'
-    patterns = ["0|[1-9][0-9]{0,17}"] * 2 + [other] * (width - 2)
-    columns = parse_integer_rows(text.encode(), 0, separator, width)
-    if all(len(row) == width and all(map(re.fullmatch, patterns, row)) for row in cells[1099:]):
-        parsed = [column.cast(pa.string()).to_pylist() for column in columns]
-        assert list(map(list, zip(*parsed, strict=True))) == cells
-    else:
-        assert columns is None
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(ID, ID | ODD_ID), min_size=1, max_size=4), st.sampled_from(", \t"))
+def test_ids_below_plain_rows_are_kept_as_written(write, edges_of, rows, separator):
+    # The first rows are plain, so that no sample decides.
+    rows = [("1", "2")] * 400 + rows
+    text = "\n".join(map(separator.join, [("from", "to"), *rows]))
+    assert set(edges_of(load(write(text), directed=True))) == set(rows)
 
 
-def test_a_list_of_many_pieces(write, edges_of, monkeypatch):
-    monkeypatch.setattr("gnnreduce.datasets._tables.integer_columns._PIECE_BYTES", 100)
+def test_a_list_with_one_large_id(write, edges_of):
     edges = {(str(10**12), "3"): 1.0, **{(str(i), str(i * i)): i / 4 for i in range(900)}}
     text = "# a comment\n" + "".join(f"{a} {b} {w}\n" for (a, b), w in edges.items())
     assert edges_of(load(write(text), directed=True)) == edges

@@ -1,18 +1,16 @@
 """Parses the usual large edge list, two columns of integers, without making text of each cell."""
 
 import re
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from gnnreduce._backends import CPU
 from gnnreduce.datasets._parallel import each
 
 PLAIN_INTEGER = re.compile("0|[1-9][0-9]{0,17}")
 NARROW_DIGITS = 9
-# A piece is read twice if it has text columns, so it should fit in the cache.
-_PIECE_BYTES = 1 << 20
 
 
 def parse_integer_rows(
@@ -26,45 +24,42 @@ def parse_integer_rows(
     end = len(text)
     while end > start and text[end - 1] in b"\r\n":
         end -= 1
-    sample = text[start : min(end, start + 4096)].decode(errors="ignore").split("\n")[:-1]
-    cells = [cell for line in sample for cell in line.rstrip("\r").split(separator)[:2]]
-    if width < 2 or not cells or not all(map(PLAIN_INTEGER.fullmatch, cells)):
+    # Arrow reads 0xF4240, which is as long as 1000000. Every other spelling is longer.
+    unsafe = "xX" + ('"\t' if separator == " " else '"') * (width > 2)
+    if width < 2 or any(text.find(ord(mark), start) >= 0 for mark in unsafe):
         return None
-    if not separator.isascii() or separator in '0123456789"\r':
+    lines = pa.py_buffer(text)[start:end]
+    table = _parse(lines, separator, width, pa.int32()) or _parse(
+        lines, separator, width, pa.int64()
+    )
+    if table is None:
         return None
-    cuts = [start]
-    while cuts[-1] < end:
-        cuts.append(text.find(b"\n", cuts[-1] + _PIECE_BYTES, end) + 1 or end)
-    pieces = [np.frombuffer(text, np.uint8, b - a, a) for a, b in pairwise(cuts)]
-    lines = each(lambda piece: 1 + int(np.count_nonzero(piece[:-1] == ord("\n"))), pieces)
-    if sum(lines) * width > end - start:
+    if separator == " " and any(pc.index(column, "").as_py() >= 0 for column in table.columns[2:]):
         return None
-    narrow = max(map(len, cells)) <= NARROW_DIGITS
-    columns = _parse(pieces, lines, separator, width, np.int32) if narrow else None
-    return columns or _parse(pieces, lines, separator, width, np.int64)
+    chunks = [chunk for column in table.columns for chunk in column.chunks if len(chunk)]
+    cells = sum(each(_plain_length, chunks))
+    returns = text.count(b"\r\n", start, end) if b"\r" in text else 0
+    return table.columns if cells + table.num_rows * width - 1 + returns == end - start else None
 
 
-def _parse(
-    pieces: list[np.ndarray], lines: list[int], separator: str, width: int, dtype: type
-) -> list[pa.ChunkedArray] | None:
-    starts = np.cumsum([0, *lines])
-    ends: np.ndarray = np.empty((2, starts[-1]), dtype)
-
-    def parse(i: int) -> list[pa.Array] | None:
-        source, target = ends[:, starts[i] : starts[i + 1]]
-        rows, others = lines[i], width - 2
-        offsets = np.empty(rows * others + 1, np.int32)
-        characters = np.empty(len(pieces[i]) if others else 0, np.uint8)
-        if not CPU.engine.parse_rows(
-            pieces[i], ord(separator), others, source, target, offsets, characters
-        ):
-            return None
-        buffers = pa.py_buffer(offsets), pa.py_buffer(characters[: offsets[-1]].copy())
-        cells = pa.StringArray.from_buffers(rows * others, *buffers)
-        texts = (cells.slice(column * rows, rows) for column in range(others))
-        return [pa.array(source), pa.array(target), *texts]
-
-    parsed = [chunks for chunks in each(parse, range(len(pieces))) if chunks is not None]
-    if len(parsed) < len(pieces):
+def _parse(lines: pa.Buffer, separator: str, width: int, kind: pa.DataType) -> pa.Table | None:
+    types = {str(i): kind if i < 2 else pa.string() for i in range(width)}
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(lines),
+            pyarrow.csv.ReadOptions(column_names=list(types)),
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char=False),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=[], check_utf8=False),
+        )
+    except pa.ArrowInvalid:
         return None
-    return [pa.chunked_array(chunks) for chunks in zip(*parsed, strict=True)]
+
+
+def _plain_length(cells: pa.Array) -> int:
+    """The bytes that the cells take if they are written plainly, and without a sign."""
+    if cells.type == pa.string():
+        return pc.sum(pc.binary_length(cells)).as_py()
+    values = cells.to_numpy()
+    least, most = (len(str(max(end, 0))) for end in (values.min(), values.max()))
+    longer = (np.count_nonzero(values >= 10**digits) for digits in range(least, most))
+    return least * len(values) + sum(longer)
