@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gnnreduce._backends import CPU
+from gnnreduce._base.extension import NATIVE
 from gnnreduce.datasets._raw import RawGraph
 
 
@@ -13,7 +13,7 @@ def coalesce(graph: RawGraph, directed: bool) -> tuple[np.ndarray, np.ndarray | 
     then once more, turned round, except for self-loops. A file that lists every edge both ways,
     with equal weights, means the same undirected graph as one that lists each edge once.
     """
-    edge_index, weight, merged = CPU.engine.merge_edges(
+    edge_index, weight, merged = NATIVE.merge_edges(
         np.ascontiguousarray(graph.source, np.int32),
         np.ascontiguousarray(graph.target, np.int32),
         None if graph.weight is None else np.ascontiguousarray(graph.weight, np.float64),

@@ -12,7 +12,6 @@
 #include "../cpu/threads.h"
 #include "../edge_lists/ids.h"
 #include "../edge_lists/merge.h"
-#include "../edge_lists/rows.h"
 
 namespace nb = nanobind;
 
@@ -41,22 +40,6 @@ auto without_gil(Work work) {
 
 // An output must not be converted, or the results would go to a copy.
 auto output(const char* name) { return nb::arg(name).noconvert(); }
-
-template <class Id>
-bool parse(Array<const uint8_t> text, uint8_t separator, int64_t text_columns, Array<Id> source,
-           Array<Id> target, Array<int32_t> offsets, Array<uint8_t> characters) {
-  return without_gil([&] {
-    return parse_rows<Id>({span(text), separator, text_columns, span(source), span(target),
-                           span(offsets), span(characters)});
-  });
-}
-
-template <class Id>
-void bind_parse(nb::module_& module) {
-  module.def("parse_rows", parse<Id>, nb::arg("text"), nb::arg("separator"),
-             nb::arg("text_columns"), output("source"), output("target"), output("offsets"),
-             output("characters"));
-}
 
 auto number_integers(const std::vector<Array<const int64_t>>& arrays, Array<int32_t> positions) {
   std::vector<std::span<const int64_t>> chunks;
@@ -97,8 +80,6 @@ auto merge(Array<const int32_t> source, Array<const int32_t> target,
 }  // namespace
 
 void bind_edge_lists(nb::module_& module) {
-  bind_parse<int32_t>(module);
-  bind_parse<int64_t>(module);
   module.def("number_integers", number_integers, nb::arg("chunks"), output("positions"));
   module.def("number_texts", number_texts, nb::arg("chunks"), output("positions"));
   module.def("merge_edges", merge, nb::arg("source"), nb::arg("target"), nb::arg("weight").none(),

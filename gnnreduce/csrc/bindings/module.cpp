@@ -121,8 +121,6 @@ void bind_setup(nb::module_& m) {
     }
     return std::string();
   });
-  m.def("prefer_huge_pages",
-        [](Address data, int64_t bytes) { prefer_huge_pages(pointer(data), bytes); });
 }
 
 void bind_indices(nb::module_& m) {

@@ -18,6 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric.data import Data
 
 from gnnreduce._base import tensors
+from gnnreduce._base.torch_private import version_of
 from gnnreduce.datasets._files import DatasetError, reading
 from gnnreduce.datasets._request import MISSING, Request
 from gnnreduce.datasets._stored.checks import Checker
@@ -51,7 +52,7 @@ _CHECKSUMS = WeakIdKeyDictionary()
 
 def stored_checksum(values: Any) -> int | None:
     """The CRC-32 of a tensor that is mapped from a folder, unless it has been written to."""
-    if not isinstance(values, Tensor) or values.is_inference() or values._version:
+    if not isinstance(values, Tensor) or values.is_inference() or version_of(values):
         return None
     return _CHECKSUMS.get(values)
 

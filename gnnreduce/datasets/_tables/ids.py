@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnreduce._backends import CPU
+from gnnreduce._base.extension import NATIVE
 from gnnreduce.datasets._parallel import each
 from gnnreduce.datasets._request import quoted
 
@@ -72,7 +72,7 @@ def index_integers(parts: list[np.ndarray]) -> tuple[pa.Array, np.ndarray]:
     lows, highs = zip(*each(lambda part: (part.min(), part.max()), parts), strict=True)
     if min(lows) < 0 or max(highs) >= 4 * len(positions):
         wide = [np.ascontiguousarray(part, np.int64) for part in parts]
-        distinct = CPU.engine.number_integers(wide, positions)
+        distinct = NATIVE.number_integers(wide, positions)
         return pa.array(distinct).cast(pa.string()), positions.reshape(2, -1)
 
     present = np.zeros(max(highs) + 1, bool)
@@ -101,7 +101,7 @@ def index_texts(columns: list[pa.ChunkedArray]) -> tuple[pa.Array, np.ndarray]:
     """As `index_integers`, for tidy text; the order is that of the code points."""
     chunks = [_text_buffers(chunk) for column in columns for chunk in column.chunks if len(chunk)]
     positions = np.empty(sum(map(len, columns)), np.int32)
-    offsets, characters = CPU.engine.number_texts(chunks, positions)
+    offsets, characters = NATIVE.number_texts(chunks, positions)
     buffers = pa.py_buffer(offsets), pa.py_buffer(characters)
     ids = pa.LargeStringArray.from_buffers(len(offsets) - 1, *buffers)
     return ids.cast(pa.string()), positions.reshape(2, -1)
