@@ -79,11 +79,15 @@ def test_one_file_touches_the_private_names_of_torch():
     members = {*dir(torch.Tensor), *dir(torch.nn.Module())}
     found = set()
     for module, tree in TREES.items():
-        paths = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
-        for head, *rest in (path.split(".") for path in (*paths, *imported_by(module))):
-            is_torch = head in ("torch", "nn", "dist", "forward_ad")
-            if any(is_private(name) and (is_torch or name in members) for name in rest):
-                found |= {module} if head not in ("self", "gnnreduce") else set()
+        paths = [*imported_by(module)]
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Attribute) and is_private(node.attr):
+                owner = ast.unparse(node.value)
+                paths.append(f"{owner}.{node.attr}")
+                found |= {module} if node.attr in members and owner != "self" else set()
+        for head, *rest in (path.split(".") for path in paths if "(" not in path):
+            if head in ("torch", "nn", "dist", "forward_ad") and any(map(is_private, rest)):
+                found.add(module)
     assert found == {"gnnreduce._base.torch_private"}
 
 

@@ -1,7 +1,5 @@
 """Kernels for each kind of device, behind one interface. Nothing here is public."""
 
-from __future__ import annotations
-
 import threading
 
 import torch

@@ -1,14 +1,12 @@
 """Allocates the results and packs the arguments of the native attention kernels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnreduce._backends.folding import NO_MATRIX, Frame, Matrix, ids_of
-from gnnreduce._backends.interface import SCORES, AttentionOperands, statistics_rows
+from gnnreduce._backends.interface import SCORES, AttentionOperands, Backward, statistics_rows
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._base.tensors import DTYPES, accumulator
 
@@ -53,21 +51,14 @@ class AttentionCall:
         self._run(FORWARD, plan, *map(_matrix, (out, statistics, scores)), *(NO_MATRIX,) * 5)
         return out, statistics, scores
 
-    def backward(
-        self,
-        out: Tensor,
-        statistics: Tensor,
-        grad: Tensor,
-        grad_scores: Tensor | None,
-        with_attr: bool,
-    ) -> list[Tensor | None]:
+    def backward(self, back: Backward) -> list[Tensor | None]:
         frame, plan, heads, dtype = self.frame, self.plan, self.heads, self.operands.value.dtype
         targets, sources, edges = plan.num_targets, plan.num_sources, plan.num_edges
         recap = frame.new(targets, self.wide, (3, heads))
-        known = self._known(out, statistics, grad, grad_scores, recap)
+        known = self._known(back, recap)
         of_query = frame.new(targets, self.end_dtype, self.end_row)
         of_attr = of_vector = None
-        if with_attr and self.operands.attr is not None:
+        if back.with_attr and self.operands.attr is not None:
             of_attr = frame.new(edges, self.end_dtype, self.end_row)
         if self.operands.vector is not None:
             of_vector = frame.new(targets, self.wide)
@@ -80,13 +71,11 @@ class AttentionCall:
         self._run(SOURCES, plan.transposed(), *known, *results)
         return [of_value, of_query, of_key, of_attr, of_vector]
 
-    def backward_from_sums(
-        self, out: Tensor, statistics: Tensor, grad: Tensor
-    ) -> list[Tensor | None]:
+    def backward_from_sums(self, back: Backward) -> list[Tensor | None]:
         """A single pass over the edges, after a forward pass `with_sums`."""
         frame, plan, targets = self.frame, self.plan, self.plan.num_targets
         recap = frame.new(targets, self.wide, (4, self.heads))
-        known = self._known(out, statistics, grad, None, recap)
+        known = self._known(back, recap)
         of_value = frame.new(plan.num_sources, self.operands.value.dtype)
         of_query = frame.new(targets, self.wide, self.end_row)
         of_key = frame.new(plan.num_sources, self.wide, self.end_row)
@@ -100,16 +89,10 @@ class AttentionCall:
             raise ValueError("only additive attention keeps sums for its gradient")
         return statistics_rows(self.row[1], with_sums)
 
-    def _known(
-        self,
-        out: Tensor,
-        statistics: Tensor,
-        grad: Tensor,
-        grad_scores: Tensor | None,
-        recap: Tensor,
-    ) -> tuple[Matrix, ...]:
+    def _known(self, back: Backward, recap: Tensor) -> tuple[Matrix, ...]:
         """The matrices that every backward pass starts from."""
         targets, width, dtype = self.plan.num_targets, self.frame.width, self.operands.value.dtype
+        out, statistics, grad, grad_scores, _ = back
         kept = self._kept(statistics.shape[1] != 2)
         return (
             self._read(out, targets, width, dtype),

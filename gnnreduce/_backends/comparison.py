@@ -1,7 +1,5 @@
 """A quick comparison of a backend with another, for first use on a GPU and for the doctor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import torch

@@ -1,7 +1,5 @@
 """The attention kernels' dropout mask, written out. It follows csrc/attention.h bit for bit."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

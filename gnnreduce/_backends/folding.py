@@ -5,8 +5,6 @@ that no mistake further up can become a read out of bounds. That a tensor has it
 was seen where the call was found to be eager.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 

@@ -4,8 +4,6 @@ Tensors keep their own shapes. `dim` (never negative) is the axis of rows or edg
 it are the batch and are the same in every operand, and the axes after it are the width.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -58,6 +56,16 @@ class AttentionOperands(NamedTuple):
     score: str
     factor: float  # the leaky ReLU's negative slope, or the dot product's scale
     dropout: float
+
+
+class Backward(NamedTuple):
+    """The first two results of attention, and the gradients of its first and third."""
+
+    out: Tensor
+    statistics: Tensor
+    grad: Tensor
+    grad_scores: Tensor | None
+    with_attr: bool
 
 
 class Backend(ABC):
@@ -142,14 +150,7 @@ class Backend(ABC):
 
     @abstractmethod
     def attention_backward(
-        self,
-        plan: Plan,
-        operands: AttentionOperands,
-        out: Tensor,
-        statistics: Tensor,
-        grad: Tensor,
-        grad_scores: Tensor | None,
-        with_attr: bool,
+        self, plan: Plan, operands: AttentionOperands, back: Backward
     ) -> list[Tensor | None]:
         """The gradients of value, query, key, attr (if `with_attr`) and any vector."""
 

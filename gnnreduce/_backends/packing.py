@@ -1,8 +1,6 @@
 """Allocates results and packs the arguments of native kernels, for the CPU and for CUDA alike."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -16,11 +14,9 @@ from gnnreduce._backends.folding import (
     NO_MATRIX,
     REDUCTION_CODES,
     Frame,
-    Ids,
-    Matrix,
     ids_of,
 )
-from gnnreduce._backends.interface import PAIR_OPS, AttentionOperands, Backend
+from gnnreduce._backends.interface import PAIR_OPS, AttentionOperands, Backend, Backward
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import NARROW_LIMIT, Plan, labels_sources
 from gnnreduce._base.tensors import accumulator
@@ -31,6 +27,8 @@ PAIR_OP_CODES = {name: code for code, name in enumerate(PAIR_OPS)}
 
 class NativeBackend(Backend):
     """A backend whose `engine` takes the jobs of csrc/cpu/jobs.h, as csrc/bindings does."""
+
+    kernel_for: Callable[..., Any] = staticmethod(lambda *_: by_rows)  # A GPU has no other.
 
     def __init__(self, engine: Any) -> None:
         self.engine = engine
@@ -47,7 +45,12 @@ class NativeBackend(Backend):
         arg_dtype: torch.dtype | None,
     ) -> list[tuple[Tensor, Tensor | None]]:
         frame = Frame(x, dim, plan.num_targets, reductions, arg_dtype)
-        by_rows(plan, frame, weight, attr, combine)
+        if plan.is_raw:
+            kernel = self.kernel_for(plan, frame, weight, attr, reductions)
+            if kernel(plan, frame, weight, attr, combine):
+                return frame.pairs
+            plan = plan.built()
+        self.kernel_for(plan, frame, weight, attr, reductions)(plan, frame, weight, attr, combine)
         return frame.pairs
 
     def expand(self, indptr: Tensor, out: Tensor) -> None:
@@ -84,7 +87,10 @@ class NativeBackend(Backend):
         else:
             out, heads = frame.new(target.edges, a.dtype), 1
             order = ids_of(plan.source.tensor), ids_of(target.tensor), NO_IDS
-        self._pairwise_into(out, frame, a.dtype, op, heads, left, right, *order)
+        width = heads if op == "dot" else frame.width
+        shape = DTYPE_CODES[a.dtype], PAIR_OP_CODES[op], frame.batch, target.edges, frame.width
+        result = out.data_ptr(), target.edges * width, width
+        self.engine.pairwise(*shape, heads, left, right, result, *order)
         return out
 
     def softmax(self, plan: Plan, x: Tensor, dim: int, log: bool) -> Tensor:
@@ -100,25 +106,13 @@ class NativeBackend(Backend):
             statistics[..., 1, :].log_()
         out = frame.new(plan.num_edges, x.dtype)
         scores = frame.read(x, plan.num_edges, frame.width, x.dtype)
-        op, at = "log_softmax" if log else "softmax", ids_of(target.tensor)
-        self._pairwise_into(out, frame, x.dtype, op, 1, scores, matrix, NO_IDS, at, NO_IDS)
+        codes = DTYPE_CODES[x.dtype], PAIR_OP_CODES["log_softmax" if log else "softmax"]
+        shape = frame.batch, target.edges, frame.width, 1
+        result = out.data_ptr(), target.edges * frame.width, frame.width
+        self.engine.pairwise(
+            *codes, *shape, scores, matrix, result, NO_IDS, ids_of(target.tensor), NO_IDS
+        )
         return out
-
-    def _pairwise_into(
-        self,
-        out: Tensor,
-        frame: Frame,
-        dtype: torch.dtype,
-        op: str,
-        heads: int,
-        a: Matrix,
-        b: Matrix,
-        *order: Ids,
-    ) -> None:
-        edges, width = out.shape[frame.dim], heads if op == "dot" else frame.width
-        result = (out.data_ptr(), edges * width, width)
-        codes = DTYPE_CODES[dtype], PAIR_OP_CODES[op]
-        self.engine.pairwise(*codes, frame.batch, edges, frame.width, heads, a, b, result, *order)
 
     def attention(
         self, plan: Plan, operands: AttentionOperands, with_scores: bool, with_sums: bool = False
@@ -126,19 +120,12 @@ class NativeBackend(Backend):
         return AttentionCall(self.engine, self.rows, plan, operands).forward(with_scores, with_sums)
 
     def attention_backward(
-        self,
-        plan: Plan,
-        operands: AttentionOperands,
-        out: Tensor,
-        statistics: Tensor,
-        grad: Tensor,
-        grad_scores: Tensor | None,
-        with_attr: bool,
+        self, plan: Plan, operands: AttentionOperands, back: Backward
     ) -> list[Tensor | None]:
         call = AttentionCall(self.engine, self.rows, plan, operands)
-        if statistics.shape[1] == 2 or with_attr or grad_scores is not None:
-            return call.backward(out, statistics, grad, grad_scores, with_attr)
-        return call.backward_from_sums(out, statistics, grad)
+        if back.statistics.shape[1] == 2 or back.with_attr or back.grad_scores is not None:
+            return call.backward(back)
+        return call.backward_from_sums(back)
 
     def scatter_elements(
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool

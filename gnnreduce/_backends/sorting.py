@@ -1,7 +1,5 @@
 """Groups indices with torch's stable sort, for the composed and the CUDA backend."""
 
-from __future__ import annotations
-
 from math import prod
 
 import torch

@@ -1,7 +1,5 @@
 """Argument checks for the public boundary."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Collection
 from typing import Any

@@ -3,8 +3,6 @@
 torch_scatter raises RuntimeError for most mistakes, so each error here is one too.
 """
 
-from __future__ import annotations
-
 
 class BadIndexError(IndexError, RuntimeError):
     """An id, a pointer or a dim is out of range."""

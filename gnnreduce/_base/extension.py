@@ -1,7 +1,5 @@
 """Loads the C++ extension, and gives it torch's thread pool."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import sys

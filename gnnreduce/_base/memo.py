@@ -1,7 +1,5 @@
 """Values that are derived from a plan once, and are then safe to use on any stream."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 

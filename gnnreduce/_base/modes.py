@@ -1,7 +1,5 @@
 """Tells a plain eager call, which may touch memory, from one that torch is watching."""
 
-from __future__ import annotations
-
 import sys
 
 import torch

@@ -4,8 +4,6 @@ An unpickler imports the module that a file names. For a module in this table it
 just these names.
 """
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder

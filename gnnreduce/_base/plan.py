@@ -157,13 +157,6 @@ class Plan:
                     side.held.take()
         return self
 
-    def note_loops(self, count: int) -> None:
-        """Keeps the number of self-loops, which a GPU would otherwise be waited for to count."""
-        self.memo["loops"] = self.transposed().memo["loops"] = count
-
-    def noted_loops(self) -> int | None:
-        return self.memo.get("loops")
-
     def grouped_sources(self) -> Tensor | None:
         """The row that each grouped position reads (None when that is the position)."""
         target, source = self.built_target, self.source

@@ -1,7 +1,5 @@
 """The table of reductions, with each one's formula for where there is no kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple, Protocol

@@ -1,7 +1,5 @@
 """What plans need to know of a GPU's streams, and of a CUDA graph that is being captured."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 
 import torch

@@ -1,7 +1,5 @@
 """The dtypes that the kernels take, and the shapes of tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

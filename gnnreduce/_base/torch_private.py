@@ -1,7 +1,5 @@
 """The one file that touches torch's private names, and so the one to read when torch changes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -92,7 +90,7 @@ def current_stream_handle(device_index: int) -> int:
 
 
 # Modules.
-AnyBatchNorm = nn.modules.batchnorm._BatchNorm
+AnyBatchNorm, AnyRunningNorm = nn.modules.batchnorm._BatchNorm, nn.modules.batchnorm._NormBase
 FORWARD_HOOK_TABLES = "_forward_pre_hooks", "_forward_hooks"
 
 

@@ -3,6 +3,7 @@
 These names are all that the layers, the sparse matrices, the datasets and training take from here.
 """
 
+# ruff: noqa: F401
 from gnnreduce._backends import is_captured
 from gnnreduce._core.attending import Attended, attend
 from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
@@ -28,46 +29,3 @@ from gnnreduce._core.relations import Relations
 from gnnreduce._core.sides import assert_none, build_edges, build_side, check_range
 from gnnreduce._core.softmaxes import softmax
 from gnnreduce._core.sums import SUM, counts, dot, gather, total
-
-__all__ = [
-    "SUM",
-    "Attended",
-    "Chunk",
-    "Chunks",
-    "Loops",
-    "Relations",
-    "assert_none",
-    "at_least",
-    "attend",
-    "build_edges",
-    "build_side",
-    "by_target_without_loops",
-    "check_range",
-    "chunks_of",
-    "compressed_plan",
-    "counts",
-    "dot",
-    "each_mapped",
-    "edge_plan",
-    "gather",
-    "index_plan",
-    "is_captured",
-    "is_isolated",
-    "loop_weights",
-    "mapped",
-    "message_operands",
-    "normalised",
-    "one_group",
-    "perceptron",
-    "plan_of",
-    "pointer_plan",
-    "reduce_many",
-    "reduce_one",
-    "size_of",
-    "softmax",
-    "sum_of_mapped",
-    "total",
-    "unbuilt_plan",
-    "uncached_plan",
-    "with_self_loops",
-]

@@ -1,7 +1,5 @@
 """Attention on a plan: checks the operands, and brings them to the kernel's dtypes."""
 
-from __future__ import annotations
-
 import math
 from numbers import Real
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The fused attention kernel and its derivatives."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends.dropout import dropout_factors
-from gnnreduce._backends.interface import AttentionOperands, statistics_rows
+from gnnreduce._backends.interface import AttentionOperands, Backward, statistics_rows
 from gnnreduce._base.modes import is_differentiated
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, resized
@@ -82,7 +80,7 @@ class AttentionBackward(Primitive):
         if dim:
             return _each_example(self, plan, args)
         operands, backend = AttentionOperands(*args[:6], *settings), plan.backend
-        grads = backend.attention_backward(plan, operands, *args[6:10], with_attr)
+        grads = backend.attention_backward(plan, operands, Backward._make((*args[6:10], with_attr)))
         return [grad for grad in grads if grad is not None]
 
     def fake(self, plan: Plan, *args: Any) -> list[Tensor]:

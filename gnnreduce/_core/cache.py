@@ -10,8 +10,6 @@ No lock is taken, since a tensor may die, and so call `_evict`, at any point in 
 step on the dict is atomic, and a lost race only costs a sort.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Hashable, Iterable
 from functools import partial

@@ -1,7 +1,5 @@
 """The calculus of one message, `weight * combine(x[source], attr)`, element by element."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any

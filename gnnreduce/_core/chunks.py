@@ -1,7 +1,5 @@
 """Cuts a plan into blocks of consecutive targets, each with a bounded number of edges."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from typing import NamedTuple
 

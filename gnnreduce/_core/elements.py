@@ -1,7 +1,5 @@
 """The primitives that move single elements, by an index that differs from column to column."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

@@ -5,8 +5,6 @@ terms it is fused with the code that uses it, and read again from the nodes' row
 a compiler's has neither our order nor our blocks.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -15,7 +13,7 @@ from torch import Tensor
 from gnnreduce._base.plan import POINTER_ROLES
 from gnnreduce._base.tensors import along, resized
 from gnnreduce._base.torch_private import FunctionalTensorMode
-from gnnreduce._core.primitive import LIBRARY, TAGS
+from gnnreduce._core.primitive import LIBRARY, define_operator
 from gnnreduce._core.sides import check_range
 from gnnreduce._core.standard import call_operator
 from gnnreduce._core.sums import GATHER
@@ -37,9 +35,6 @@ def _gather(mode: Any, operator: Any, types: Any, args: Any, kwargs: Any) -> Ten
         return x.gather(dim, along(ids, x.dim(), dim).expand(resized(x.shape, dim, ids.shape[0])))
 
 
-LIBRARY.define("zero_if_in_range(Tensor index, SymInt limit, str role) -> Tensor", tags=TAGS)
-LIBRARY.impl("zero_if_in_range", _zero_if_in_range, "CompositeExplicitAutograd")
-torch.library.register_fake(
-    "gnnreduce::zero_if_in_range", lambda index, *_: index.new_empty(()), lib=LIBRARY
-)
+_SCHEMA = "zero_if_in_range(Tensor index, SymInt limit, str role) -> Tensor"
+define_operator(_SCHEMA, _zero_if_in_range, lambda index, *_: index.new_empty(()))
 torch.library.register_torch_dispatch(GATHER.operator, FunctionalTensorMode, _gather, lib=LIBRARY)

@@ -1,7 +1,5 @@
 """The plan of a graph in which each node has exactly one self-loop."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +10,7 @@ from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._base.streams import WARM_UP, refuse_capture
 from gnnreduce._core.plans import edge_plan, index_plan
-from gnnreduce._core.primitive import LIBRARY, TAGS, build_plan, unbuilt_plan
+from gnnreduce._core.primitive import build_plan, define_operator, unbuilt_plan
 from gnnreduce._core.sides import build_edges, derived_side
 from gnnreduce._core.standard import call_operator
 from gnnreduce._core.sums import gather
@@ -90,7 +88,7 @@ def _build(plan: Plan, count: int) -> Looped:
 
 def _proper_edges(plan: Plan) -> Tensor | None:
     """The edges that are not loops, or None if that is all of them."""
-    loops = plan.noted_loops()
+    loops = plan.memo.get("loops")
     if loops == 0:
         return None
     is_proper = torch.ne(*plan.ends())
@@ -123,9 +121,5 @@ def _self_loops_fake(target: Tensor, *rest: Any) -> tuple[Tensor, Tensor, Tensor
     return target.new_empty(edges), target.new_empty(edges), ids
 
 
-LIBRARY.define(
-    f"self_loops({ENDS_SCHEMA}, SymInt count) -> (Tensor, Tensor, Tensor)",
-    tags=(*TAGS, torch.Tag.dynamic_output_shape),
-)
-LIBRARY.impl("self_loops", _self_loops, "CompositeExplicitAutograd")
-torch.library.register_fake("gnnreduce::self_loops", _self_loops_fake, lib=LIBRARY)
+_SCHEMA = f"self_loops({ENDS_SCHEMA}, SymInt count) -> (Tensor, Tensor, Tensor)"
+define_operator(_SCHEMA, _self_loops, _self_loops_fake, None, torch.Tag.dynamic_output_shape)

@@ -1,7 +1,5 @@
 """The edge weights of D^-1/2 (A + I) D^-1/2, kept with the plan while they cannot change."""
 
-from __future__ import annotations
-
 import weakref
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +15,7 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import is_capturing
 from gnnreduce._core.cache import note_captured, trusted_version
 from gnnreduce._core.loops import ENDS_SCHEMA, built_from_ends, flat_ends, with_self_loops
-from gnnreduce._core.primitive import LIBRARY, TAGS
+from gnnreduce._core.primitive import define_operator
 from gnnreduce._core.reductions import reduce_one
 from gnnreduce._core.sides import assert_none
 from gnnreduce._core.standard import call_operator
@@ -161,19 +159,11 @@ def _is_isolated_vmap(info: Any, dims: Any, degree: Tensor) -> Any:
     return torch.ops.gnnreduce.is_isolated(degree.movedim(dims[0], 0).contiguous()), 0
 
 
-def _degree_weight(*args: Any) -> Tensor:
-    return _unweighted(built_from_ends(*args[:4]), args[4]).clone()
-
-
-def _degree_weight_fake(target: Tensor, *rest: Any) -> Tensor:
-    return target.new_empty(target.shape, dtype=rest[3])
-
-
-for _schema, _run, _fake in (
-    ("is_isolated(Tensor degree)", is_isolated, lambda degree: degree == 0),
-    (f"degree_weight({ENDS_SCHEMA}, ScalarType dtype)", _degree_weight, _degree_weight_fake),
-):
-    _name = LIBRARY.define(f"{_schema} -> Tensor", tags=TAGS)
-    LIBRARY.impl(_name, _run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"gnnreduce::{_name}", _fake, lib=LIBRARY)
-torch.library.register_vmap("gnnreduce::is_isolated", _is_isolated_vmap, lib=LIBRARY)
+define_operator(
+    "is_isolated(Tensor degree) -> Tensor", is_isolated, lambda d: d == 0, _is_isolated_vmap
+)
+define_operator(
+    f"degree_weight({ENDS_SCHEMA}, ScalarType dtype) -> Tensor",
+    lambda *args: _unweighted(built_from_ends(*args[:4]), args[4]).clone(),
+    lambda target, *rest: target.new_empty(target.shape, dtype=rest[3]),
+)

@@ -1,7 +1,5 @@
 """Brings the operands of a message to the shapes and dtypes that the kernels take."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from gnnreduce._base.checks import check_row_count, check_rows

@@ -1,7 +1,5 @@
 """Plans for the indices and pointers that callers pass."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -15,7 +13,7 @@ from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import NARROW_LIMIT, BuiltSide, Plan, RawPlan, Side
 from gnnreduce._base.torch_private import assume
 from gnnreduce._core.cache import find_sides
-from gnnreduce._core.primitive import LIBRARY, TAGS, unbuilt_plan
+from gnnreduce._core.primitive import define_operator, unbuilt_plan
 from gnnreduce._core.sides import build_side, check_range, refuse_captured_size
 from gnnreduce._core.standard import call_operator
 
@@ -158,15 +156,9 @@ def _in_range(index: Tensor, limit: int, role: str) -> Tensor:
     return index.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
 
 
-def _in_range_fake(index: Tensor, limit: int, role: str) -> Tensor:
-    return index.new_empty(index.shape, dtype=torch.int64)
-
-
-def _in_range_vmap(info: Any, dims: Any, index: Tensor, limit: int, role: str) -> Any:
-    return torch.ops.gnnreduce.in_range(index, limit, role), dims[0]
-
-
-LIBRARY.define("in_range(Tensor index, SymInt limit, str role) -> Tensor", tags=TAGS)
-LIBRARY.impl("in_range", _in_range, "CompositeExplicitAutograd")
-torch.library.register_fake("gnnreduce::in_range", _in_range_fake, lib=LIBRARY)
-torch.library.register_vmap("gnnreduce::in_range", _in_range_vmap, lib=LIBRARY)
+define_operator(
+    "in_range(Tensor index, SymInt limit, str role) -> Tensor",
+    _in_range,
+    lambda index, *_: index.new_empty(index.shape, dtype=torch.int64),
+    lambda info, dims, *arguments: (torch.ops.gnnreduce.in_range(*arguments), dims[0]),
+)

@@ -12,8 +12,6 @@ silent zero tangent. Under `torch.func` it goes to a second Function, with `setu
 vmap rule, that is four times as costly to call.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -44,6 +42,15 @@ _PLAN_SCHEMA = "Tensor target, Tensor? source, SymInt num_targets, SymInt num_so
 _PLAN_LENGTH = 5
 
 Tensors = Sequence[Tensor | None]
+
+
+def define_operator(schema: str, run: Any, fake: Any, vmap: Any = None, *tags: torch.Tag) -> None:
+    """An operator that has no derivative."""
+    name = LIBRARY.define(schema, tags=(*TAGS, *tags))
+    LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"gnnreduce::{name}", fake, lib=LIBRARY)
+    if vmap is not None:
+        torch.library.register_vmap(f"gnnreduce::{name}", vmap, lib=LIBRARY)
 
 
 class Primitive:

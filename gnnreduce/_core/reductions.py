@@ -1,7 +1,5 @@
 """The primitives for min, max, product, variance and logsumexp, and their derivatives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any

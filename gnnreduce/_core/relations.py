@@ -1,7 +1,5 @@
 """Plans for graphs whose edges each have one of several types."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeVar
 from weakref import WeakKeyDictionary

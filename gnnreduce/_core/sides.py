@@ -1,7 +1,5 @@
 """Checks an index or a pointer and copies it into a side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from weakref import ref
@@ -62,7 +60,8 @@ def build_sides(
         side = BuiltSide(copy, size, edges, role, bounds.is_sorted, backend, bounds.longest)
         sides.append(_registered(side))
     if len(sides) == 2 and loops is not None:
-        Plan(*sides).note_loops(loops)
+        # A GPU would otherwise be waited for to count them.
+        Plan(*sides).memo["loops"] = Plan(*sides[::-1]).memo["loops"] = loops
     return sides
 
 

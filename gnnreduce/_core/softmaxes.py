@@ -1,7 +1,5 @@
 """The softmax over each target's edges, and its derivatives."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

@@ -4,8 +4,6 @@ These write the messages out, and sum in torch's order. Sizes may be symbols or 
 nothing here branches on one, and only operators that both ONNX exporters know are used.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from math import inf
 from typing import Any

@@ -1,7 +1,5 @@
 """Sums over edges, gathers and pairwise operations, which are one another's derivatives."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,5 +1,4 @@
 """Draws neighbourhoods of nodes."""
 
+# ruff: noqa: F401
 from gnnreduce._sampling.incoming import EVERY_EDGE, Incoming, Sample, build_plan_ahead, take_rows
-
-__all__ = ["EVERY_EDGE", "Incoming", "Sample", "build_plan_ahead", "take_rows"]

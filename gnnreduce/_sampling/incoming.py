@@ -1,6 +1,4 @@
-"""The Python face of the neighbour sampler in csrc/cpu/sampler.cpp."""
-
-from __future__ import annotations
+"""The Python face of the neighbour sampler in csrc/sampling."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """`gnnreduce doctor`: what is installed, and whether each backend gives right answers here."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import platform

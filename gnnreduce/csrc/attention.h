@@ -2,7 +2,7 @@
 // standard headers, and the backend declares GNNREDUCE_INLINE first.
 #pragma once
 
-// Scrambles 32-bit words, or a vector of them. backends/dropout.py does the same with tensors.
+// Scrambles 32-bit words, or a vector of them. _backends/dropout.py does the same with tensors.
 template <class U>
 GNNREDUCE_INLINE U scramble(U x) {
   x = (x ^ x >> 16) * 0x21f0aaadu;

@@ -1,7 +1,5 @@
 """Attention over each target's incoming edges, with no message written out."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

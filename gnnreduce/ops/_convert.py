@@ -1,7 +1,5 @@
 """Conversions between a graph's parts and networkx, SciPy and PyG, each imported on first use."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Reduces the groups of a tensor, and folds the result into a caller's `out`."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """Brings an index or pointer of any shape down to one plan along one axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 

@@ -1,7 +1,5 @@
 """Turns an exported program into one that runs without gnnreduce."""
 
-from __future__ import annotations
-
 import torch
 
 from gnnreduce._base.errors import BadTypeError

@@ -1,7 +1,5 @@
 """Message passing on a graph, without writing the messages out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import overload
 

@@ -1,7 +1,5 @@
 """Reductions by an index in any order, under torch_scatter's names."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from gnnreduce._base import checks

@@ -1,7 +1,5 @@
 """Lets TorchScript call a Python function, as an operator that decomposes into our kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar
 

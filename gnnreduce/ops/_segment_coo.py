@@ -1,7 +1,5 @@
 """Reductions by a sorted index, and their inverse, under torch_scatter's names."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from gnnreduce._base import checks

@@ -1,7 +1,5 @@
 """Reductions over runs of entries that pointers, offsets or lengths mark out."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

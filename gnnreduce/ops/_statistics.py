@@ -1,7 +1,5 @@
 """Softmax, logsumexp and standard deviation by an index, under torch_scatter's names."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """Reductions and products of a matrix that is given as its pattern and its values."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """Ways to make a sparse matrix."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

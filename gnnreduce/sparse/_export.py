@@ -1,7 +1,5 @@
 """A sparse matrix in other libraries' forms. torch's have repeated coordinates summed."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

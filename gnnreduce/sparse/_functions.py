@@ -3,8 +3,6 @@
 The products call `__matmul__` by name, as Dynamo traces `@` only between tensors.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

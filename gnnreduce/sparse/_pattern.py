@@ -1,7 +1,5 @@
 """Where a matrix has entries: a plan whose targets are the rows and whose sources the columns."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -169,7 +169,7 @@ def test_autocast_keeps_bfloat16_features(device):
 
 def test_an_unknown_reduction_lists_the_known_ones():
     for entry in ENTRY_POINTS:
-        with pytest.raises(ValueError, match="'median'; expected one of sum, add, mean, .*min"):
+        with pytest.raises(ValueError, match=r"'median'; expected one of sum, add, mean, .*min"):
             entry(torch.ones(2), torch.tensor([0, 1]), 2, "median")
 
 

@@ -1,7 +1,5 @@
 """Attention for the composed backend, with every edge's score and message written out."""
 
-from __future__ import annotations
-
 from math import inf
 
 import torch

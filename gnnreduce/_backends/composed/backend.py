@@ -4,8 +4,6 @@ It writes the messages out, so it needs memory for every edge. It uses float64 o
 input, as some devices have none.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -20,7 +18,7 @@ from gnnreduce._backends.composed.rows import (
     check_rows,
     trailing,
 )
-from gnnreduce._backends.interface import AttentionOperands, Backend, Bounds
+from gnnreduce._backends.interface import AttentionOperands, Backend, Backward, Bounds
 from gnnreduce._backends.sorting import group_by_sorting, out_of_range, scatter_by_sorting
 from gnnreduce._base.plan import Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
@@ -152,17 +150,9 @@ class ComposedBackend(Backend):
         return EdgeAttention(self, plan, operands).forward(with_scores, with_sums)
 
     def attention_backward(
-        self,
-        plan: Plan,
-        operands: AttentionOperands,
-        out: Tensor,
-        statistics: Tensor,
-        grad: Tensor,
-        grad_scores: Tensor | None,
-        with_attr: bool,
+        self, plan: Plan, operands: AttentionOperands, back: Backward
     ) -> list[Tensor | None]:
-        edges = EdgeAttention(self, plan, operands)
-        return edges.backward(statistics[:, :2], grad, grad_scores, with_attr)
+        return EdgeAttention(self, plan, operands).backward(back.statistics[:, :2], *back[2:])
 
     def scatter_elements(
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool

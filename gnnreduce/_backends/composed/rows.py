@@ -4,8 +4,6 @@ Rows whose lengths round up to the same power of two form one bucket, so padding
 work, a hub costs what its edges cost, and nothing needs an atomic.
 """
 
-from __future__ import annotations
-
 from math import inf
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ each is read from memory once, for the price of a pass over the result for each 
 only where the targets have many edges, from all over the graph.
 """
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ The kernels round differently, so only the arguments decide: never the thread co
 what is cached. The unsorted sum is the exception, as it gives the bits of the sum by rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """Collects products over the same rows into one job for csrc/cpu/dense.cpp."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,14 +1,13 @@
 """The CUDA backend: the kernels in csrc/cuda. Only `scan` and `survey` wait for the GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from gnnreduce._backends.cuda.engine import CudaEngine
-from gnnreduce._backends.cuda.launch import Device, Rows, has_chunks
+from gnnreduce._backends.cuda.launch import Device, Rows
+from gnnreduce._backends.cuda.source import CHUNK
 from gnnreduce._backends.folding import DTYPE_CODES, Frame, ids_of
 from gnnreduce._backends.interface import Bounds, Copying
 from gnnreduce._backends.packing import NativeBackend
@@ -49,7 +48,7 @@ class CudaBackend(NativeBackend):
         target = plan.built_target
         (indptr, order), sources = target.grouped(), plan.grouped_sources()
         pointers, chunks = (indptr.data_ptr(), target.size), None
-        if has_chunks(target.longest):
+        if target.longest > CHUNK:
             chunks = remember(
                 target.memo, "slot rows", lambda: self.engine.find_chunks(*pointers, target.edges)
             )

@@ -1,7 +1,5 @@
 """Keeps compiled kernels on disk. A cache that is missing, read-only or damaged only costs time."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import uuid

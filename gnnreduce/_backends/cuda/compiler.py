@@ -1,7 +1,5 @@
 """Compiles a kernel with NVRTC, which needs neither a GPU nor the CUDA toolkit."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 

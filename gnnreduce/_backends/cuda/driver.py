@@ -1,7 +1,5 @@
 """Every call to the CUDA driver: loading a kernel, and launching it on torch's current stream."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import torch

@@ -1,7 +1,5 @@
 """Takes the jobs that the CPU engine takes, and packs each into the fields of a CUDA kernel."""
 
-from __future__ import annotations
-
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache, partialmethod

@@ -4,8 +4,6 @@ Whatever can change a result's bits is chosen from shapes alone: never from an a
 the bound on the longest row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
@@ -111,10 +109,6 @@ def lane_bits_for(vectors: int) -> int:
 def slots_for(edges: int) -> int:
     """The number of slots that the chunks of any long rows among `edges` edges fit in."""
     return 2 * (edges // CHUNK + 1)
-
-
-def has_chunks(longest: int) -> bool:
-    return longest > CHUNK
 
 
 def longest_from(repeats: int, edges: int) -> int:

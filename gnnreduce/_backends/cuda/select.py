@@ -1,7 +1,5 @@
 """Decides, at a GPU's first use, between our CUDA kernels and the composed backend."""
 
-from __future__ import annotations
-
 import os
 import warnings
 

@@ -1,7 +1,5 @@
 """The text that is compiled for one kernel, and the constants that it shares with the launcher."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple

@@ -4,8 +4,6 @@ They are most of a layer's time on a sparse graph. Term t takes `inputs[t % len(
 `weights[t]` into output `t % len(biases)`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,7 +44,7 @@ def sum_of_mapped(
 def _maps(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> Sequence[Tensor]:
     tensors = *inputs, *weights, *biases
     kind = kind_for_kernel(tensors)
-    if kind != WATCHED and _shapes_suit(inputs, weights, biases):
+    if kind != WATCHED and shapes_suit(inputs, weights, biases):
         if kind == PLAIN:
             return dense.mapped(inputs, weights, biases)
         return _apply_maps(len(inputs), len(weights), *tensors)
@@ -63,16 +61,21 @@ def _maps(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) 
     return (out,)
 
 
-def _shapes_suit(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) -> bool:
+def shapes_suit(
+    inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors, chained: bool = False
+) -> bool:
     rows = inputs[0].shape[0]
     for term, weight in enumerate(weights):
         if weight.dim() != 2:
             return False
         (columns, depth), bias = weight.shape, biases[term % len(biases)]
+        shape = (
+            (rows, len(weights[term - 1])) if chained and term else inputs[term % len(inputs)].shape
+        )
         if (
             not (0 < columns <= WIDEST and 0 < depth <= WIDEST)
             or (bias is not None and bias.shape != (columns,))
-            or inputs[term % len(inputs)].shape != (rows, depth)
+            or shape != (rows, depth)
             or (term >= len(biases) and columns != weights[0].shape[0])
         ):
             return False

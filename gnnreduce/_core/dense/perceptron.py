@@ -1,7 +1,5 @@
 """Linear maps with a ReLU between each two, in one pass over the rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +9,8 @@ from torch.autograd import Function
 from gnnreduce._backends.cpu import dense
 from gnnreduce._base.modes import PLAIN, WATCHED, is_differentiated
 from gnnreduce._base.torch_private import eager_apply
-from gnnreduce._core.dense.maps import mapped
+from gnnreduce._core.dense.maps import mapped, shapes_suit
 from gnnreduce._core.dense.products import (
-    WIDEST,
     Tensors,
     TorchProducts,
     fits,
@@ -25,7 +22,7 @@ from gnnreduce._core.dense.products import (
 def perceptron(x: Tensor, weights: Sequence[Tensor], biases: Tensors) -> Tensor:
     """x through each weight and its bias in turn, with a ReLU after all but the last."""
     kind = kind_for_kernel((x, *weights, *biases))
-    if kind == WATCHED or not _chain(x.shape[1], weights, biases):
+    if kind == WATCHED or not shapes_suit((x,), weights, biases, chained=True):
         for step, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
             x = mapped(x.relu() if step else x, weight, bias)
         return x
@@ -35,14 +32,6 @@ def perceptron(x: Tensor, weights: Sequence[Tensor], biases: Tensors) -> Tensor:
         return _apply_perceptron(x, *weights, *biases)[-1]
     # No gradient goes back through a frozen first map.
     return perceptron(mapped(x, weights[0], biases[0]).relu_(), weights[1:], biases[1:])
-
-
-def _chain(depth: int, weights: Sequence[Tensor], biases: Tensors) -> bool:
-    for weight, bias in zip(weights, biases, strict=True):
-        if not _is_map(weight, bias) or weight.shape[1] != depth:
-            return False
-        depth = weight.shape[0]
-    return True
 
 
 class _Perceptron(Function):
@@ -94,11 +83,3 @@ def _unchanged(inputs: Tensors, weights: Tensors, grad: Tensor | None) -> bool:
     # A step's result has the shape of its gradient.
     outputs = *inputs[1:], grad
     return all(fits(*step) for step in zip(inputs, weights, outputs, strict=True))
-
-
-def _is_map(weight: Tensor, bias: Tensor | None) -> bool:
-    """Whether these have the shapes of a map that is small enough for the kernel."""
-    shape = weight.shape
-    if len(shape) != 2 or not (0 < shape[0] <= WIDEST and 0 < shape[1] <= WIDEST):
-        return False
-    return bias is None or bias.shape == (shape[0],)

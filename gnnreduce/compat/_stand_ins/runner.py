@@ -1,7 +1,5 @@
 """Runs a script as Python would, with the stand-in for torch_scatter in place."""
 
-from __future__ import annotations
-
 import os
 import runpy
 import sys

@@ -1,7 +1,5 @@
 """The stand-in for torch_scatter 2.1.2: its modules and its `torch.ops` operators."""
 
-from __future__ import annotations
-
 import sys
 from functools import partial
 from importlib.machinery import ModuleSpec

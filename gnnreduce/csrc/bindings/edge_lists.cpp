@@ -1,4 +1,4 @@
-#include "edge_lists.h"
+#include "bindings.h"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>

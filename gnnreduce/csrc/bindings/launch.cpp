@@ -1,4 +1,6 @@
-#include "launch.h"
+// Launches a CUDA kernel through the driver's own functions, whose addresses Python passes.
+
+#include "bindings.h"
 
 #include <cstdint>
 #include <stdexcept>

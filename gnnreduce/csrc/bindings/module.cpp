@@ -9,10 +9,7 @@
 
 #include "../cpu/engine.h"
 #include "../cpu/threads.h"
-#include "edge_lists.h"
-#include "launch.h"
-#include "sampling.h"
-#include "tensors.h"
+#include "bindings.h"
 
 namespace nb = nanobind;
 

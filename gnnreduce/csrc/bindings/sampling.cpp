@@ -1,4 +1,4 @@
-#include "sampling.h"
+#include "bindings.h"
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/tuple.h>

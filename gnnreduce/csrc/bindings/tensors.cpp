@@ -1,4 +1,6 @@
-#include "tensors.h"
+// Tells whether a kernel may read a torch tensor, by asking the tensor in Python's C interface.
+
+#include "bindings.h"
 
 #include <cstdint>
 

@@ -2,7 +2,7 @@
 // no standard or toolkit headers, so only the language's built-in functions are used.
 //
 // A kernel is a struct with a `run(thread)` method. Its fields are its arguments, each of 8 bytes,
-// which the launcher in backends/ packs in the order they are declared. Strides count elements.
+// which the launcher in _backends packs in the order they are declared. Strides count elements.
 #pragma once
 
 #define GNNREDUCE_INLINE __device__ __forceinline__

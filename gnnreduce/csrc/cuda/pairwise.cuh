@@ -22,7 +22,7 @@ struct Gather {
   }
 };
 
-// In the order of backends/interface.py. The first four are those of Combine.
+// In the order of PAIR_OPS in _backends/interface.py. The first four are those of Combine.
 enum class PairOp : int { kAdd, kSub, kMul, kDiv, kDot, kSoftmax, kLogSoftmax };
 
 // out[out_at[e]] = op(a[a_at[e]], b[b_at[e]]). A thread owns N columns of one edge. For a softmax

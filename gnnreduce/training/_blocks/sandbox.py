@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
+from gnnreduce._base.torch_private import AnyRunningNorm
 from gnnreduce.training._devices import random_state, set_random_state
 
 _DROPOUTS = (
@@ -79,7 +79,7 @@ class Sandbox:
         try:
             for module in kinds:
                 _swap(vars(module), stand_in, tables)
-                if self.is_calm and not isinstance(module, _NormBase):
+                if self.is_calm and not isinstance(module, AnyRunningNorm):
                     module.training = False
             with _WithoutNoise(), torch.compiler.set_stance("force_eager"):
                 yield

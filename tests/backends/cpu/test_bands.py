@@ -109,7 +109,7 @@ def test_a_layer_sees_new_weights_and_forgets_the_old(banded):
     for _ in range(3):
         weight = torch.rand(2000)
         torch.testing.assert_close(ours(x, graph, weight), theirs(x, edge_index, weight))
-    memo = banded.call_args.args[1].memo
+    memo = banded.call_args.args[0].memo
     assert sum(key[0] == "banded" for key in memo) == 1
 
 

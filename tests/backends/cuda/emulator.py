@@ -1,6 +1,6 @@
 """A stand-in for a GPU that compiles the CUDA kernels for the host and runs them on CPU tensors.
 
-Only `cuda_driver.Gpu` is replaced: the source, the launch planning and the packing are real.
+Only `driver.Gpu` is replaced: the source, the launch planning and the packing are real.
 """
 
 import ctypes
