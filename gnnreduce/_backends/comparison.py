@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends.interface import AttentionOperands, Backend
+from gnnreduce._backends.packing import NativeBackend
 from gnnreduce._base.plan import BuiltSide, Plan
 
 # Row 0 is a hub of several chunks, and the last row is empty.
@@ -60,6 +61,13 @@ def _results(backend: Backend, device: torch.device) -> Iterator[tuple[str, list
         plan.by_target(), halves, None, None, 0, ("max",), "add", torch.int64
     )
     yield "max", [*winners[0]]
-    yield "dot", [backend.pairwise(plan, x, x, 0, "dot", 1)]
-    operands = AttentionOperands(x, x, x, None, None, None, "dot", 0.5, 0.0)
-    yield "attention", [backend.attention(plan, operands, False)[0]]
+    yield "dot", [dots := backend.pairwise(plan, x, x, 0, "dot", 1)]
+    if isinstance(backend, NativeBackend):
+        operands = AttentionOperands(x, x, x, None, None, None, "dot", 0.5, 0.0)
+        yield "attention", [backend.attention(plan, operands, False)[0]]
+    else:
+        shares = backend.softmax(plan.by_target(), dots * 0.5, 0, False)
+        yield (
+            "attention",
+            [backend.aggregate(plan, x, shares, None, 0, ("sum",), "add", None)[0][0]],
+        )

@@ -135,26 +135,6 @@ class Backend(ABC):
         """The softmax of per-edge `x` over each target's edges, or its logarithm."""
 
     @abstractmethod
-    def attention(
-        self, plan: Plan, operands: AttentionOperands, with_scores: bool, with_sums: bool = False
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Sums each target's values, weighted by the softmax of its scores after dropout.
-
-        Returns the result; each target's peak scores and sums of exp(score - peak), as (targets,
-        2, heads); and the (edges, heads) scores, or (0, heads) unless `with_scores`. The last two
-        have the accumulator's dtype. A target with no finite score gives 0, -inf and 0.
-
-        `with_sums`, for an additive score, gives the statistics 1 + width more rows, which the
-        backend may fill for its `attention_backward`.
-        """
-
-    @abstractmethod
-    def attention_backward(
-        self, plan: Plan, operands: AttentionOperands, back: Backward
-    ) -> list[Tensor | None]:
-        """The gradients of value, query, key, attr (if `with_attr`) and any vector."""
-
-    @abstractmethod
     def scatter_elements(
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool
     ) -> Tensor:

@@ -117,11 +117,21 @@ class NativeBackend(Backend):
     def attention(
         self, plan: Plan, operands: AttentionOperands, with_scores: bool, with_sums: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """Sums each target's values, weighted by the softmax of its scores after dropout.
+
+        Returns the result; each target's peak scores and sums of exp(score - peak), as (targets,
+        2, heads); and the (edges, heads) scores, or (0, heads) unless `with_scores`. The last two
+        have the accumulator's dtype. A target with no finite score gives 0, -inf and 0.
+
+        `with_sums`, for an additive score, gives the statistics 1 + width more rows, which the
+        backend may fill for its `attention_backward`.
+        """
         return AttentionCall(self.engine, self.rows, plan, operands).forward(with_scores, with_sums)
 
     def attention_backward(
         self, plan: Plan, operands: AttentionOperands, back: Backward
     ) -> list[Tensor | None]:
+        """The gradients of value, query, key, attr (if `with_attr`) and any vector."""
         call = AttentionCall(self.engine, self.rows, plan, operands)
         if back.statistics.shape[1] == 2 or back.with_attr or back.grad_scores is not None:
             return call.backward(back)

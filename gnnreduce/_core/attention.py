@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gnnreduce._backends.dropout import dropout_factors
 from gnnreduce._backends.interface import AttentionOperands, Backward, statistics_rows
+from gnnreduce._backends.packing import NativeBackend
 from gnnreduce._base.modes import is_differentiated
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, resized
@@ -22,7 +23,7 @@ _OPTIONS = "int dim, str score, float factor, float dropout"
 
 
 class Attention(Primitive):
-    """`Backend.attention`. Its second result serves the backward pass, and has no derivative."""
+    """`NativeBackend.attention`. Its second result, for the backward pass, has no derivative."""
 
     name, returns = "attention", "(Tensor, Tensor, Tensor)"
     tensors, options = _OPERANDS, f"{_OPTIONS}, bool with_sums, bool with_scores"
@@ -31,6 +32,11 @@ class Attention(Primitive):
         dim, *settings, with_sums, with_scores = args[6:]
         if dim:
             return tuple(_each_example(self, plan, args))
+        if not isinstance(plan.backend, NativeBackend):
+            out, statistics, scores = self.fake(plan, *args)
+            unfused = _Unfused(plan, args[:6], args[6:])
+            scores = unfused.scores if with_scores else scores
+            return out.copy_(unfused.result()), statistics.zero_(), scores.contiguous()
         operands = AttentionOperands(*args[:6], *settings)
         return plan.backend.attention(plan, operands, with_scores, with_sums)
 
@@ -69,7 +75,7 @@ class Attention(Primitive):
 
 
 class AttentionBackward(Primitive):
-    """The gradients of `Backend.attention_backward` that are not None. It has no derivative."""
+    """The results of `NativeBackend.attention_backward` that are not None, with no derivative."""
 
     name, returns = "attention_backward", "Tensor[]"
     tensors = f"{_OPERANDS}, Tensor out, Tensor statistics, Tensor grad, Tensor? grad_scores"
@@ -79,6 +85,11 @@ class AttentionBackward(Primitive):
         dim, *settings, with_attr = args[10:]
         if dim:
             return _each_example(self, plan, args)
+        if not isinstance(plan.backend, NativeBackend):
+            needs = True, True, True, with_attr and args[3] is not None
+            found = _Unfused(plan, args[:6], args[10:]).backward(args[8], args[9], needs)
+            wanted = zip(self.fake(plan, *args), (g for g in found if g is not None), strict=True)
+            return [blank.copy_(grad) for blank, grad in wanted]
         operands, backend = AttentionOperands(*args[:6], *settings), plan.backend
         grads = backend.attention_backward(plan, operands, Backward._make((*args[6:10], with_attr)))
         return [grad for grad in grads if grad is not None]
@@ -104,7 +115,7 @@ def _each_example(kernel: Primitive, plan: Plan, args: Sequence[Any]) -> list[Te
 
 
 class _Unfused:
-    """Attention from the other kernels, for the derivatives that have no fused form."""
+    """Attention from the other kernels, for a derivative or a backend that has no fused form."""
 
     def __init__(self, plan: Plan, operands: Any, options: Any) -> None:
         self.plan, self.edges, self.dtype = plan, plan.by_target(), operands[0].dtype
@@ -119,12 +130,15 @@ class _Unfused:
             if vector is not None:
                 self.vector = vector.unsqueeze(self.dim)
                 scores = (self.activated * self.vector).sum(-1)
-        self.shares = softmax(plan, scores, self.dim)
+        self.scores, self.shares = scores, softmax(plan, scores, self.dim)
         self.kept: Tensor | float = 1.0
         if operands[5] is not None:
             edges, heads = scores.shape[-2:]
             self.kept = dropout_factors(operands[5], edges, heads, dropout, scores.dtype)
         self.value_attr = self.attr if self.score == "dot" else None
+
+    def result(self) -> Tensor:
+        return self._sums(self.shares * self.kept, self.value, self.value_attr)
 
     def backward(self, grad: Tensor, grad_scores: Tensor | None, needs: Any) -> Tensors:
         plan, dim, weights = self.plan, self.dim, self.shares * self.kept

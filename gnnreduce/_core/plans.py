@@ -103,7 +103,7 @@ def compressed_plan(indptr: Tensor, sources: Tensor, num_sources: int) -> Plan:
     return Plan(target, find_sides(sources, (num_sources,), edges, "edge_index")[0])
 
 
-def uncached_plan(ids: Tensor, size: int, role: str) -> Plan:
+def uncached_plan(ids: Tensor, size: int, role: str = "indices") -> Plan:
     """As `index_plan`, for an index of ours that would only crowd the cache."""
     if is_eager(ids):
         return Plan(build_side(ids, size, ids.shape[0], role))

@@ -16,24 +16,27 @@ from gnnreduce.ops._script import scriptable
 ARGUMENTS = "Tensor src, Tensor index, int dim, Tensor? out, int? dim_size"
 
 
-def check_scatter(
-    src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
-) -> tuple[int, int | None]:
-    """The checked `dim`, and the number of groups if it is given. `out` overrules `dim_size`."""
+def scatter_groups(
+    src: Tensor,
+    index: Tensor,
+    dim: int,
+    out: Tensor | None,
+    size: int | None,
+    role: str = "index",
+    is_sum: bool = False,
+) -> Grouping:
+    """Checks the arguments of a scatter. `out` overrules `size`."""
     checks.check_tensor("src", src)
     checks.check_index("index", index, src)
     dim = checks.axis(dim, src, "src")
     if out is not None:
         checks.check_out(out, src, dim)
-        return dim, out.shape[dim]
-    return dim, None if dim_size is None else checks.size("dim_size", dim_size)
-
-
-def scatter_groups(
-    src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
-) -> Grouping:
-    dim, size = check_scatter(src, index, dim, out, dim_size)
-    return by_index(index, src.shape, dim, size, "index")
+        size = out.shape[dim]
+    elif size is not None:
+        size = checks.size("dim_size", size)
+    return by_index(
+        index, src.shape, dim, size, role, "sum" if is_sum and src.dtype in DTYPES else None
+    )
 
 
 @scriptable(f"scatter({ARGUMENTS}, str reduce) -> Tensor")
@@ -41,9 +44,7 @@ def _scatter(
     src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None, reduce: str
 ) -> Tensor:
     reduction = checks.reduction(reduce)
-    dim, size = check_scatter(src, index, dim, out, dim_size)
-    is_sum = reduction == "sum" and src.dtype in DTYPES
-    groups = by_index(index, src.shape, dim, size, "index", "sum" if is_sum else None)
+    groups = scatter_groups(src, index, dim, out, dim_size, "index", reduction == "sum")
     if out is None:
         return reduce_groups(groups, src, reduction)
     return reduce_into(groups, src, reduction, out)

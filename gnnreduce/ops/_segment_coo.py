@@ -13,15 +13,14 @@ from gnnreduce.ops._grouped import (
     segment_dim,
 )
 from gnnreduce.ops._grouping import Grouping, by_index
-from gnnreduce.ops._scatter import check_scatter
+from gnnreduce.ops._scatter import scatter_groups
 from gnnreduce.ops._script import scriptable
 
 _ARGUMENTS = "Tensor src, Tensor index, Tensor? out, int? dim_size, str reduce"
 
 
 def _groups(src: Tensor, index: Tensor, out: Tensor | None, dim_size: int | None) -> Grouping:
-    dim, size = check_scatter(src, index, segment_dim(src, index, "index"), out, dim_size)
-    return by_index(index, src.shape, dim, size, SORTED_ROLE)
+    return scatter_groups(src, index, segment_dim(src, index, "index"), out, dim_size, SORTED_ROLE)
 
 
 @scriptable(f"segment_coo({_ARGUMENTS}) -> Tensor")

@@ -10,8 +10,17 @@ from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import along, common_dtype, pad_like
-from gnnreduce._core import counts, dot, gather, message_operands, one_group, reduce_one, total
-from gnnreduce.sparse._pattern import coordinates, grouping, meetings, merged
+from gnnreduce._core import (
+    counts,
+    dot,
+    gather,
+    message_operands,
+    one_group,
+    reduce_one,
+    total,
+    uncached_plan,
+)
+from gnnreduce.sparse._pattern import coordinates, meetings, merged
 
 Entries = tuple[Plan, Tensor]
 
@@ -58,7 +67,9 @@ def times_sparse(left: Entries, right: Entries) -> Entries:
     of_a, of_b = meetings(a, b)
     row, col = coordinates(a)[0][of_a], coordinates(b)[1][of_b]
     result, places = merged(row, col, (a.num_targets, b.num_sources))
-    terms = gather(grouping(of_a, a.num_edges), a_val) * gather(grouping(of_b, b.num_edges), b_val)
+    terms = gather(uncached_plan(of_a, a.num_edges), a_val) * gather(
+        uncached_plan(of_b, b.num_edges), b_val
+    )
     return result, total(places, terms)
 
 
@@ -86,4 +97,4 @@ def overlaid(left: Entries, right: Entries) -> tuple[Plan, Plan, Plan]:
     row, col = (torch.cat(pair) for pair in zip(coordinates(a), coordinates(b), strict=True))
     union, places = merged(row, col, (a.num_targets, a.num_sources))
     in_a, in_b = places.target.tensor.split([a.num_edges, b.num_edges])
-    return union, grouping(in_a, union.num_edges), grouping(in_b, union.num_edges)
+    return union, uncached_plan(in_a, union.num_edges), uncached_plan(in_b, union.num_edges)

@@ -15,9 +15,9 @@ from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core import counts, gather, softmax, total, unbuilt_plan
+from gnnreduce._core import counts, gather, softmax, total, unbuilt_plan, uncached_plan
 from gnnreduce.sparse import _algebra
-from gnnreduce.sparse._pattern import ROLE, coalesced, compressed, coordinates, grouping, pattern
+from gnnreduce.sparse._pattern import ROLE, coalesced, compressed, coordinates, pattern
 
 _FORMAT_VERSION = 1
 
@@ -109,7 +109,7 @@ class SparseMatrix:
         (row, col), (rows, columns) = self.coo(), self.shape
         if not torch.compiler.is_compiling() and rows * columns >= 2**62:
             raise BadValueError(f"the matrix has shape {self.shape}, too large to make dense")
-        cells = total(grouping(row * columns + col, rows * columns), self._val)
+        cells = total(uncached_plan(row * columns + col, rows * columns), self._val)
         return cells.view(rows, columns, *self._val.shape[1:])
 
     def transpose(self) -> SparseMatrix:

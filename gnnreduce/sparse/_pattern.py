@@ -66,7 +66,7 @@ def merged(row: Tensor, col: Tensor, shape: tuple[int, int]) -> tuple[Plan, Plan
         row, col = keys // max(shape[1], 1), keys % max(shape[1], 1)
     else:
         (row, col), place = torch.stack([row, col]).unique(dim=1, return_inverse=True)
-    return pattern(row, col, shape), grouping(place, row.shape[0])
+    return pattern(row, col, shape), uncached_plan(place, row.shape[0])
 
 
 def coalesced(plan: Plan) -> tuple[Plan, Plan]:
@@ -86,7 +86,3 @@ def meetings(left: Plan, right: Plan) -> tuple[Tensor, Tensor]:
     of_left = torch.repeat_interleave(lengths)
     shift = first - (lengths.cumsum(0) - lengths)
     return of_left, order[torch.arange(of_left.shape[0], device=inner.device) + shift[of_left]]
-
-
-def grouping(ids: Tensor, size: int) -> Plan:
-    return uncached_plan(ids, size, ROLE)

@@ -1,7 +1,7 @@
 """The composed backend: the kernels' semantics in plain torch operations, for any device.
 
 It writes the messages out, so it needs memory for every edge. It uses float64 only for float64
-input, as some devices have none.
+input, as some devices have none. Attention comes from its other kernels.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,6 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.composed.attention import EdgeAttention
 from gnnreduce._backends.composed.rows import (
     PaddedRows,
     below_peak,
@@ -18,7 +17,7 @@ from gnnreduce._backends.composed.rows import (
     check_rows,
     trailing,
 )
-from gnnreduce._backends.interface import AttentionOperands, Backend, Backward, Bounds
+from gnnreduce._backends.interface import Backend, Bounds
 from gnnreduce._backends.sorting import group_by_sorting, out_of_range, scatter_by_sorting
 from gnnreduce._base.plan import Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
@@ -143,16 +142,6 @@ class ComposedBackend(Backend):
         if log:
             return gaps.sub_(totals.log_().index_select(dim, ids)).to(x.dtype)
         return gaps.exp_().div_(totals.index_select(dim, ids)).to(x.dtype)
-
-    def attention(
-        self, plan: Plan, operands: AttentionOperands, with_scores: bool, with_sums: bool = False
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        return EdgeAttention(self, plan, operands).forward(with_scores, with_sums)
-
-    def attention_backward(
-        self, plan: Plan, operands: AttentionOperands, back: Backward
-    ) -> list[Tensor | None]:
-        return EdgeAttention(self, plan, operands).backward(back.statistics[:, :2], *back[2:])
 
     def scatter_elements(
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool

@@ -2,7 +2,8 @@
 
 Features that outgrow the cache cost a read from memory for each edge. A band's features fit, so
 each is read from memory once, for the price of a pass over the result for each band. That pays
-only where the targets have many edges, from all over the graph.
+only where the targets have many edges, from all over the graph. The grouping takes about 9 bytes
+an edge in each direction, and 4 more for fixed weights.
 """
 
 from math import prod

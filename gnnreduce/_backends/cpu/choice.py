@@ -21,7 +21,8 @@ from gnnreduce._base.plan import Plan
 # Up to these widths, a direct loop over an unsorted index beats sorting it. Sums are vectorised.
 _DIRECT_WIDTH, _DIRECT_SUM_WIDTH = 2, 8
 _DIRECT = frozenset(("sum", "mean", "mul", "min", "max"))
-# One thread sums without a sort, which pays while its table stays in the cache.
+# One thread sums without a sort, which pays while its table stays in the cache: past this many
+# nodes, sorting was faster on a Skylake Xeon.
 _MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**16, 4
 _SUMMED_AS_FLOAT = torch.float32, torch.float16, torch.bfloat16
 # The fingerprints of edge lists that the unsorted sum has had. One that comes again repays a sort.

@@ -175,7 +175,7 @@ class _Part(Blocks):
         self.sent = all_to_all(wanted, one_each, one_each, torch.empty_like(wanted)).tolist()
         asked = wanted.new_empty(sum(self.sent))
         asked = row[all_to_all(boundary.to(device), self.received, self.sent, asked).cpu()]
-        self.outgoing = uncached_plan(asked.to(device), len(nodes), "index")
+        self.outgoing = uncached_plan(asked.to(device), len(nodes))
 
     def map(self, step: Callable[[Block], Tensor]) -> Tensor:
         return step(self.block)

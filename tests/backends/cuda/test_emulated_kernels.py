@@ -81,6 +81,7 @@ def test_twenty_million_ones(gpu):
 @given(lengths=st.lists(st.integers(0, 70), min_size=1, max_size=6), width=st.sampled_from([1, 35]))
 def test_many_levels_of_merging(lengths, width):
     with pytest.MonkeyPatch.context() as patch, serving_cpu_tensors(emulated_backend()):
+        patch.setattr("gnnreduce._backends.cuda.backend.CHUNK", 3)
         for module in cuda_source, launch:
             patch.setattr(module, "CHUNK", 3)
             patch.setattr(module, "FAN_IN", 2)
