@@ -9,6 +9,7 @@ from weakref import ref
 import torch
 from torch import Tensor
 
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.memo import Held, Memo, remember
 from gnnreduce._base.streams import is_capturing
 
@@ -203,7 +204,10 @@ class RawPlan(Plan):
         self.num_sources = target.edges if source is None else source.size
 
     def built(self) -> Plan:
-        return self._find()
+        plan = self._find()
+        if plan.num_targets != self.num_targets:  # A result of that size may have been made.
+            raise BadValueError(f"{self.target.role} was written to during the call")
+        return plan
 
 
 def id_dtype(largest: int) -> torch.dtype:

@@ -103,14 +103,15 @@ class Primitive:
 
     def __call__(self, plan: Plan | None, *args: Any) -> Any:
         kind = kind_of_call(args[: self.count])
+        if kind != PLAIN and plan is not None and plan.is_raw:
+            plan = plan.built()  # A gradient needs a copy of the ids, which the caller may change.
         if kind == WATCHED or not (plan is None or plan.is_built or plan.is_raw):
             return call_operator(self.name, *_flatten(plan), *args)
         if plan is not None and plan.is_built and plan.memo.streams is not None:
             plan.take()
         if kind == PLAIN:
             return self.run(plan, *args)
-        # The gradient needs a copy of the ids, as the caller may change them.
-        return _apply_eagerly(self, plan.built() if plan and plan.is_raw else plan, True, *args)
+        return _apply_eagerly(self, plan, True, *args)
 
     def split(self, args: Sequence[Any]) -> tuple[Plan | None, tuple[Any, ...]]:
         """An operator's arguments as an unbuilt plan and the rest."""

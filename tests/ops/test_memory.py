@@ -8,6 +8,7 @@ from oracle import assert_close
 
 import gnnreduce as gr
 from gnnreduce import layers, sparse
+from gnnreduce._backends import CPU
 
 every_call = pytest.mark.parametrize("name", calls.CALLS)
 FREED = "bytes of storage; it was freed or resized"
@@ -73,3 +74,27 @@ def test_functional_tensors_give_the_right_value(name):
     found = function(*map(torch._to_functional_tensor, (*floats, index)))
     torch._sync(found)
     assert_close(torch._from_functional_tensor(found), function(*floats, index))
+
+
+def test_an_index_that_grows_after_its_size_was_found(monkeypatch):
+    index, scan = torch.tensor([0, 1, 1]), CPU.scan
+
+    def scan_and_write(*arguments):  # As another thread might.
+        bounds = scan(*arguments)
+        index.numpy()[0] = 100_000
+        return bounds
+
+    monkeypatch.setattr(CPU, "scan", scan_and_write)
+    with pytest.raises(ValueError, match="index was written to during the call"):
+        gr.scatter_sum(torch.ones(3, 16), index, 0)
+
+
+def test_the_gradient_of_a_subclass_has_its_own_copy_of_the_index():
+    class Tagged(torch.Tensor):
+        pass
+
+    x, index = torch.ones(3, 2, requires_grad=True), torch.tensor([0, 1, 1])
+    out = gr.scatter_sum(x.as_subclass(Tagged), index, 0)
+    index.zero_()
+    (out * torch.tensor([[1.0], [2.0]])).sum().backward()
+    assert x.grad[:, 0].tolist() == [1, 2, 2]
