@@ -11,11 +11,27 @@ def _counts(text: str) -> list[int]:
         raise argparse.ArgumentTypeError(f"expected counts such as 15,10, got {text!r}") from None
 
 
+class _Once(argparse.Action):
+    """Else the last would win in silence, and the first column would become a feature."""
+
+    def __call__(self, parser: Any, args: Any, value: Any, flag: str | None = None) -> None:
+        if (earlier := getattr(args, self.dest)) is not None:
+            parser.error(
+                f"{flag} is given twice ({earlier!r} and {value!r}), but there is one label for "
+                "each node; train once for each, with --ignore for the other"
+            )
+        setattr(args, self.dest, value)
+
+
 # Each flag is the keyword argument of the same name in `datasets.load` or `training.train`.
 DATA_FLAGS: dict[str, dict[str, Any]] = {
     "root": {"metavar": "DIR", "help": "folder with the files of a named dataset"},
     "nodes": {"metavar": "FILE", "help": "table of nodes: id, features, label"},
-    "label": {"metavar": "COLUMN", "help": "node column that holds the classes"},
+    "label": {
+        "metavar": "COLUMN",
+        "action": _Once,
+        "help": "column of classes or numbers to learn",
+    },
     "id": {"metavar": "COLUMN", "help": "node column that the edges refer to"},
     "split": {"metavar": "COLUMN", "help": "node column that says train, val or test"},
     "ignore": {"metavar": "COLUMN", "action": "append", "help": "node column to leave out"},
@@ -36,7 +52,7 @@ TRAINING_FLAGS: dict[str, dict[str, Any]] = {
     "model": {
         "metavar": "NAME",
         "type": str.lower,
-        "help": "gcn (default), sage, gat, gatv2, gin, appnp, sgc, gcn2, pna, or the baseline mlp",
+        "help": "gcn, sage, gat, gatv2, gin, appnp, sgc, gcn2, pna or mlp; by default it is chosen",
     },
     "runs": {"metavar": "N", "type": int, "help": "train N times and report mean and deviation"},
     "folds": {"metavar": "N", "type": int, "help": "cross-validate on N folds"},
@@ -52,13 +68,13 @@ TRAINING_FLAGS: dict[str, dict[str, Any]] = {
     "batch_size": {"metavar": "N", "type": int, "help": "graphs, or sampled nodes, per step"},
     "fanout": {"metavar": "15,10", "type": _counts, "help": "neighbours to sample in each hop"},
     "weighted": {"action": "store_true", "help": "use the edge weights"},
-    "structure": {"action": "store_true", "help": "add features computed from the edges"},
+    "structure": {"action": argparse.BooleanOptionalAction, "help": "features from the edges"},
     "resume": {"metavar": "FILE", "help": "keep the state here; go on from it if it exists"},
 }
 _OUTPUT_FLAGS: dict[str, dict[str, Any]] = {
     "predictions": {"metavar": "FILE", "help": "write predictions (.csv, .tsv, .xlsx, .parquet)"},
     "save": {"metavar": "FILE", "help": "write the best model, for `gnnreduce predict`"},
-    "plot": {"metavar": "FILE", "help": "draw curves, confusion matrix and embedding"},
+    "plot": {"metavar": "FILE", "help": "draw curves, test errors and embedding"},
     "json": {"action": "store_true", "help": "print one JSON object"},
 }
 
@@ -90,12 +106,12 @@ def build_parser() -> argparse.ArgumentParser:
         undirected = {"dest": "directed", "action": "store_false", "default": None}
         group.add_argument("--undirected", help="edges point both ways", **undirected)  # type: ignore[arg-type]
 
-    train = command("train", "train a classifier of nodes or graphs, and score it")
+    train = command("train", "learn classes or numbers of nodes or graphs, and score that")
     add_data(train, nargs="?", default="karate")
     _add_flags(train.add_argument_group("training"), TRAINING_FLAGS)
     _add_flags(train.add_argument_group("output"), _OUTPUT_FLAGS)
 
-    predict = command("predict", "classify with a saved model; CSV goes to stdout by default")
+    predict = command("predict", "predict with a saved model; CSV goes to stdout by default")
     predict.add_argument("checkpoint", metavar="CHECKPOINT", help="a file from train --save")
     add_data(predict)
     _add_flags(predict, TRAINING_FLAGS, "device")

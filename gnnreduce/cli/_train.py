@@ -21,6 +21,8 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
 
     data = load(args.dataset, seed=args.seed, **given(args, DATA_FLAGS))
     options = {**given(args, TRAINING_FLAGS), "distributed": is_distributed()}
+    if args.structure is False and (data if hasattr(data, "x") else data[0]).x is None:
+        raise ValueError("--no-structure leaves nothing to learn from, as the data has no features")
     if not is_first():
         # At any other status, torchrun would end the first process while it writes.
         with suppress(TrainingInterrupted):

@@ -1,4 +1,4 @@
-"""Ready models for classifying nodes and graphs: training, checkpoints and predictions."""
+"""Ready models for nodes and graphs: training, checkpoints and predictions."""
 
 from gnnreduce.training._blocks.layerwise import Layerwise
 from gnnreduce.training._classifier import Classifier

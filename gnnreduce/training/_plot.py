@@ -1,4 +1,4 @@
-"""One figure for a run: learning curves, confusion matrix and a 2-D embedding."""
+"""One figure for a run: learning curves, the test set's errors and a 2-D embedding."""
 
 import os
 import warnings
@@ -6,17 +6,19 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from torch import Tensor
 
 from gnnreduce.training._files.writing import write_atomically
+from gnnreduce.training._notes import METRICS
 from gnnreduce.training._settings import TrainingError
 from gnnreduce.training._tasks.scores import Run
 
 _MAX_NAMED_CLASSES = 20
+_MOST_POINTS = 5000
 
 
 def plot_format(path: str | os.PathLike[str]) -> str:
@@ -29,31 +31,41 @@ def plot_format(path: str | os.PathLike[str]) -> str:
 def plot(
     path: str | os.PathLike[str],
     run: Run,
-    hidden: Tensor,
-    labels: np.ndarray,
+    metric: str,
+    predictions: pd.DataFrame,
+    shown: np.ndarray,
+    hidden: np.ndarray,
     class_names: list[str],
 ) -> None:
-    kind = plot_format(path)
+    """`hidden` has a row for each of the examples that are `shown`."""
+    kind, labels = plot_format(path), predictions["label"].iloc[shown].to_numpy()
     # Class names are the user's text: a dollar sign in one is no formula.
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(12, 9), layout="constrained")
-        (loss, accuracy), (confusion, embedding) = figure.subplots(2, 2)
-        _draw_curves(loss, accuracy, run)
-        _draw_confusion(confusion, run.confusion.numpy(), class_names)
-        _draw_embedding(embedding, hidden.numpy(), labels, class_names)
+        (loss, score), (errors, embedding) = figure.subplots(2, 2)
+        _draw_curves(loss, score, run, metric)
+        embedding.set(title="Hidden state, first two principal components", xticks=[], yticks=[])
+        if run.confusion is None:
+            _draw_errors(errors, predictions[predictions["split"] == "test"])
+            _draw_numbers(embedding, _in_a_plane(hidden), labels)
+        else:
+            _draw_confusion(errors, run.confusion.numpy(), class_names)
+            _draw_classes(embedding, _in_a_plane(hidden), labels, class_names)
         with write_atomically(path) as file:
             figure.savefig(file, format=kind, dpi=110)
 
 
-def _draw_curves(loss: Axes, accuracy: Axes, run: Run) -> None:
+def _draw_curves(loss: Axes, score: Axes, run: Run, metric: str) -> None:
     epochs = np.arange(1, run.epochs + 1)
-    train_loss, val_loss, val_accuracy, _ = zip(*run._history, strict=True)
+    train_loss, val_loss, val_merit, _ = zip(*run._history, strict=True)
     loss.plot(epochs, train_loss, label="training")
     loss.plot(epochs, val_loss, label="validation")
-    accuracy.plot(epochs, val_accuracy, color="C1", label="validation")
-    accuracy.yaxis.set_major_formatter(PercentFormatter(1))
-    for axes, title in ((loss, "Loss"), (accuracy, "Accuracy")):
+    score.plot(epochs, np.abs(val_merit), color="C1", label="validation")
+    if run.confusion is not None:
+        score.yaxis.set_major_formatter(PercentFormatter(1))
+    name = METRICS[metric]
+    for axes, title in ((loss, "Loss"), (score, name[0].upper() + name[1:])):
         axes.axvline(run.best_epoch, color="grey", linestyle=":", label="kept epoch")
         axes.set(title=title, xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -74,22 +86,49 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, class_names: list[str]) -> N
         axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=7)
 
 
-def _draw_embedding(
-    axes: Axes, hidden: np.ndarray, labels: np.ndarray, class_names: list[str]
-) -> None:
+def _point_size(points: int) -> float:
+    return min(40, max(4, 10_000 / points))
+
+
+def _draw_errors(axes: Axes, test: pd.DataFrame) -> None:
+    test = test.sample(min(len(test), _MOST_POINTS), random_state=0)
+    axes.scatter(test["label"], test["prediction"], s=_point_size(len(test)), linewidths=0)
+    ends = test["label"].min(), test["label"].max()
+    axes.plot(ends, ends, color="grey", linestyle=":")
+    axes.set(title="Test set", xlabel="true", ylabel="predicted")
+
+
+def _in_a_plane(hidden: np.ndarray) -> np.ndarray:
     # At unit length, or the few hubs with large states would squeeze all others together.
     unit = hidden / np.linalg.norm(hidden, axis=1, keepdims=True).clip(min=1e-12)
     centred = np.pad(unit - unit.mean(axis=0), ((0, 0), (0, 1)))
-    points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
+    return centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
+
+
+def _draw_numbers(axes: Axes, points: np.ndarray, labels: np.ndarray) -> None:
+    is_known, size = ~np.isnan(labels), _point_size(len(points))
+    axes.scatter(
+        points[~is_known, 0], points[~is_known, 1], s=size, color="lightgrey", linewidths=0
+    )
+    if is_known.any():
+        # A few extreme labels would leave all others one colour.
+        low, high = np.percentile(labels[is_known], [2, 98])
+        x, y = points[is_known].T
+        drawn = axes.scatter(x, y, s=size, c=labels[is_known], vmin=low, vmax=high, linewidths=0)
+        axes.figure.colorbar(drawn, ax=axes, label="label", extend="both")
+
+
+def _draw_classes(
+    axes: Axes, points: np.ndarray, labels: np.ndarray, class_names: list[str]
+) -> None:
     palette = matplotlib.colormaps["tab10" if len(class_names) <= 10 else "tab20"]
     colours = {"": "lightgrey", **{n: palette(i % palette.N) for i, n in enumerate(class_names)}}
-    size = min(40, max(4, 10_000 / len(hidden)))
+    size = _point_size(len(points))
     drawn = {
         name: axes.scatter(own[:, 0], own[:, 1], s=size, color=colour, linewidths=0)
         for name, colour in colours.items()
         if len(own := points[labels == name])
     }
-    axes.set(title="Hidden state, first two principal components", xticks=[], yticks=[])
     if len(class_names) <= _MAX_NAMED_CLASSES:
         names = [name[:20] or "unlabelled" for name in drawn]
         axes.legend(

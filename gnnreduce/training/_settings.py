@@ -42,6 +42,8 @@ class Settings:
     bag_of_words: bool = False
     # For sampled training, the neighbours that are drawn in each hop.
     fanout: tuple[int, ...] | None = None
+    # All classes weigh alike, in the loss and in the choice of epoch.
+    balanced: bool = False
 
     def __post_init__(self) -> None:
         if self.model not in MODELS:
@@ -104,12 +106,14 @@ _COLLECTION: dict[str, Any] = {
 
 
 def choose_settings(
-    model: str, collection: bool, bag_of_words: bool, overrides: dict[str, Any]
+    model: str, collection: bool, bag_of_words: bool, task: str, overrides: dict[str, Any]
 ) -> Settings:
     settings = Settings(model, bag_of_words=bag_of_words)
     recipe: dict[str, Any] = dict(_COLLECTION if collection else _GENERAL.get(model, {}))
     if bag_of_words:
         recipe.update(_BAG_OF_WORDS.get(model, {}))
+    if task == "regress":  # A class survives the noise of dropout; a number is blurred by it.
+        recipe["dropout"] = recipe.get("dropout", 0.5) if bag_of_words else 0.0
     recipe.update({name: value for name, value in overrides.items() if value is not None})
     fanout, layers = overrides.get("fanout"), overrides.get("layers")
     if not collection and "batch_size" in recipe:

@@ -1,58 +1,70 @@
 """Makes the runs, and keeps the model of the one that is best on its validation set."""
 
-import logging
 import sys
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from gnnreduce.training._classifier import Classifier, to_frame
-from gnnreduce.training._devices import random_state, set_random_state
-from gnnreduce.training._feeds.whole import Feed
+from gnnreduce.training._candidates import Field
+from gnnreduce.training._choice import Choice, choose, search
 from gnnreduce.training._files.resume import StateFile
-from gnnreduce.training._loop import Epoch, History, fit, optimizer_for
-from gnnreduce.training._networks import Model, Readout, build
-from gnnreduce.training._result import Result
+from gnnreduce.training._loop import Fit, as_plain, new_model, with_epochs
+from gnnreduce.training._networks import Model, Readout
 from gnnreduce.training._settings import TrainingError
-from gnnreduce.training._structure import Structure
-from gnnreduce.training._tasks.scores import Run, score, summarize
+from gnnreduce.training._splits import parts_of
+from gnnreduce.training._tasks.classification import Classification
+from gnnreduce.training._tasks.regression import Regression
+from gnnreduce.training._tasks.scores import Run
+from gnnreduce.training._tasks.task import Task, lead
 
-_PART_NAMES = ("train", "val", "test")
-_PLOTTED_EXAMPLES = 5000
 _LANDMARKS = 256
 
 
-class _Best(NamedTuple):
+class Best(NamedTuple):
     run: Run
     model: Model | Readout
     job: int
 
 
 class Trainer:
-    """Job `i` trains on split `i % len(splits)`, from the seed `seed + i`."""
+    """Job `i` trains on split `i % len(splits)`, from the seed `seed + i`.
 
-    def __init__(
-        self, feed: Feed, splits: list[Tensor], structure: Structure | None, notes: list[str]
-    ) -> None:
-        self.feed, self.splits, self.structure, self.notes = feed, splits, structure, notes
+    The first job on a split chooses the candidate for that split. One choice for all folds would
+    rest on labels that other folds test on.
+    """
+
+    def __init__(self, field: Field, splits: list[Tensor], seed: int) -> None:
+        self.field, self.splits, self.seed = field, splits, seed
+        self.feed = field.candidates[0].feed
+        self.tasks = [self._task(split) for split in splits]
         self.finished: list[Run] = []
-        self.best: _Best | None = None
-        self.degrees = torch.zeros(2, dtype=torch.long)
-        if feed.settings.model == "pna":
-            self.degrees = torch.bincount(feed.degrees(), minlength=2)
-        # PNA divides by the mean logarithmic degree, which must not be 0.
-        self.degrees[1] += not self.degrees[1:].any()
+        self.best: Best | None = None
+        self.choices: list[Choice] = []
+        # By split, the weights of its choice's spare model.
+        self.spares: dict[int, dict[str, Tensor]] = {}
+        # Those of the job at hand, by candidate.
+        self._fits: dict[int, Fit] = {}
         self._file: StateFile | None = None
-        self._unfinished: dict[str, Any] | None = None
+        self._title: str | None = None
 
-    def resume(self, file: StateFile) -> None:
+    def _task(self, split: Tensor) -> Task:
+        examples = self.feed.examples
+        trained_on = examples.y[split == 0]
+        if examples.task == "regress":
+            return Regression.fit(trained_on)
+        return Classification.fit(trained_on, examples.class_names, self.feed.settings.balanced)
+
+    def model_with(self, weights: dict[str, Tensor], candidate: int) -> Model | Readout:
+        model = new_model(self.field.candidates[candidate].feed, self.tasks[0])
+        model.load_state_dict(weights)
+        return model
+
+    def resume(self, file: StateFile) -> list[str]:
         """Takes up what the file holds, if anything, and from now on writes it after each epoch."""
         self._file = file
-        if (state := file.read()) is None:
-            return
+        if (state := file.state) is None:
+            return []
         ours, theirs = self._landmarks(), state.get("landmarks")
         # Rounding moves a coordinate by under 0.001, but may also turn an eigenvector over.
         if ours is not None and theirs is not None and (ours - theirs).abs().max() > 0.05:
@@ -60,126 +72,109 @@ class Trainer:
                 f"{file.path} is from training with other features of the structure; resume with "
                 "the same number of threads and kind of processor, or name a new file with --resume"
             )
-        self.finished = [_with_epochs(Run, run, "_history") for run in state["finished"]]
+        self.finished = [with_epochs(Run, run, "_history") for run in state["finished"]]
+        self.choices = [Choice(*choice) for choice in state["choices"]]
+        self.spares = state["spares"]
         if state["best"] is not None:
             job, weights = state["best"]
-            self.best = _Best(self.finished[job], self._new_model(), job)
-            self.best.model.load_state_dict(weights)
-        self._unfinished = state
-        epochs, run = len(state["history"]["epochs"]), len(self.finished) + 1
-        self.notes.append(f"resumed from {file.path} after epoch {epochs} of run {run}")
-        logging.getLogger("gnnreduce").warning(self.notes[-1])
+            winner = self.choices[job % len(self.splits)].winner
+            self.best = Best(self.finished[job], self.model_with(weights, winner), job)
+        for candidate, fit in state["fits"].items():
+            self._fit(candidate).restore(fit)
+        epochs = max(len(fit.history.epochs) for fit in self._fits.values())
+        return [f"resumed from {file.path} after epoch {epochs} of run {len(self.finished) + 1}"]
 
-    def _state(self, model: Any, optimizer: Any, history: History) -> dict[str, Any]:
+    def _state(self) -> dict[str, Any]:
         return {
-            "finished": [_as_plain(run, "_history") for run in self.finished],
+            "finished": [as_plain(run, "_history") for run in self.finished],
+            "choices": [tuple(choice) for choice in self.choices],
+            "spares": self.spares,
             "best": self.best and (self.best.job, self.best.model.state_dict()),
-            "history": _as_plain(history, "epochs"),
-            "weights": model.state_dict(),
-            "optimizer": optimizer.state_dict(),
-            "random": random_state(self.feed.device),
+            "fits": {candidate: fit.state() for candidate, fit in self._fits.items()},
             "landmarks": self._landmarks(),
         }
 
     def _landmarks(self) -> Tensor | None:
         """The structure's coordinates of a few nodes, spread over the graph."""
-        if self.structure is None:
+        if self.field.structure is None:
             return None
-        rows = self.structure.coordinates
+        rows = self.field.structure.coordinates
         return rows[:: max(len(rows) // _LANDMARKS, 1)].clone()
 
-    def _new_model(self) -> Model | Readout:
-        feed, examples = self.feed, self.feed.examples
-        classes = len(examples.class_names)
-        model = build(feed.settings, feed.width, classes, examples.collection, self.degrees)
-        return model.to(feed.device)
+    @property
+    def _split(self) -> int:
+        return len(self.finished) % len(self.splits)
 
-    def run_next(self, seed: int, title: str | None) -> None:
-        feed, job = self.feed, len(self.finished)
-        split = self.splits[job % len(self.splits)]
-        train, val, test = ((split == part).nonzero()[:, 0].to(feed.device) for part in range(3))
-        torch.manual_seed(seed + job)
-        model = self._new_model()
-        optimizer, history = optimizer_for(model, feed), History()
-        if (state := self._unfinished) is not None:
-            model.load_state_dict(state["weights"])
-            optimizer.load_state_dict(state["optimizer"])
-            set_random_state(state["random"], feed.device)
-            history, self._unfinished = _with_epochs(History, state["history"], "epochs"), None
-        bar = tqdm(
-            desc=title,
-            initial=len(history.epochs),
-            total=feed.settings.epochs,
+    def _fit(self, candidate: int) -> Fit:
+        if candidate not in self._fits:
+            feed, seed = self.field.candidates[candidate].feed, self.seed + len(self.finished)
+            train, val, _ = parts_of(self.splits[self._split], feed.device)
+            self._fits[candidate] = Fit(feed, self.tasks[self._split], train, val, seed)
+        return self._fits[candidate]
+
+    def _advance(self, candidate: int, last: int) -> None:
+        fit = self._fit(candidate)
+        with tqdm(
+            desc=f"{self._title}, {self.field.candidates[candidate].name}",
+            initial=min(len(fit.history.epochs), last),
+            total=last,
             unit="epoch",
             leave=False,
-            disable=title is None,
+            disable=self._title is None,
             mininterval=0.1 if sys.stderr.isatty() else 5,
-        )
+        ) as bar:
+            for epoch in fit.epochs(last):
+                if self._file is not None:
+                    self._file.write(self._state())
+                score = fit.task.in_words(epoch.val_merit)
+                bar.set_postfix_str(f"validation {score}", refresh=False)
+                bar.update()
 
-        def on_epoch(epoch: Epoch) -> None:
-            if self._file is not None:
-                self._file.write(self._state(model, optimizer, history))
-            bar.set_postfix_str(f"validation {epoch.val_accuracy:.1%}", refresh=False)
-            bar.update()
-
-        def conclude() -> Run:
-            assert history.best is not None
-            model.load_state_dict(history.best[1])
-            guess = feed.joined(feed.evaluate(model, feed.own(test))[0].argmax(dim=1), test)
-            majority = int(feed.y[train].cpu().bincount().argmax())
-            truth, classes = feed.y[test].cpu(), len(feed.examples.class_names)
-            run = score(history.epochs, history.best[0], guess, truth, majority, classes)
-            if self.best is None or run.val_accuracy > self.best.run.val_accuracy:
-                self.best = _Best(run, model, job)
-            return run
-
+    def run_next(self, title: str | None) -> None:
+        self._title, candidates = title, self.field.candidates
         try:
-            with bar:
-                fit(model, optimizer, feed, train, val, history, on_epoch)
-                self.finished.append(conclude())
+            if len(candidates) > 1 and self._split == len(self.choices):
+                trained_on = int((self.splits[self._split] == 0).sum())
+                search(self.field, self._fits, self._advance, trained_on)
+            else:
+                winner = self.choices[self._split].winner if len(candidates) > 1 else 0
+                self._advance(winner, candidates[winner].feed.settings.epochs)
+            self.finished.append(self._conclude())
+            self._fits = {}
         except KeyboardInterrupt as stop:
-            if history.best is not None and feed.team.outlasts(stop):
-                conclude()
+            has_model = any(fit.history.best is not None for fit in self._fits.values())
+            if has_model and self.feed.team.outlasts(stop):
+                self._conclude()
             raise
 
-    def result(self) -> Result:
-        assert self.best is not None
-        (run, model, job), feed, examples = self.best, self.feed, self.feed.examples
-        split = self.splits[job % len(self.splits)]
-        everyone = torch.arange(len(split), device=feed.device)
-        drawn = np.random.default_rng(0).permutation(len(split))[:_PLOTTED_EXAMPLES]
-        shown, own = torch.from_numpy(np.sort(drawn)).to(feed.device), feed.own(everyone)
-        scores, hidden = feed.evaluate(model, own, torch.searchsorted(own, feed.own(shown)))
-        confidence, guess = (feed.joined(found, everyone) for found in scores.softmax(1).max(1))
-        predictions = to_frame(examples, confidence, guess, examples.class_names)
-        predictions["split"] = np.array([*_PART_NAMES, ""], object)[split.numpy()]
-        classifier = Classifier(
-            class_names=examples.class_names,
-            encoding=examples.encoding,
-            directed=examples.directed,
-            _settings=feed.settings,
-            _model=model.cpu(),
-            _collection=examples.collection,
-            _features=examples.features,
-            _structure=self.structure,
+    def _conclude(self) -> Run:
+        """Settles on a model, and only then looks at the test set."""
+        if self._split == len(self.choices):
+            choice = choose(self.field, self._fits)
+            if choice.spare is not None and self.field.structure is not None:
+                self.spares[self._split] = self._fits[choice.spare].best_model().state_dict()
+            self.choices.append(choice)
+        fit = self._fits[self.choices[self._split].winner]
+        feed, task, model, history = fit.feed, fit.task, fit.best_model(), fit.history
+        assert history.best is not None
+        test = parts_of(self.splits[self._split], feed.device)[2]
+        trained_on, y = feed.y[fit.train].cpu(), feed.y[test].cpu()
+        outputs = feed.outputs(model, test)
+        constant = next(iter(task.constants(trained_on).values())).expand(len(y), -1)
+        scores = task.scores(outputs, y, trained_on)
+        if task.metric == "test_accuracy":
+            scores["val_accuracy"] = fit.best_epoch.val_merit
+        elif task.metric == "balanced_accuracy":
+            val = task.scores(feed.outputs(model, fit.val), feed.y[fit.val].cpu(), trained_on)
+            scores["val_accuracy"] = val["test_accuracy"]
+        run = Run(
+            **scores,
+            val_score=abs(fit.best_epoch.val_merit),
+            best_epoch=history.best[0] + 1,
+            epochs=len(history.epochs),
+            _history=history.epochs,
+            _chance=lead(task.merits(outputs, y, y), task.merits(constant, y, y))[1],
         )
-        runs = self.finished or [run]
-        return Result(
-            **summarize(runs),
-            notes=self.notes,
-            runs=runs,
-            classifier=classifier,
-            predictions=predictions,
-            _best=run,
-            _shown=shown.cpu(),
-            _hidden=feed.joined(hidden, shown),
-        )
-
-
-def _as_plain(record: Any, epochs: str) -> dict[str, Any]:
-    """The fields of a dataclass, with its list of epochs as tuples, which load without code."""
-    return {**vars(record), epochs: [tuple(epoch) for epoch in getattr(record, epochs)]}
-
-
-def _with_epochs(kind: type, fields: dict[str, Any], epochs: str) -> Any:
-    return kind(**{**fields, epochs: [Epoch(*epoch) for epoch in fields[epochs]]})
+        if self.best is None or run._merit > self.best.run._merit:
+            self.best = Best(run, model, len(self.finished))
+        return run

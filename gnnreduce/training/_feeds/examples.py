@@ -1,17 +1,19 @@
-"""Checks the data to be classified. Of a stored graph, neither edges nor features are read."""
+"""Checks a model's data. Of a stored graph, neither edges nor features are read."""
 
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
 from gnnreduce.datasets._stored.reader import stored_checksum, stored_facts
-from gnnreduce.datasets._tables.labels import MAX_CLASSES
 from gnnreduce.ops import Graph
 from gnnreduce.training._settings import TrainingError
+from gnnreduce.training._tasks.labels import class_numbers, numbers, task_of, was_read_as_numbers
+from gnnreduce.training._tasks.regression import as_written
 
 _MAX_DEGREE = 63
 
@@ -19,7 +21,8 @@ _MAX_DEGREE = 63
 class Examples:
     """The nodes of a graph or the graphs of a collection, as tensors on the CPU."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, task: str | None = None, is_trained: bool = False) -> None:
+        """With `is_trained` the task is a model's, and labels of the other kind are left out."""
         self.collection = not isinstance(data, Data)
         iterable = isinstance(data, Iterable) or hasattr(data, "__getitem__")
         graphs = (
@@ -48,11 +51,19 @@ class Examples:
         self.x = _features(data.x if is_mapped else _joined(graphs, "x"))
 
         count = len(graphs) if self.collection else self.nodes
-        self.y = _labels(_joined(graphs, "y"), count, "graph" if self.collection else "node")
-        names = getattr(data, "class_names", None) or range(int(self.y.max()) + 1)
-        self.class_names = [str(name) for name in names]
-        if self.y.max() >= len(self.class_names):
-            raise TrainingError(f"data.y goes up to {int(self.y.max())}, beyond data.class_names")
+        if not count:
+            raise TrainingError("data has no nodes")
+        y, noun = _joined(graphs, "y"), "graph" if self.collection else "node"
+        self.task = task if task and is_trained else task_of(data, y, task)
+        self.class_names: list[str] = []
+        if self.task == "regress":
+            self.y = numbers(y, count, noun)
+        else:
+            self.y = class_numbers(None if was_read_as_numbers(data, y) else y, count, noun)
+            names = getattr(data, "class_names", None) or range(int(self.y.max()) + 1)
+            self.class_names = [str(name) for name in names]
+            if (last := int(self.y.max())) >= len(self.class_names):
+                raise TrainingError(f"data.y goes up to {last}, beyond data.class_names")
         ids = getattr(data, "graph_ids" if self.collection else "node_ids", None)
         self._ids: Any = range(count) if ids is None else ids
         if len(self._ids) != count:
@@ -65,6 +76,12 @@ class Examples:
     def ids(self) -> list[str]:
         ids = self._ids
         return [str(name) for name in (ids.tolist() if isinstance(ids, Tensor) else ids)]
+
+    def written_labels(self) -> np.ndarray:
+        """As the predictions show them."""
+        if self.task == "regress":
+            return as_written(self.y)
+        return np.array([*self.class_names, ""], object)[self.y.numpy()]
 
     def graph(self, device: torch.device) -> Graph:
         return Graph(self.edge_index.to(device), self.nodes)
@@ -129,19 +146,6 @@ def _joined(graphs: list[Data], name: str) -> Tensor | None:
     if len(parts) < len(graphs) or len({part.shape[1:] for part in parts}) > 1:
         raise TrainingError(f"the graphs do not all have a {name} of the same width")
     return parts[0] if len(parts) == 1 else torch.cat(parts)
-
-
-def _labels(y: Tensor | None, count: int, noun: str) -> Tensor:
-    if not count:
-        raise TrainingError("data has no nodes")
-    if y is None:
-        return torch.full((count,), -1)
-    y = y.flatten().double().nan_to_num(-1)
-    if len(y) != count or (y != y.floor()).any() or y.max() >= MAX_CLASSES:
-        raise TrainingError(
-            f"y must hold one class number below {MAX_CLASSES:,} per {noun}, or -1 for no label"
-        )
-    return y.long().clamp(min=-1)
 
 
 def ranges(starts: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -41,18 +41,20 @@ def feed_for(
 class SampledFeed(Feed):
     """Trains on sampled neighbourhoods, and evaluates layer by layer. A team shares each batch."""
 
-    def __init__(self, examples: Examples, x: Tensor, settings: Settings, team: Team) -> None:
-        super().__init__(examples, x, settings, team)
+    def _take_edges(self) -> None:
+        examples, team = self.examples, self.team
         self._incoming = Incoming(examples.edge_index, examples.nodes)
         self._whole: Any = Stretches(self._incoming, self.device, team.rank, team.size)
         self._weight = self._weights()
-        # Dense features stay where they are, which may be in a mapped file.
-        self._x = self._features(x) if settings.bag_of_words else x.to_dense()
-        if isinstance(self._x, SparseFeatures):
-            self._words, holders = self._x.graph.edge_index.cpu()
-            self._word_starts = torch.searchsorted(holders, torch.arange(examples.nodes + 1))
         if team.size > 1:
             self._is_own = torch.arange(examples.nodes, device=self.device) % team.size == team.rank
+
+    def _take_features(self, x: Tensor) -> None:
+        # Dense features stay where they are, which may be in a mapped file.
+        self._x = self._features(x) if self.settings.bag_of_words else x.to_dense()
+        if isinstance(self._x, SparseFeatures):
+            self._words, holders = self._x.graph.edge_index.cpu()
+            self._word_starts = torch.searchsorted(holders, torch.arange(len(x) + 1))
 
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:
         settings, team = self.settings, self.team
@@ -85,17 +87,20 @@ class SampledFeed(Feed):
 class PartitionedFeed(Feed):
     """Trains on the whole graph, of which this process holds one part."""
 
-    def __init__(self, examples: Examples, x: Tensor, settings: Settings, team: Team) -> None:
-        super().__init__(examples, x, settings, team)
+    def _take_edges(self) -> None:
+        examples = self.examples
         graph = Data(edge_index=examples.edge_index, num_nodes=examples.nodes)
         self._partition = part = Partition(graph, device=self.device)
-        nodes = part.nodes
-        is_run = not x.is_sparse and len(nodes) and nodes[-1] - nodes[0] == len(nodes) - 1
-        rows = x[nodes[0] : nodes[-1] + 1] if is_run else take_rows(x, nodes)
-        self._part = Batch(self._features(rows), part.graph, self._weights(part._edges))
-        self._nodes = nodes.to(self.device)
+        self._weight = self._weights(part._edges)
+        self._nodes = part.nodes.to(self.device)
         self._is_own = torch.zeros(examples.nodes, dtype=torch.bool, device=self.device)
         self._is_own[self._nodes] = True
+
+    def _take_features(self, x: Tensor) -> None:
+        nodes = self._partition.nodes
+        is_run = not x.is_sparse and len(nodes) and nodes[-1] - nodes[0] == len(nodes) - 1
+        rows = x[nodes[0] : nodes[-1] + 1] if is_run else take_rows(x, nodes)
+        self._part = Batch(self._features(rows), self._partition.graph, self._weight)
 
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:
         self.team.new_seed()

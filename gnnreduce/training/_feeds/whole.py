@@ -1,5 +1,6 @@
 """Serves the examples to a model: the nodes of a graph at once, a collection in batches."""
 
+import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -30,10 +31,29 @@ class Feed:
     """Runs a model on chosen examples. In a team, each process answers for its `own` ones."""
 
     def __init__(self, examples: Examples, x: Tensor, settings: Settings, team: Team) -> None:
-        self.examples, self.settings, self.team, self.device = examples, settings, team, team.device
-        self.width = x.size(1)
+        self.examples, self.team, self.device = examples, team, team.device
+        self.settings, self.width = settings, x.size(1)
         self.y = examples.y.to(self.device)
         self._is_own: Tensor | None = None
+        self._take_edges()
+        self._take_features(x)
+
+    def _take_edges(self) -> None:
+        raise NotImplementedError
+
+    def _take_features(self, x: Tensor) -> None:
+        raise NotImplementedError
+
+    def serving(self, x: Tensor, settings: Settings) -> "Feed":
+        """A feed for another model, which shares the edges, their weights and their partition."""
+        other = copy.copy(self)
+        other.settings, other.width = settings, x.size(1)
+        other._take_features(x)
+        return other
+
+    def steps_per_epoch(self, chosen: int) -> int:
+        is_batched = self.examples.collection or self.settings.fanout is not None
+        return -(-chosen // self.settings.batch_size) if is_batched else 1
 
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:
         """One epoch over the examples that are chosen for the whole team."""
@@ -51,6 +71,10 @@ class Feed:
         self, model: nn.Module, own: Tensor, shown: Tensor | slice
     ) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
+
+    def outputs(self, model: nn.Module, chosen: Tensor) -> Tensor:
+        """For examples that are chosen for the whole team, on the CPU."""
+        return self.joined(self.evaluate(model, self.own(chosen))[0], chosen)
 
     def own(self, chosen: Tensor) -> Tensor:
         return chosen if self._is_own is None else chosen[self._is_own[chosen]]
@@ -90,9 +114,11 @@ class Feed:
 
 
 class WholeFeed(Feed):
-    def __init__(self, examples: Examples, x: Tensor, settings: Settings, team: Team) -> None:
-        super().__init__(examples, x, settings, team)
-        self._whole = Batch(self._features(x), examples.graph(self.device), self._weights())
+    def _take_edges(self) -> None:
+        self._edges = self.examples.graph(self.device), self._weights()
+
+    def _take_features(self, x: Tensor) -> None:
+        self._whole = Batch(self._features(x), *self._edges)
 
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:
         yield Step(model(self._whole)[0].index_select(0, chosen), self.y[chosen], len(chosen))
@@ -105,9 +131,11 @@ class WholeFeed(Feed):
 
 
 class CollectionFeed(Feed):
-    def __init__(self, examples: Examples, x: Tensor, settings: Settings, team: Team) -> None:
-        super().__init__(examples, x, settings, team)
-        self._x, self._weight = x.to_dense().to(self.device), self._weights()
+    def _take_edges(self) -> None:
+        self._weight = self._weights()
+
+    def _take_features(self, x: Tensor) -> None:
+        self._x = x.to_dense().to(self.device)
         self._evaluated: tuple[Tensor, list[Batch]] | None = None
 
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:

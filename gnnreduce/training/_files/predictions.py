@@ -8,7 +8,7 @@ import os
 import re
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 
@@ -34,7 +34,11 @@ def _defuse(cell: object) -> object:
 def to_csv(predictions: pd.DataFrame, separator: str = ",") -> str:
     """Quotes all text, and puts an apostrophe before text that would start a formula."""
     text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerow(map(_defuse, predictions))
+    # A header may hold a class's name, at which a spreadsheet with another separator must not cut.
+    is_plain = all(re.fullmatch(r"\w+", str(name)) for name in predictions)
+    quoting: Any = csv.QUOTE_MINIMAL if is_plain else csv.QUOTE_ALL
+    header = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=quoting)
+    header.writerow(map(_defuse, predictions))
     cells = predictions.astype(object).where(predictions.notna(), "")
     rows = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     rows.writerows(map(_defuse, row) for row in cells.itertuples(index=False, name=None))
@@ -95,7 +99,7 @@ def write_predictions(predictions: pd.DataFrame, path: str | os.PathLike[str]) -
 
 def _warn_of_rewritten_text(predictions: pd.DataFrame, path: Path) -> None:
     for name in ("id", "prediction"):
-        cells = map(str, predictions.get(name, ()))
+        cells = (str(cell) for cell in predictions.get(name, ()) if not isinstance(cell, float))
         if example := next(filter(_REWRITTEN.fullmatch, cells), None):
             logging.getLogger("gnnreduce").warning(
                 f"a spreadsheet may turn {example!r} in {path.name} into a number or a date; "

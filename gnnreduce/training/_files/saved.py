@@ -11,6 +11,7 @@ from gnnreduce.training._settings import TrainingError
 
 
 def read_saved(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Takes any version up to this one."""
     if path.suffix.lower() in (".csv", ".tsv", ".txt") and not zipfile.is_zipfile(path):
         raise TrainingError(f"not a readable {kind}: {path} is text; gnnreduce did not write it")
     try:
@@ -29,9 +30,9 @@ def read_saved(path: Path, kind: str, version: int) -> dict[str, Any]:
         ) from error
     if not isinstance(content, dict) or content.get("format") != f"gnnreduce {kind}":
         raise TrainingError(f"{path}: not a gnnreduce {kind}")
-    if content.get("version") != version:
+    if content.get("version") not in range(1, version + 1):
         raise TrainingError(
             f"{path}: the {kind} has version {content.get('version')!r}, and this gnnreduce "
-            f"reads version {version}; upgrade gnnreduce"
+            f"reads up to version {version}; upgrade gnnreduce"
         )
     return content

@@ -2,49 +2,69 @@
 
 import statistics
 from dataclasses import dataclass, field
+from typing import Any
 
-import torch
 from torch import Tensor
 
 from gnnreduce.training._loop import Epoch
+from gnnreduce.training._tasks.classification import mean_recall
+
+SCORES = (
+    *("test_accuracy", "val_accuracy", "macro_f1", "majority_accuracy", "balanced_accuracy", "auc"),
+    *("test_mae", "test_rmse", "test_r2", "val_score"),
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Run:
-    """One run, scored at its best epoch. `confusion[true, predicted]` counts the test set."""
+    """One run, scored at its best epoch. `confusion[true, predicted]` counts the test set.
 
-    val_accuracy: float
-    test_accuracy: float
-    macro_f1: float
-    majority_accuracy: float
+    The scores of the other task are None.
+    """
+
     best_epoch: int
     epochs: int
-    confusion: Tensor = field(repr=False)
+    # The headline score on the validation set.
+    val_score: float
+    val_accuracy: float | None = None
+    test_accuracy: float | None = None
+    macro_f1: float | None = None
+    majority_accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    auc: float | None = None
+    test_mae: float | None = None
+    test_rmse: float | None = None
+    test_r2: float | None = None
+    confusion: Tensor | None = field(default=None, repr=False)
     _history: list[Epoch] = field(repr=False)
+    # The standard error of the test score's lead over a constant answer.
+    _chance: float = field(default=0.0, repr=False)
+
+    @property
+    def _merit(self) -> float:
+        return self._history[self.best_epoch - 1].val_merit
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(with_later_scores(state))
 
 
-def score(
-    history: list[Epoch], best: int, guess: Tensor, y: Tensor, majority: int, classes: int
-) -> Run:
-    confusion = torch.bincount(y * classes + guess, minlength=classes**2).view(classes, classes)
-    hits, involved = confusion.diagonal().double(), confusion.sum(0) + confusion.sum(1)
-    return Run(
-        val_accuracy=history[best].val_accuracy,
-        test_accuracy=float(hits.sum()) / len(y),
-        macro_f1=float((2 * hits / involved)[involved > 0].mean()),
-        majority_accuracy=int((y == majority).sum()) / len(y),
-        best_epoch=best + 1,
-        epochs=len(history),
-        confusion=confusion,
-        _history=history,
-    )
+def with_later_scores(run: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a stored run, which may be from when accuracy was the only headline."""
+    if "val_score" in run:
+        return run
+    balanced = mean_recall(run["confusion"])
+    return {**run, "val_score": run["val_accuracy"], "balanced_accuracy": balanced}
 
 
-def summarize(runs: list[Run]) -> dict[str, float]:
-    accuracies = [run.test_accuracy for run in runs]
-    names = ("test_accuracy", "val_accuracy", "macro_f1", "majority_accuracy")
+def summarize(runs: list[Run]) -> dict[str, Any]:
+    found = {n: [s for run in runs if (s := getattr(run, n)) is not None] for n in SCORES}
+    accuracies = found["test_accuracy"]
     return {
-        **{name: statistics.fmean(getattr(run, name) for run in runs) for name in names},
-        "test_accuracy_std": statistics.stdev(accuracies) if len(runs) > 1 else 0.0,
+        **{name: statistics.fmean(each) if each else None for name, each in found.items()},
+        "test_accuracy_std": deviation(accuracies) if accuracies else None,
         "epoch_seconds": statistics.median(e.seconds for run in runs for e in run._history),
     }
+
+
+def deviation(scores: list[float]) -> float:
+    return statistics.stdev(scores) if len(scores) > 1 else 0.0

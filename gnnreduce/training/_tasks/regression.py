@@ -1,0 +1,104 @@
+"""One number for each example."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gnnreduce.training._tasks.task import Task
+
+# Above this skewness the squared errors of a few examples would be all that a model learns from.
+_HEAVY_TAIL = 3.0
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """A model learns the standardised label, by least squares."""
+
+    mean: float = 0.0
+    deviation: float = 1.0
+    # For a heavy tail it is `asinh((y - centre) / spread)` that is standardised. This is then the
+    # centre, the spread, and the largest size of that value that a prediction may have.
+    bend: tuple[float, float, float] | None = None
+    name = "regress"
+
+    @classmethod
+    def fit(cls, trained_on: Tensor) -> "Regression":
+        y, task = trained_on.double(), cls()
+        skewness = (y - y.mean()).pow(3).mean() / y.std(correction=0) ** 3
+        if skewness.abs() > _HEAVY_TAIL:
+            gaps = (y - y.median()).abs()
+            spread = float(gaps[gaps > 0].median())
+            # The way back is exponential, so an unusual example must not take it far.
+            task = cls(bend=(float(y.median()), spread, float((gaps.max() / spread).asinh()) + 1))
+        values = task._encoded(y)
+        deviation = float(values.std(correction=0)) or 1.0
+        return replace(task, mean=float(values.mean()), deviation=deviation)
+
+    def _encoded(self, y: Tensor) -> Tensor:
+        if self.bend is not None:
+            y = ((y - self.bend[0]) / self.bend[1]).asinh()
+        return (y - self.mean) / self.deviation
+
+    def _decoded(self, outputs: Tensor) -> Tensor:
+        values = outputs[:, 0].double() * self.deviation + self.mean
+        if self.bend is None:
+            return values
+        centre, spread, limit = self.bend
+        return values.clamp(-limit, limit).sinh() * spread + centre
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def metric(self) -> str:
+        return "test_mae"
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        return (outputs[:, 0] - self._encoded(y)).square().sum()
+
+    def merits(self, outputs: Tensor, y: Tensor, among: Tensor) -> Tensor:
+        return -(self._decoded(outputs) - y).abs()
+
+    def least_gain(self, merit: float) -> float:
+        return 0.03 * abs(merit)
+
+    def in_words(self, merit: float) -> str:
+        return rounded(abs(merit))
+
+    def scores(self, outputs: Tensor, y: Tensor, trained_on: Tensor) -> dict[str, Any]:
+        errors = self._decoded(outputs) - y
+        squared, variance = float(errors.square().mean()), float(y.double().var(correction=0))
+        return {
+            "test_mae": float(errors.abs().mean()),
+            "test_rmse": squared**0.5,
+            # Labels that are all alike leave nothing to explain.
+            "test_r2": 1 - squared / variance if variance else 0.0,
+        }
+
+    def constants(self, trained_on: Tensor) -> dict[str, Tensor]:
+        y = trained_on.double()
+        return {"median": self._encoded(y.median()[None]), "mean": self._encoded(y.mean()[None])}
+
+    def votes(self, y: Tensor) -> Tensor:
+        return torch.stack([self._encoded(y), torch.ones_like(y)], dim=1)
+
+    def elected(self, votes: Tensor) -> Tensor:
+        return votes[:, :1] / votes[:, 1:]
+
+    def table(self, outputs: Tensor, labels: Any, **others: Any) -> pd.DataFrame:
+        prediction = as_written(self._decoded(outputs))
+        return pd.DataFrame({"prediction": prediction, "label": labels, **others})
+
+
+def as_written(values: Tensor) -> np.ndarray:
+    """With the digits that float32 has, so that 0.3 does not become 0.30000001192092896."""
+    return values.float().numpy().astype(str).astype(float)
+
+
+def rounded(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
