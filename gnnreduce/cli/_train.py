@@ -20,7 +20,7 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
     from gnnreduce.training import TrainingInterrupted, _report, train
 
     data = load(args.dataset, seed=args.seed, **given(args, DATA_FLAGS))
-    options = {**given(args, TRAINING_FLAGS), "distributed": is_distributed()}
+    options = {**given(args, TRAINING_FLAGS), "task": args.task, "distributed": is_distributed()}
     if args.structure is False and (data if hasattr(data, "x") else data[0]).x is None:
         raise ValueError("--no-structure leaves nothing to learn from, as the data has no features")
     if not is_first():

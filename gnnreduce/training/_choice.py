@@ -25,13 +25,10 @@ class Choice(NamedTuple):
     merits: dict[int, float]
 
 
-def search(
-    field: Field, fits: dict[int, Fit], advance: Callable[[int, int], None], trained_on: int
-) -> None:
-    """Tries the candidates briefly, and trains the best with and without the structure in full.
+def finalists(field: Field, trial: Callable[[int, int], Fit], trained_on: int) -> list[int]:
+    """The one or two candidates that earn full training.
 
-    `advance(candidate, epoch)` brings `fits[candidate]` up to that epoch. Decisions rest on the
-    first epochs alone, so that a resumed search, whose fits are further on, takes the same road.
+    `trial(candidate, epochs)` gives that candidate's fit after so many epochs.
     """
     candidates = field.candidates
     feed = candidates[0].feed
@@ -39,32 +36,31 @@ def search(
     if feed.examples.collection:
         brief = max(brief, _TRIAL_EPOCHS_OF_GRAPHS)
     brief = min(brief, -(-feed.settings.epochs // 3))
+    fits: dict[int, Fit] = {}
 
-    def best_in_trial(positions: list[int]) -> int:
-        for position in positions:
-            advance(position, brief)
-        return max(positions, key=lambda p: max(e.rank for e in fits[p].history.epochs[:brief]))
+    def ranked(positions: list[int]) -> list[int]:
+        fits.update({position: trial(position, brief) for position in positions})
+        return sorted(positions, key=lambda p: fits[p].best_epoch.rank, reverse=True)
 
-    def finish(position: int) -> None:
-        advance(position, candidates[position].feed.settings.epochs)
-
-    plain = [p for p, each in enumerate(candidates) if not each.has_structure]
+    plain = ranked([p for p, each in enumerate(candidates) if not each.has_structure])
     structural = [p for p, each in enumerate(candidates) if each.has_structure]
-    if not plain or not structural:
-        finish(best_in_trial(plain or structural))
-        return
-    first = best_in_trial(plain)
-    if not field.needs_structure:  # With the same layers, a gain is the structure's own.
-        model = candidates[first].feed.settings.model
-        structural = [p for p in structural if candidates[p].feed.settings.model == model]
-    second = best_in_trial(structural)
-    # Either is past its trial only if the comparison was made before a break.
-    if len(fits[second].history.epochs) > brief or (
-        len(fits[first].history.epochs) <= brief
-        and (field.needs_structure or _leads(fits[second], fits[first], _PROMISING))
+    if plain and not field.needs_structure:  # The features keep the layers that suit them.
+        model = candidates[plain[0]].feed.settings.model
+        structural = [
+            p
+            for p in structural
+            if not candidates[p].has_features or candidates[p].feed.settings.model == model
+        ]
+    structural = ranked(structural)
+    if (
+        plain
+        and structural
+        and (field.needs_structure or _leads(fits[structural[0]], fits[plain[0]], _PROMISING))
     ):
-        finish(second)
-    finish(first)
+        return [structural[0], plain[0]]
+    # A trial also rewards a quick start, so it settles only what is not close.
+    first, second = (plain or structural)[:2]
+    return [first] if _leads(fits[first], fits[second], _CLEAR) else [first, second]
 
 
 def choose(field: Field, fits: dict[int, Fit]) -> Choice:

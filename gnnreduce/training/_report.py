@@ -11,9 +11,9 @@ from gnnreduce.training._tasks.scores import SCORES, deviation
 
 _LISTED_CLASSES = 50
 _TITLES = {
-    "test_accuracy": "test accuracy",
     "balanced_accuracy": "test balanced",
     "auc": "test AUC",
+    "test_accuracy": "test accuracy",
     "macro_f1": "test macro-F1",
     "test_mae": "test MAE",
     "test_rmse": "test RMSE",

@@ -7,7 +7,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from gnnreduce.training._candidates import Field
-from gnnreduce.training._choice import Choice, choose, search
+from gnnreduce.training._choice import Choice, choose, finalists
 from gnnreduce.training._files.resume import StateFile
 from gnnreduce.training._loop import Fit, as_plain, new_model, with_epochs
 from gnnreduce.training._networks import Model, Readout
@@ -43,8 +43,9 @@ class Trainer:
         self.choices: list[Choice] = []
         # By split, the weights of its choice's spare model.
         self.spares: dict[int, dict[str, Tensor]] = {}
-        # Those of the job at hand, by candidate.
+        # The job at hand: its fits by candidate, and the candidates that it trains in full.
         self._fits: dict[int, Fit] = {}
+        self._finalists: list[int] = []
         self._file: StateFile | None = None
         self._title: str | None = None
 
@@ -74,7 +75,7 @@ class Trainer:
             )
         self.finished = [with_epochs(Run, run, "_history") for run in state["finished"]]
         self.choices = [Choice(*choice) for choice in state["choices"]]
-        self.spares = state["spares"]
+        self.spares, self._finalists = state["spares"], state["finalists"]
         if state["best"] is not None:
             job, weights = state["best"]
             winner = self.choices[job % len(self.splits)].winner
@@ -91,6 +92,7 @@ class Trainer:
             "spares": self.spares,
             "best": self.best and (self.best.job, self.best.model.state_dict()),
             "fits": {candidate: fit.state() for candidate, fit in self._fits.items()},
+            "finalists": self._finalists,
             "landmarks": self._landmarks(),
         }
 
@@ -112,7 +114,7 @@ class Trainer:
             self._fits[candidate] = Fit(feed, self.tasks[self._split], train, val, seed)
         return self._fits[candidate]
 
-    def _advance(self, candidate: int, last: int) -> None:
+    def _advance(self, candidate: int, last: int) -> Fit:
         fit = self._fit(candidate)
         with tqdm(
             desc=f"{self._title}, {self.field.candidates[candidate].name}",
@@ -129,23 +131,28 @@ class Trainer:
                 score = fit.task.in_words(epoch.val_merit)
                 bar.set_postfix_str(f"validation {score}", refresh=False)
                 bar.update()
+        return fit
 
     def run_next(self, title: str | None) -> None:
         self._title, candidates = title, self.field.candidates
         try:
-            if len(candidates) > 1 and self._split == len(self.choices):
-                trained_on = int((self.splits[self._split] == 0).sum())
-                search(self.field, self._fits, self._advance, trained_on)
-            else:
-                winner = self.choices[self._split].winner if len(candidates) > 1 else 0
-                self._advance(winner, candidates[winner].feed.settings.epochs)
+            self._finalists = self._finalists or self._find_finalists()
+            for candidate in self._finalists:
+                self._advance(candidate, candidates[candidate].feed.settings.epochs)
             self.finished.append(self._conclude())
-            self._fits = {}
+            self._fits, self._finalists = {}, []
         except KeyboardInterrupt as stop:
             has_model = any(fit.history.best is not None for fit in self._fits.values())
             if has_model and self.feed.team.outlasts(stop):
                 self._conclude()
             raise
+
+    def _find_finalists(self) -> list[int]:
+        if self._split < len(self.choices):
+            return [self.choices[self._split].winner]
+        if len(self.field.candidates) == 1:
+            return [0]
+        return finalists(self.field, self._advance, int((self.splits[self._split] == 0).sum()))
 
     def _conclude(self) -> Run:
         """Settles on a model, and only then looks at the test set."""

@@ -21,7 +21,7 @@ from gnnreduce import cli
 from gnnreduce.datasets import block_model, store
 from gnnreduce.training import Classifier
 
-TRAIN = "train edges.csv --nodes nodes.csv --epochs 20"
+TRAIN = "train edges.csv --nodes nodes.csv --model gcn --epochs 20"
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +94,22 @@ def test_from_two_files_to_predictions_under_the_users_ids(run, files):
     assert Path("again.csv").read_text(encoding="utf-8-sig") == done.out
 
 
+def test_the_report_says_what_was_chosen_and_sets_it_beside_the_baselines(run):
+    line = "train edges.csv --nodes nodes.csv --epochs 9 --no-structure"
+    report, text = json.loads(run(f"{line} --json").out), run(line).out
+    assert f"chose {report['model']}," in text and "structure" not in text
+    assert (report["structure"], report["task"]) == (False, "classify")
+    assert list(report["baselines"]) == ["majority_class", "label_propagation", "mlp_without_edges"]
+    recall = report["per_class"]["tea"]["recall"]
+    for row in (
+        f"label propagation +{report['baselines']['label_propagation']:.1%}",
+        f"test balanced +{report['balanced_accuracy']:.1%}",
+        f"test AUC +{report['auc']:.3f}",
+        f"'tea' +[0-9.]+% +{recall:.1%}",
+    ):
+        assert re.search(f"^{row}", text, re.M)
+
+
 def test_predict_reads_the_edges_the_way_training_did(run):
     run(f"{TRAIN} --directed --source To --target From --save model.pt --predictions out.csv")
     again = read(io.StringIO(run("predict model.pt edges.csv --nodes nodes.csv").out))
@@ -127,7 +143,7 @@ def test_a_stored_graph_is_described_sampled_and_predicted_under_the_users_ids(r
     differing = {name for name in stored if stored[name] != read_in.get(name)}
     assert differing == {"dataset", "rows", "given_split", "notes", "parts"}
 
-    sampled = "train graph --batch-size 32 --fanout 5,3 --epochs 10 --resume state.pt"
+    sampled = "train graph --model gcn --batch-size 32 --fanout 5,3 --epochs 10 --resume state.pt"
     done = run(f"{sampled} --save model.pt --predictions out.csv")
     assert done.status == 0 and "up to 32 nodes, with a fan-out of 5,3" in done.out
     written = read("out.csv").sort_values("id", ignore_index=True)
@@ -171,6 +187,8 @@ def test_the_seed_decides_the_result(run):
     [
         ("", "required: COMMAND"),
         ("train --epoch 3", "unrecognized arguments: --epoch"),
+        (f"{TRAIN} --label drink --label a", "--label is given twice .'drink' and 'a'."),
+        ("train --no-structure", "--no-structure leaves nothing to learn from"),
         ("train --runs many", "--runs: invalid int value"),
         ("train --runs 0", "runs must be an integer, 1 or more"),
         ("train --model resnet", "model must be one of gcn"),

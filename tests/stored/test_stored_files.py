@@ -49,7 +49,10 @@ def names_in(save):
 def test_new_pickles_hold_only_listed_names(tmp_path):
     models = objects.models()
     objects.outputs(models)
-    found = names_in([models, objects.definitions(), objects.others(tmp_path)])
+    data = objects.graph_data()
+    data.y = data.x[:, 0]
+    numbers = gr.training.train(data, task="regress", epochs=1, structure=True)
+    found = names_in([models, objects.definitions(), objects.others(tmp_path), numbers])
     assert "gnnreduce.compat._accelerate:_blank" in found
     assert sorted(found - NAMES) == []
 
@@ -105,9 +108,20 @@ def test_a_checkpoint_predicts_as_its_result_did(others):
         assert list(found["confidence"]) == pytest.approx(list(expected["confidence"]), abs=1e-4)
 
 
-def test_training_goes_on_from_a_resume_state(others, tmp_path):
+def test_a_result_has_the_scores_that_came_later(others):
+    result, recalls = others["result"], []
+    for run in result.runs:
+        recalls += [row[number] / sum(row) for number, row in enumerate(run.confusion.tolist())]
+    assert result.balanced_accuracy == pytest.approx(sum(recalls) / len(recalls))
+    assert (result.val_score, result.test_mae) == (result.val_accuracy, None)
+    assert result.baselines == {"majority_class": result.majority_accuracy}
+    assert list(result.per_class) == ["0", "1"] and "test_accuracy" in repr(result)
+
+
+@pytest.mark.parametrize("named", [{}, {"model": None, "structure": None}], ids=["named", "not"])
+def test_training_goes_on_from_a_resume_state(named, others, tmp_path):
     state = shutil.copy(OLD / "resume.pt", tmp_path)
-    result = gr.training.train(objects.graph_data(), resume=state, **objects.TRAINING)
+    result = gr.training.train(objects.graph_data(), resume=state, **objects.TRAINING | named)
     assert any("after epoch 2 of run 2" in note for note in result.notes)
     for run, expected in zip(result.runs, others["result"].runs, strict=True):
         assert run.best_epoch == expected.best_epoch

@@ -30,3 +30,33 @@ def shapes():
         for size in range(5, 25)
         for y, make in enumerate((nx.cycle_graph, lambda size: nx.star_graph(size - 1)))
     ]
+
+
+@pytest.fixture
+def noisy():
+    """Clear communities, and one feature that is noise."""
+    return block_model(300, 3, homophily=0.9, num_features=1, signal=0)
+
+
+def on_random_edges(x, y):
+    edges = torch.randint(len(x), (2, 3 * len(x)), generator=torch.Generator().manual_seed(1))
+    return Data(x, torch.cat([edges, edges.flip(0)], dim=1), y=y)
+
+
+@pytest.fixture
+def fraud():
+    """3% are positive, and have a first feature that is two deviations higher."""
+    x = torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
+    x[:60, 0] += 2
+    return on_random_edges(x, (torch.arange(2000) < 60).long())
+
+
+@pytest.fixture
+def prices():
+    """A number that follows a node's first feature and the mean of its neighbours' second."""
+    x = torch.randn(300, 3, generator=torch.Generator().manual_seed(0))
+    data = on_random_edges(x[:, :2], None)
+    source, target = data.edge_index
+    around = target.bincount(x[source, 1], 300) / target.bincount(minlength=300).clamp(min=1)
+    data.y = 3 + x[:, 0] + 2 * around + 0.05 * x[:, 2]
+    return data

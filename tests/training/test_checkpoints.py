@@ -30,7 +30,8 @@ def test_a_version_1_checkpoint_still_predicts_the_same():
         VERSION_1 / "edges.csv", nodes=VERSION_1 / "nodes.csv", encoding=classifier.encoding
     )
     expected = pd.read_csv(VERSION_1 / "predictions.csv", dtype={"id": str}, keep_default_na=False)
-    pd.testing.assert_frame_equal(classifier.predict(data), expected, check_dtype=False, atol=2e-4)
+    found = classifier.predict(data).iloc[:, :4]
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=2e-4)
 
 
 def changed(**changes):
@@ -52,7 +53,7 @@ def flip_a_weight(path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (changed(version=2), "has version 2.*upgrade"),
+        (changed(version=3), "has version 3.*upgrade"),
         (changed(format="other"), "not a gnnreduce checkpoint"),
         (changed(settings={"hidden": 4096, "layers": 256}), "damaged checkpoint"),
         (changed(class_names=["one"]), "damaged checkpoint"),
@@ -85,7 +86,7 @@ def test_loading_runs_no_pickled_code(tmp_path):
 
 
 def test_data_of_another_kind_is_refused(blocks, shapes):
-    classifier = train(blocks, epochs=1).classifier
+    classifier = train(blocks, "gcn", epochs=1).classifier
     with pytest.raises(TrainingError, match="nodes of one graph, not the graphs"):
         classifier.predict(shapes)
     with pytest.raises(TrainingError, match="trained on 8 features, but the data has 16"):
@@ -105,7 +106,7 @@ def test_a_model_of_the_structure_follows_its_graph_as_it_grows(caplog):
     kept = torch.randperm(400)[:340]
     edges = Data(edge_index=later.edge_index, num_nodes=400).subgraph(kept).edge_index
     earlier = Data(edge_index=edges, y=later.y[kept], node_ids=kept, num_nodes=340)
-    classifier = train(earlier, epochs=30).classifier
+    classifier = train(earlier, "gcn", epochs=30).classifier
     new = classifier.predict(later).drop(index=kept.tolist())
     assert (new.prediction == new.label).mean() > 0.9 and "new to the model: 60" in caplog.text
     with pytest.raises(TrainingError, match="this is another"):

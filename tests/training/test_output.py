@@ -95,7 +95,7 @@ def test_a_failed_write_leaves_the_old_file(failure, blocks, tmp_path, monkeypat
     def fail(descriptor):
         raise failure
 
-    result, path = train(blocks, epochs=1), tmp_path / "old"
+    result, path = train(blocks, "gcn", epochs=1), tmp_path / "old"
     path.write_text("yesterday's")
     monkeypatch.setattr(os, "fsync", fail)
     for write in (result.classifier.save, lambda path: write_predictions(result.predictions, path)):
@@ -114,7 +114,7 @@ def test_a_link_and_the_permissions_survive(tmp_path):
 
 def test_the_plot_has_four_panels_and_takes_any_class_name(blocks, tmp_path):
     blocks.class_names = ["$\\bad{$", "_private", "猫"]
-    result = train(blocks, epochs=3)
+    result = train(blocks, "gcn", epochs=3)
     result.plot(tmp_path / "plot.svg")
     drawing = (tmp_path / "plot.svg").read_text(encoding="utf-8")
     for text in ("Loss", "Accuracy", "Test set", "principal components"):
@@ -125,5 +125,5 @@ def test_the_plot_has_four_panels_and_takes_any_class_name(blocks, tmp_path):
 
 
 def test_a_collection_is_plotted_too(shapes, tmp_path):
-    train(shapes, epochs=1, hidden=1).plot(tmp_path / "plot.png")
+    train(shapes, "gcn", epochs=1, hidden=1).plot(tmp_path / "plot.png")
     assert matplotlib.image.imread(tmp_path / "plot.png").std() > 0.05

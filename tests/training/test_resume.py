@@ -29,6 +29,8 @@ def steps(monkeypatch):
     ("kind", "options", "crash_every"),
     [
         ("blocks", {"model": "mlp", "runs": 2, "patience": 2, "lr": 0.2, "epochs": 50}, 3),
+        ("noisy", {"epochs": 15, "runs": 2, "hidden": 16}, 8),
+        ("prices", {"epochs": 6, "folds": 3, "hidden": 8}, 6),
         ("words", {"model": "gat", "hidden": 8}, 2),
         ("blocks", {"model": "sage", "batch_size": 50, "fanout": [3, 2], "folds": 3}, 6),
         ("shapes", {"model": "pna", "batch_size": 12, "hidden": 8, "runs": 2}, 4),
@@ -66,7 +68,8 @@ def test_crashes_do_not_change_the_result(kind, options, crash_every, steps, req
 def test_the_state_of_another_training_is_refused_and_kept(
     options, name, message, blocks, tmp_path
 ):
-    train(blocks, epochs=1, resume=tmp_path / "state")
+    options = {"model": "gcn", **options}
+    train(blocks, "gcn", epochs=1, resume=tmp_path / "state")
     before = (tmp_path / "state").read_bytes()
     if name:
         values = blocks[name].view(-1)
@@ -74,6 +77,22 @@ def test_the_state_of_another_training_is_refused_and_kept(
     with pytest.raises(TrainingError, match=f"state is from training with {message}"):
         train(blocks, epochs=1, resume=tmp_path / "state", **options)
     assert (tmp_path / "state").read_bytes() == before
+
+
+def test_a_run_goes_on_with_its_model_and_its_weighing(steps, fraud, tmp_path, monkeypatch):
+    options = {"epochs": 4, "resume": tmp_path / "state"}
+    with monkeypatch.context() as earlier:  # As before rare classes were weighed.
+        earlier.setattr("gnnreduce.training._train.rare_classes", lambda labels: [])
+        expected, steps.left = outcome(train(fraud, "sgc", epochs=4, structure=True)), 3
+        with pytest.raises(Crash):
+            train(fraud, "sgc", structure=True, **options)
+    torch.testing.assert_close(outcome(train(fraud, **options)), expected, rtol=0, atol=0)
+
+
+def test_a_choice_is_not_resumed_as_a_named_model(blocks, tmp_path):
+    train(blocks, epochs=1, resume=tmp_path / "state")
+    with pytest.raises(TrainingError, match="training with no --model"):
+        train(blocks, "gcn", epochs=1, resume=tmp_path / "state")
 
 
 def test_a_setting_that_the_file_lacks_counts_as_its_default(blocks, tmp_path):
@@ -92,12 +111,12 @@ def test_a_setting_that_the_file_lacks_counts_as_its_default(blocks, tmp_path):
     [
         (lambda path, result: result.classifier.save(path), "not a gnnreduce training state"),
         (lambda path, _: path.write_bytes(path.read_bytes()[:-50]), "truncated"),
-        (lambda path, _: torch.save({**torch.load(path), "version": 2}, path), "version 2"),
+        (lambda path, _: torch.save({**torch.load(path), "version": 3}, path), "version 3"),
     ],
 )
 def test_a_file_that_is_no_state_is_refused_and_kept(damage, message, blocks, tmp_path):
-    damage(tmp_path / "state", train(blocks, epochs=1, resume=tmp_path / "state"))
+    damage(tmp_path / "state", train(blocks, "gcn", epochs=1, resume=tmp_path / "state"))
     before = (tmp_path / "state").read_bytes()
     with pytest.raises(TrainingError, match=message):
-        train(blocks, epochs=1, resume=tmp_path / "state")
+        train(blocks, "gcn", epochs=1, resume=tmp_path / "state")
     assert (tmp_path / "state").read_bytes() == before

@@ -7,8 +7,9 @@ import torch
 from torch_geometric.data import Data, HeteroData
 
 from gnnreduce.datasets import block_model, load
-from gnnreduce.training import TrainingError, TrainingInterrupted, _loop, train
+from gnnreduce.training import TrainingError, TrainingInterrupted, train
 from gnnreduce.training._settings import MODELS
+from gnnreduce.training._tasks import classification
 
 
 def weights(result):
@@ -47,7 +48,7 @@ def test_a_bag_of_words_trains_alike_in_every_layout(words):
 
 
 def test_without_features_it_learns_from_the_structure():
-    result = train(block_model(400, 4, num_features=0), epochs=30)
+    result = train(block_model(400, 4, num_features=0), "gcn", epochs=30)
     assert result.test_accuracy > 0.9 and "no features" in result.notes[0]
 
 
@@ -61,15 +62,15 @@ def test_structure_adds_to_features_that_say_nothing():
 def test_weights_are_used_only_when_asked_for():
     data = block_model(300, 3, homophily=1 / 3, degree=20)
     data.edge_weight = torch.where(data.y[data.edge_index].diff(dim=0)[0] == 0, 1.0, 0.01)
-    plain = train(data, epochs=30)
+    plain = train(data, "gcn", epochs=30)
     assert plain.test_accuracy < 0.7 and "--weighted" in plain.notes[0]
-    assert train(data, epochs=30, weighted=True).test_accuracy > 0.9
+    assert train(data, "gcn", epochs=30, weighted=True).test_accuracy > 0.9
 
 
 def test_test_labels_have_no_influence(blocks):
-    honest = train(blocks, epochs=20, runs=2)
+    honest = train(blocks, "gcn", epochs=20, runs=2)
     blocks.y = torch.where(blocks.test_mask, (blocks.y + 1) % 3, blocks.y)
-    misled = train(blocks, epochs=20, runs=2)
+    misled = train(blocks, "gcn", epochs=20, runs=2)
     assert torch.equal(weights(honest), weights(misled))
     assert honest.test_accuracy > 0.9 and misled.test_accuracy < 0.1
 
@@ -118,13 +119,15 @@ def test_runs_are_seeded_one_by_one_and_leave_the_global_seed_alone(blocks):
 
 
 def test_cross_validation_tests_every_example_once(shapes):
-    result = train(shapes, folds=4, epochs=1)
+    result = train(shapes, "gcn", folds=4, epochs=1)
     assert [run.confusion.sum(1).tolist() for run in result.runs] == [[5, 5]] * 4
 
 
 def test_a_plain_pyg_graph_gets_a_split(blocks):
     with torch.no_grad():
-        result = train(Data(blocks.x.double(), blocks.edge_index.int(), y=blocks.y), epochs=20)
+        result = train(
+            Data(blocks.x.double(), blocks.edge_index.int(), y=blocks.y), "gcn", epochs=20
+        )
     assert result.predictions.split.value_counts().to_dict() == {
         "train": 144,
         "val": 48,
@@ -145,25 +148,25 @@ def interrupt(monkeypatch):
                 raise KeyboardInterrupt
             return torch.nn.functional.cross_entropy(*arguments, **options)
 
-        monkeypatch.setattr(_loop, "cross_entropy", loss)
+        monkeypatch.setattr(classification, "cross_entropy", loss)
 
     return interrupt
 
 
 def test_ctrl_c_keeps_the_best_model_so_far(blocks, interrupt):
-    expected = train(blocks, epochs=6)
+    expected = train(blocks, "gcn", epochs=6)
     interrupt(7)
     with pytest.raises(TrainingInterrupted) as stop:
-        train(blocks, runs=3)
+        train(blocks, "gcn", runs=3)
     assert torch.equal(weights(stop.value.result), weights(expected))
     assert stop.value.result.notes == ["interrupted after 0 of 3 runs"]
 
 
 def test_an_unfinished_run_does_not_count_in_the_mean(blocks, interrupt):
-    expected = train(blocks, epochs=10)
+    expected = train(blocks, "gcn", epochs=10)
     interrupt(12)
     with pytest.raises(TrainingInterrupted) as stop:
-        train(blocks, epochs=10, runs=3)
+        train(blocks, "gcn", epochs=10, runs=3)
     assert [run.test_accuracy for run in stop.value.result.runs] == [expected.test_accuracy]
 
 
@@ -174,10 +177,30 @@ def test_ctrl_c_before_any_model_is_a_plain_interrupt(blocks, interrupt):
     assert stop.type is KeyboardInterrupt
 
 
+@pytest.mark.parametrize("epoch", [3, 12])
+def test_ctrl_c_amid_the_trials_keeps_the_best_candidate(epoch, noisy, interrupt):
+    interrupt(epoch)
+    with pytest.raises(TrainingInterrupted) as stop:
+        train(noisy, epochs=12)
+    result = stop.value.result
+    assert result.classifier.uses_structure == (epoch == 12)
+    assert list(result.baselines) == ["majority_class"] and "interrupted" in result.notes[-1]
+
+
+def test_ctrl_c_amid_the_baselines_keeps_the_finished_runs(blocks, interrupt):
+    expected = train(blocks, "gcn", epochs=3)
+    interrupt(4)
+    with pytest.raises(TrainingInterrupted) as stop:
+        train(blocks, "gcn", epochs=3)
+    assert torch.equal(weights(stop.value.result), weights(expected))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"model": "gnn"}, "model must be one of gcn, sage"),
+        ({"task": "rank"}, "task must be 'classify', 'regress' or None, got 'rank'"),
+        ({"task": "regress"}, "an integer y is always classes"),
         ({"runs": 0}, "runs must be an integer, 1 or more, got 0"),
         ({"epochs": 2.5}, "epochs must be an integer"),
         ({"seed": -1}, "seed must be an integer"),
@@ -228,9 +251,9 @@ def test_what_is_no_graph_is_refused(data):
 
 def test_a_class_with_no_training_example_is_noted_and_numpy_numbers_are_taken():
     data = block_model(90, 3)
-    assert not any("class" in note for note in train(data, epochs=1).notes)
+    assert not any("has the class" in note for note in train(data, "gcn", epochs=1).notes)
     data.train_mask &= data.y != 2
-    result = train(data, epochs=np.int64(2), seed=np.int32(1), lr=np.float32(0.5))
+    result = train(data, "gcn", epochs=np.int64(2), seed=np.int32(1), lr=np.float32(0.5))
     assert f"no training example has the class {data.class_names[2]!r}" in " ".join(result.notes)
     assert type(result.classifier.settings["epochs"]) is int
 

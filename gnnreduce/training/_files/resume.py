@@ -90,6 +90,7 @@ def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
         "finished": [with_later_scores(run) for run in state["finished"]],
         "choices": [(0, None, {})] * min(len(state["finished"]), splits),
         "spares": {},
+        "finalists": [0],
         "fits": {0: {name: state[name] for name in ("history", "weights", "optimizer", "random")}},
     }
 

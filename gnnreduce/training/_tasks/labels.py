@@ -38,8 +38,10 @@ def task_of(data: Any, y: Tensor | None, asked: str | None) -> str:
 
 def was_read_as_numbers(data: Any, y: Tensor | None) -> bool:
     """A user may also have put a float `y` into a graph that was read without labels."""
-    is_float = y is not None and y.is_floating_point()
-    return is_float and (getattr(data, "encoding", None) or {}).get("task") == "regress"
+    if y is None or not y.is_floating_point() or getattr(data, "class_names", None) != []:
+        return False
+    encoding = getattr(data, "encoding", None) or {}
+    return encoding.get("task") == "regress" or encoding.get("label") is not None
 
 
 def _are_class_numbers(values: Tensor) -> bool:

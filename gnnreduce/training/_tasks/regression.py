@@ -21,19 +21,17 @@ class Regression(Task):
     mean: float = 0.0
     deviation: float = 1.0
     # For a heavy tail it is `asinh((y - centre) / spread)` that is standardised. This is then the
-    # centre, the spread, and the largest size of that value that a prediction may have.
-    bend: tuple[float, float, float] | None = None
+    # centre, the spread, and the bounds of that value in a prediction.
+    bend: tuple[float, float, float, float] | None = None
     name = "regress"
 
     @classmethod
     def fit(cls, trained_on: Tensor) -> "Regression":
         y, task = trained_on.double(), cls()
-        skewness = (y - y.mean()).pow(3).mean() / y.std(correction=0) ** 3
-        if skewness.abs() > _HEAVY_TAIL:
-            gaps = (y - y.median()).abs()
-            spread = float(gaps[gaps > 0].median())
-            # The way back is exponential, so an unusual example must not take it far.
-            task = cls(bend=(float(y.median()), spread, float((gaps.max() / spread).asinh()) + 1))
+        if y.min() < y.max() and abs(_skewness(y)) > _HEAVY_TAIL:
+            # The first is much like a logarithm. The second is straight but for the outliers.
+            bent = (cls(bend=_bend(y, 0.0, 0.01)), cls(bend=_bend(y, float(y.median()), 0.5)))
+            task = min(bent, key=lambda each: abs(_skewness(each._encoded(y))))
         values = task._encoded(y)
         deviation = float(values.std(correction=0)) or 1.0
         return replace(task, mean=float(values.mean()), deviation=deviation)
@@ -47,8 +45,8 @@ class Regression(Task):
         values = outputs[:, 0].double() * self.deviation + self.mean
         if self.bend is None:
             return values
-        centre, spread, limit = self.bend
-        return values.clamp(-limit, limit).sinh() * spread + centre
+        centre, spread, low, high = self.bend
+        return values.clamp(low, high).sinh() * spread + centre
 
     @property
     def width(self) -> int:
@@ -93,6 +91,20 @@ class Regression(Task):
     def table(self, outputs: Tensor, labels: Any, **others: Any) -> pd.DataFrame:
         prediction = as_written(self._decoded(outputs))
         return pd.DataFrame({"prediction": prediction, "label": labels, **others})
+
+
+def _skewness(values: Tensor) -> float:
+    return float((values - values.mean()).pow(3).mean() / values.std(correction=0) ** 3)
+
+
+def _bend(y: Tensor, centre: float, share: float) -> tuple[float, float, float, float]:
+    """Straight for that share of the labels which is nearest to the centre."""
+    gaps = (y[y != centre] - centre).abs()
+    spread = float(gaps.kthvalue(1 + int(share * (len(gaps) - 1))).values)
+    low, high = (float(((end - centre) / spread).asinh()) for end in y.aminmax())
+    # The way back is exponential, so an unusual example must not take it far along the tail. The
+    # other end is often a limit, as 0 is for counts.
+    return (centre, spread, low, high + 1) if _skewness(y) > 0 else (centre, spread, low - 1, high)
 
 
 def as_written(values: Tensor) -> np.ndarray:

@@ -102,7 +102,8 @@ def outcome(result):
         "weights": dict(result.classifier._model.state_dict()),
         "losses": [[epoch[:3] for epoch in run._history] for run in result.runs],
         "confusion": [run.confusion for run in result.runs],
-        "confidence": torch.tensor(result.predictions.confidence.to_numpy()),
+        "numbers": torch.tensor(result.predictions.select_dtypes(float).to_numpy()),
+        "baselines": result.baselines,
         "hidden": result._hidden,
     }
 

@@ -53,29 +53,35 @@ def assert_like_one_process(requests, found):
         torch.testing.assert_close(found[-1][position], found[0][position], rtol=0, atol=0)
         expected = jobs.outcome(train(data if isinstance(data, Data) else load(data), **options))
         actual = dict(found[0][position])
-        if options["model"] in ("gin", "pna"):
+        if options.get("model") in ("gin", "pna"):
             # A bias before batch normalisation has a gradient of rounding, which Adam inflates.
             actual, expected = ([e[0] for e in of["losses"][0]] for of in (actual, expected))
         torch.testing.assert_close({str(options): actual}, {str(options): expected}, **ROUNDING)
 
 
 @pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.slow)])
-def test_partitioned_training_is_that_of_one_process(size, blocks, words, launch, tmp_path):
+def test_partitioned_training_is_that_of_one_process(
+    size, blocks, words, noisy, prices, fraud, launch, tmp_path
+):
     store(blocks, tmp_path, parts=4)
     requests = [(tmp_path, {**EXACT, "model": model}) for model in MODELS]
     requests += [
         (blocks, {**EXACT, "model": "gcn", "weighted": True, "runs": 2}),
         (words, {**EXACT, "model": "sage"}),
         (block_model(80, num_features=0), {**EXACT, "model": "gcn", "folds": 3}),
+        (noisy, {**EXACT, "epochs": 9, "lr": 0.05}),
+        (prices, {**EXACT, "model": "sage"}),
+        (fraud, {**EXACT, "model": "sage"}),
     ]
     assert_like_one_process(requests, launch(size, jobs.trainings, requests))
 
 
-def test_sampled_training_is_that_of_one_process(blocks, words, launch):
+def test_sampled_training_is_that_of_one_process(blocks, words, prices, launch):
     requests = [(blocks, {**EXACT, **SAMPLED, "model": name}) for name in ("gcn", "sage", "gat")]
     requests += [
         (blocks, {**EXACT, **SAMPLED, "model": "gin", "fanout": [-1]}),
         (words, {**EXACT, **SAMPLED, "model": "gcn"}),
+        (prices, {**EXACT, **SAMPLED, "epochs": 1, "batch_size": 100}),
         # One process of the three has no share of any batch.
         (load("karate"), {**EXACT, **SAMPLED, "model": "sage", "batch_size": 2, "epochs": 1}),
     ]
@@ -121,7 +127,7 @@ def test_a_run_whose_worker_is_killed_resumes_to_the_same_bits(
     for end in ends:
         assert type(end) is ConnectionError and "lost contact" in str(end), end.trace
     state = torch.load(options["resume"])
-    assert (len(state["finished"]), len(state["history"]["epochs"])) == (1, 2)
+    assert (len(state["finished"]), len(state["fits"][0]["history"]["epochs"])) == (1, 2)
     # A run that began again would reach this step, and one that goes on does not.
     resumed = launch(3, jobs.training_with_a_death, blocks, options, victim, step)
     torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
@@ -130,6 +136,9 @@ def test_a_run_whose_worker_is_killed_resumes_to_the_same_bits(
 def test_after_ctrl_c_in_one_process_all_hold_the_best_model_so_far(blocks, launch):
     options = {**EXACT, "model": "gcn"}
     found = launch(2, jobs.training_with_ctrl_c, blocks, {**options, "epochs": 50}, 1, 4)
+    for each in found:  # Ctrl-C does not wait for the baselines.
+        assert list(each["baselines"]) == ["majority_class"]
+        each["baselines"] = train(blocks, **options).baselines
     assert_like_one_process([(blocks, options)], [[each] for each in found])
 
 

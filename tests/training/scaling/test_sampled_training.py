@@ -108,7 +108,10 @@ def test_every_model_learns_from_samples_and_is_scored_on_the_whole_graph(model,
     result = train(blocks, model, batch_size=48, fanout=[4, 4], epochs=10, hidden=32)
     assert result.test_accuracy > 0.8
     result.classifier.save(tmp_path / "model")
-    loaded, predictions = Classifier.load(tmp_path / "model"), result.predictions.iloc[:, :-1]
+    loaded, predictions = (
+        Classifier.load(tmp_path / "model"),
+        result.predictions.drop(columns="split"),
+    )
     assert loaded.settings["fanout"] == (4, 4)
     pd.testing.assert_frame_equal(loaded.predict(blocks), predictions)
     at_once = replace(loaded, _settings=replace(loaded._settings, fanout=None))
@@ -124,7 +127,9 @@ def test_a_stored_graph_trains_as_it_does_in_memory(dtype, options, blocks, tmp_
     mapped, in_memory = (train(d, "sage", epochs=2, **options) for d in (load(tmp_path), blocks))
     torch.testing.assert_close(jobs.outcome(mapped), jobs.outcome(in_memory), rtol=1e-4, atol=2e-4)
     predictions = mapped.classifier.predict(load(tmp_path))
-    pd.testing.assert_frame_equal(predictions, in_memory.predictions.iloc[:, :-1], atol=2e-4)
+    pd.testing.assert_frame_equal(
+        predictions, in_memory.predictions.drop(columns="split"), atol=2e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,7 +142,7 @@ def test_a_mapped_tensor_that_was_written_to_is_checked_again(
     data = load(tmp_path)
     data[name][0, 0] = value
     with pytest.raises(TrainingError, match=message):
-        train(data, batch_size=8)
+        train(data, "gcn", batch_size=8)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +157,9 @@ def test_a_mapped_tensor_that_was_written_to_is_checked_again(
     ],
 )
 def test_the_depth_and_the_hops_follow_each_other(options, depth, fanout, blocks):
-    settings = train(blocks, batch_size=100, epochs=1, **options).classifier.settings
+    settings = train(
+        blocks, batch_size=100, epochs=1, **{"model": "gcn", **options}
+    ).classifier.settings
     assert (settings["layers"], settings["fanout"]) == (depth, fanout)
 
 
@@ -178,7 +185,7 @@ def test_a_collection_is_not_sampled():
 
 
 def test_a_run_resumes_only_on_the_eigenvectors_that_it_began_with(blocks, tmp_path, monkeypatch):
-    options = {"epochs": 2, "structure": True, "resume": tmp_path / "state.pt"}
+    options = {"model": "gcn", "epochs": 2, "structure": True, "resume": tmp_path / "state.pt"}
     first, exact = train(blocks, **options), _structure.spectral_coordinates
     monkeypatch.setattr(_structure, "spectral_coordinates", lambda *given: exact(*given) + 1e-4)
     assert train(blocks, **options).val_accuracy == first.val_accuracy

@@ -13,7 +13,7 @@ from training.scaling.jobs import LOOPBACK
 from gnnreduce import cli
 from gnnreduce.datasets import store
 
-TRAIN = ["train", "graph", "--epochs", "8", "--hidden", "8", "--json"]
+TRAIN = ["train", "graph", "--model", "gcn", "--epochs", "8", "--hidden", "8", "--json"]
 # The command, except that the second worker of the first attempt is killed in its fifth step.
 DYING = """
 import os, sys
@@ -65,7 +65,9 @@ def test_two_workers_report_and_write_what_one_process_does(mode, capsys):
     expected = pd.read_csv("one.csv")
     pd.testing.assert_frame_equal(pd.read_csv("two.csv"), expected, atol=2e-4)
     assert cli.main(["predict", "model.pt", "graph", "--predictions", "again.csv"]) == 0
-    pd.testing.assert_frame_equal(pd.read_csv("again.csv"), expected.iloc[:, :-1], atol=2e-4)
+    pd.testing.assert_frame_equal(
+        pd.read_csv("again.csv"), expected.drop(columns="split"), atol=2e-4
+    )
 
 
 @pytest.mark.slow
