@@ -26,6 +26,10 @@ DATA_FLAGS: dict[str, dict[str, Any]] = {
     "sep": {"metavar": "CHAR", "help": "separator: a character, tab or space"},
     "decimal": {"metavar": "CHAR", "help": "decimal mark: . or ,"},
     "header": {"action": argparse.BooleanOptionalAction, "help": "the edge list has a header"},
+    "charset": {"metavar": "NAME", "help": "of text files: utf-8 (default), windows-1252, ..."},
+    "bipartite": {"action": argparse.BooleanOptionalAction, "help": "two kinds of node"},
+    "graph": {"metavar": "COLUMN", "help": "column that says which graph a row belongs to"},
+    "task": {"choices": ("classify", "regress"), "help": "what the label is: classes or numbers"},
     "directed": {"action": "store_true", "default": None, "help": "edges point one way"},
 }
 TRAINING_FLAGS: dict[str, dict[str, Any]] = {
