@@ -1,7 +1,6 @@
-"""Turns a file into bytes or UTF-8 text, within the limits that keep a bad file harmless."""
+"""Turns a file into bytes, within the limits that keep a bad file harmless."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -20,18 +19,12 @@ MAX_EXPANSION_RATIO = 200
 FREE_NODES = 1_000_000
 NODES_PER_EDGE = 10
 
+ZIP_MAGIC = b"PK\x03\x04"
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh[1-9]1AY&SY": bz2.open,
     b"\xfd7zXZ\x00": lzma.open,
-}
-# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
 }
 
 
@@ -83,11 +76,12 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
-    with reading(path):
-        with path.open("rb") as file:
-            refuse_web_page(path, file.read(512))
-        with zipfile.ZipFile(path) as archive:
+def open_zip(path: Path, data: bytes | None = None) -> Iterator[zipfile.ZipFile]:
+    """The archive at `path`, or in `data` if that has been read from there."""
+    with reading(path), path.open("rb") if data is None else io.BytesIO(data) as file:
+        refuse_web_page(path, file.read(512))
+        stored = file.seek(0, os.SEEK_END)
+        with zipfile.ZipFile(file) as archive:
             members = archive.infolist()
             if any(m.flag_bits & 1 for m in members):
                 raise DatasetError(f"{path}: protected by a password; unpack it first")
@@ -96,7 +90,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
                 m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members
             ):
                 raise DatasetError(f"{path}: unsupported kind of compression; unpack it first")
-            check_expansion(path, path.stat().st_size, sum(m.file_size for m in members))
+            check_expansion(path, stored, sum(m.file_size for m in members))
             yield archive
 
 
@@ -108,11 +102,11 @@ def refuse_web_page(path: Path, head: bytes) -> None:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The contents of a file, decompressed."""
+    """The contents of a file, decompressed. A workbook stays the archive that it is."""
     with reading(path):
         data = path.read_bytes()
-        if data.startswith(b"PK\x03\x04"):
-            data = _only_member(path)
+        if data.startswith(ZIP_MAGIC):
+            data = _only_member(path, data)
         for magic, decompressor in _DECOMPRESSORS.items():
             if re.match(magic, data):
                 data = _decompress(path, data, decompressor)
@@ -131,48 +125,16 @@ def _decompress(path: Path, data: bytes, decompressor: Callable[..., Any]) -> by
     return expanded.getvalue()
 
 
-def _only_member(path: Path) -> bytes:
-    with open_zip(path) as archive:
-        members = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
+def files_in(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    return [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
+
+
+def _only_member(path: Path, data: bytes) -> bytes:
+    with open_zip(path, data) as archive:
+        members = files_in(archive)
         if any(m.filename in ("[Content_Types].xml", "mimetype") for m in members):
-            raise DatasetError(f"{path}: is a spreadsheet workbook; save the sheet as CSV")
+            return data
         if len(members) != 1:
             raise DatasetError(f"{path}: holds {len(members)} files; unpack it and name one")
         with archive.open(members[0]) as member:
             return member.read(members[0].file_size)
-
-
-def to_utf8(path: Path, data: bytes, notes: list[str]) -> bytes:
-    """Text in any usual encoding as UTF-8, without a byte-order mark; lines end in LF or CRLF."""
-    wide = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
-    head = data[:200]
-    if wide is None and head.count(0) > len(head) // 4:
-        wide = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    if wide:
-        try:
-            data = data.decode(wide).encode()
-        except UnicodeError as error:
-            raise DatasetError(f"{path}: truncated, or not a text file ({error})") from error
-    if b"\0" in data:
-        raise DatasetError(f"{path}: not a text file, nor a binary format that can be read")
-    if not data.isascii():
-        try:
-            data.decode()
-        except UnicodeError:
-            notes.append(f"{path.name} is not UTF-8 and was read as Windows-1252")
-            # Its five undefined bytes stay distinct, or different ids would merge.
-            text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "backslashreplace")
-            data = text.encode()
-        # Files that were joined have a mark in the middle too.
-        data = data.replace(codecs.BOM_UTF8, b"")
-    if re.search(rb"\r(?!\n)", data[: 1 << 16].rstrip(b"\r")):
-        data = re.sub(rb"\r+\n|\r", b"\n", data)
-    data = data.removesuffix(b"\x1a")
-    refuse_web_page(path, data)
-    if not data or data.isspace():
-        raise DatasetError(f"{path}: the file is empty")
-    return data
-
-
-def read_text(path: Path, notes: list[str]) -> bytes:
-    return to_utf8(path, read_bytes(path), notes)

@@ -1,9 +1,7 @@
-"""`load`: picks the reader for a name, a folder or a file."""
+"""`load`: checks the options, and makes the result of what a reader found."""
 
-import difflib
 import logging
 import os
-import re
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
@@ -11,27 +9,15 @@ from typing import Any
 
 from torch_geometric.data import Data
 
-from gnnreduce.datasets import _named
 from gnnreduce.datasets._assemble import ENCODING_VERSION, assemble
-from gnnreduce.datasets._files import (
-    COMPRESSED_SUFFIXES,
-    DatasetError,
-    read_bytes,
-    reading,
-    to_utf8,
-)
-from gnnreduce.datasets._formats import parquet
-from gnnreduce.datasets._formats.edge_list import edges_from_table, read_edge_list
-from gnnreduce.datasets._formats.matrix_market import read_matrix_market
-from gnnreduce.datasets._formats.npz import read_npz
-from gnnreduce.datasets._formats.pajek import read_pajek
-from gnnreduce.datasets._formats.planetoid import read_planetoid
-from gnnreduce.datasets._formats.tu import Collection, read_tu
+from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._formats.graph_table import read_graph_table
+from gnnreduce.datasets._formats.tu import Collection
 from gnnreduce.datasets._raw import RawGraph
-from gnnreduce.datasets._request import MISSING, Request, quoted
-from gnnreduce.datasets._stored.reader import is_stored, read_stored
-from gnnreduce.datasets._tables.node_table import NodeFile, join
-from gnnreduce.datasets._tables.table import Table
+from gnnreduce.datasets._readers import read
+from gnnreduce.datasets._request import MISSING, Request
+from gnnreduce.datasets._tables.node_table import NodeFile, as_written, join
+from gnnreduce.datasets._text import find_charset
 
 PathLike = str | os.PathLike[str]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -56,6 +42,10 @@ def load(
     missing: Sequence[str] | None = None,
     seed: int = 0,
     encoding: dict[str, Any] | None = None,
+    charset: str = "utf-8",
+    bipartite: bool | None = None,
+    graph: str | None = None,
+    task: str | None = None,
 ) -> Data | Collection:
     """Reads a graph, or a collection of graphs, from a known name, a file or a folder.
 
@@ -65,7 +55,8 @@ def load(
 
     Args:
         root: A folder that holds the files of a named dataset. It is never written to.
-        nodes: A table with one row per node: its id, features, label and split.
+        nodes: A table with one row per node: its id, features, label and split. For many
+            graphs in one edge list, it may have one row per graph.
         label, id, split: Those columns of the node table, by name or by position from 1.
         directed: Overrides the format. Edge lists are undirected by default.
         source, target, weight: Those columns of the edge list.
@@ -75,6 +66,11 @@ def load(
         missing: The words that mean "no value", in place of NA, null, ? and the like.
         seed: Seeds the 60/20/20 split that is drawn when the data has none.
         encoding: A classifier's `encoding`, to get the features that it was trained on.
+        charset: The character set of text files that have no byte-order mark.
+        bipartite: Whether sources and targets are different nodes, even where their ids are equal.
+        graph: The column of the edge list that tells many graphs apart, or "" for none.
+        task: "classify" or "regress". By default, fractions and integers that seldom repeat mean
+            regression.
 
     >>> data = load("karate")
     >>> data.num_nodes, data.num_edges, data.class_names
@@ -82,8 +78,12 @@ def load(
     """
     _check_types(
         {"name_or_path": name_or_path, "root": root, "nodes": nodes},
-        {"directed": directed, "header": header},
+        {"directed": directed, "header": header, "bipartite": bipartite},
     )
+    if isinstance(label, list | tuple | set):
+        raise DatasetError(
+            f"--label must name one column, for one label for each node; got {label}"
+        )
     request = Request(
         label=_column(label),
         id=_column(id),
@@ -99,25 +99,31 @@ def load(
         missing=MISSING if missing is None else _words(missing),
         seed=int(seed) if isinstance(seed, Integral) else seed,
         encoding=encoding,
+        charset=charset,
+        bipartite=bipartite,
+        graph=_column(graph),
+        task=task,
     )
     _check(request)
     if missing is None and encoding is not None:
         request.missing = encoding.get("missing", MISSING)
     name = os.fspath(name_or_path)
     node_file = None if nodes is None else NodeFile(Path(nodes).expanduser(), request)
-    graph = _read(name, None if root is None else Path(root).expanduser(), request, node_file)
-    if not isinstance(graph, RawGraph):
+    data = read(name, None if root is None else Path(root).expanduser(), request, node_file)
+    if not isinstance(data, RawGraph):
         if node_file is not None:
-            kind = "collection of graphs" if isinstance(graph, Collection) else "stored graph"
+            kind = "TU collection of graphs" if isinstance(data, Collection) else "stored graph"
             raise DatasetError(f"{name}: --nodes does not apply to a {kind}")
-        data = graph
+    elif data.rows is not None:
+        data = read_graph_table(Path(name).name, data, node_file, request)
     else:
         id_column = None
         if node_file is not None:
-            graph, id_column = join(graph, node_file.table(graph.ids), request)
+            data, id_column = join(data, node_file.table(as_written(data)), request)
         elif request.id:
             raise DatasetError(f"{name}: --id names a column of the table given with --nodes")
-        data = assemble(Path(name).name or name, graph, request, id_column)
+        data = assemble(Path(name).name or name, data, request, id_column)
+    request.notes[:] = dict.fromkeys(request.notes)
     for note in request.notes:
         logging.getLogger("gnnreduce").warning(note)
     return data
@@ -142,13 +148,6 @@ def _check_types(paths: dict[str, Any], switches: dict[str, Any]) -> None:
             raise DatasetError(f"{name} must be True, False or None, got {value!r}")
 
 
-def _refuse_columns(where: object, request: Request, has_named_weights: bool = False) -> None:
-    """Refuses the options of an edge list, for data that is not one."""
-    for option in ("source", "header", "weight")[: 3 - has_named_weights]:
-        if getattr(request, option) is not None:
-            raise DatasetError(f"{where}: is not an edge list, so --{option} does not apply")
-
-
 def _check(request: Request) -> None:
     sep = request.sep
     if sep is not None and (len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0'):
@@ -159,117 +158,18 @@ def _check(request: Request) -> None:
         raise DatasetError("--source and --target go together")
     if not isinstance(request.seed, int) or request.seed < 0:
         raise DatasetError(f"--seed must be an integer, 0 or more, got {request.seed!r}")
+    if request.task not in (None, "classify", "regress"):
+        raise DatasetError(f"--task must be 'classify' or 'regress', got {request.task!r}")
+    charset = request.charset
+    if charset != "utf-8" and not (isinstance(charset, str) and find_charset(charset)):
+        raise DatasetError(
+            f"--charset must name a character set, such as windows-1252; got {charset!r}"
+        )
     encoding = request.encoding
     if encoding is not None and (
-        not isinstance(encoding, dict) or encoding.get("version") != ENCODING_VERSION
+        not isinstance(encoding, dict) or encoding.get("version") not in (1, ENCODING_VERSION)
     ):
         raise DatasetError(
-            f"encoding must be a classifier's feature encoding, of version {ENCODING_VERSION}; "
-            "the character encoding of a file is detected"
+            f"encoding must be a classifier's feature encoding, up to version {ENCODING_VERSION}; "
+            "the character set of a file is given with charset"
         )
-
-
-def _read(
-    name: str, root: Path | None, request: Request, node_file: NodeFile | None
-) -> RawGraph | Collection | Data:
-    path, key = Path(name).expanduser(), name.lower()
-    with reading(path):
-        if root is not None and not path.exists() and key not in _named.NAMED:
-            path = root / path
-        if key in _named.NAMED and (root is not None or not path.exists()):
-            _refuse_columns(name, request)
-            return _read_named(key, root, request)
-        if name and path.is_dir():
-            return _read_folder(path, request)
-        if name and path.exists():
-            return _read_file(path, request, node_file.rows() if node_file else None)
-    if key == "karate":
-        _refuse_columns(name, request, has_named_weights=True)
-        if node_file is None:
-            request.label = request.label or "club"
-        return _karate(request)
-    known = ["karate", *_named.NAMED]
-    close = difflib.get_close_matches(key, known, 1)
-    advice = f"did you mean {close[0]}?" if close else f"the names are {', '.join(known)}"
-    raise DatasetError(f"{name}: no such file, folder or dataset; {advice}")
-
-
-def _karate(request: Request) -> RawGraph:
-    import networkx as nx
-
-    from gnnreduce.datasets._formats.networkx import from_networkx
-
-    graph = from_networkx(Path("karate"), nx.karate_club_graph(), False, request)
-    graph.weight = graph.weight if request.weight or request.remembered("weight") else None
-    return graph
-
-
-def _read_named(name: str, root: Path | None, request: Request) -> RawGraph | Collection:
-    dataset = _named.NAMED[name]
-
-    def read(folder: Path, request: Request) -> RawGraph | Collection:
-        if dataset.layout == "npz":
-            return read_npz(folder / dataset.files[0], request)
-        reader = read_tu if dataset.layout == "tu" else read_planetoid
-        return reader(folder, dataset.stem, request)
-
-    folder = _named.find(name, root) or _named.fetch(name, lambda new: read(new, Request()))
-    if root is not None and root not in (folder, *folder.parents):
-        request.notes.append(f"{name} is not in {root}; read it from {folder}")
-    return read(folder, request)
-
-
-def _read_folder(folder: Path, request: Request) -> RawGraph | Collection | Data:
-    if is_stored(folder):
-        return read_stored(folder, request)
-    _refuse_columns(folder, request)
-    for place in (folder, folder / "raw"):
-        planetoid = sorted(file.name[4:-6] for file in place.glob("ind.*.graph"))
-        tu = sorted(file.name[:-6] for file in place.glob("[!.]*_A.txt"))
-        if len(planetoid + tu) > 1:
-            raise DatasetError(
-                f"{folder}: holds {quoted(planetoid + tu, 8)}; give one of these names, "
-                f"with --root {folder}"
-            )
-        if planetoid:
-            return read_planetoid(place, planetoid[0], request)
-        if tu:
-            return read_tu(place, tu[0], request)
-    raise DatasetError(
-        f"{folder}: is neither a Planetoid nor a TU folder; for tables, name the edge list and "
-        "give the node table with --nodes"
-    )
-
-
-def _read_file(path: Path, request: Request, nodes: Table | None) -> RawGraph:
-    suffixes = [s for s in map(str.lower, path.suffixes) if s not in COMPRESSED_SUFFIXES]
-    suffix = suffixes[-1] if suffixes else ""
-    if suffix == ".npz":
-        _refuse_columns(path, request)
-        return read_npz(path, request)
-    data = read_bytes(path)
-    if data.startswith(parquet.MAGIC) or suffix == ".parquet":
-        return edges_from_table(parquet.read_parquet(path, data, request.notes), request)
-    if suffix in (".pkl", ".pickle", ".gpickle", ".pt", ".pth") or re.match(b"\x80[\2-\5]", data):
-        raise DatasetError(f"{path}: is a pickle, which could run code; save it in another format")
-    text = to_utf8(path, data, request.notes)
-    head = text[:4096].lstrip().lower()
-    if suffix == ".mtx" or head.startswith(b"%%matrixmarket"):
-        _refuse_columns(path, request)
-        return read_matrix_market(path, text, request)
-    if re.search(rb"^\s*\*(vertices|network)\b", head, re.M):
-        _refuse_columns(path, request)
-        return read_pajek(path, text, request)
-    if suffix in (".graphml", ".gexf") or head.startswith((b"<?xml", b"<graphml", b"<gexf")):
-        from gnnreduce.datasets._formats.networkx import read_xml
-
-        _refuse_columns(path, request, has_named_weights=True)
-        return read_xml(path, text, request)
-    if suffix == ".gml" or re.search(rb"^\s*graph\s*\[", head, re.M):
-        from gnnreduce.datasets._formats.networkx import read_gml
-
-        _refuse_columns(path, request, has_named_weights=True)
-        return read_gml(path, text, request)
-    if suffix in (".json", ".jsonl", ".dot", ".gv"):
-        raise DatasetError(f"{path}: {suffix} files are not read; save the edges as CSV")
-    return read_edge_list(path, text, request, nodes)

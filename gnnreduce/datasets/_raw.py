@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gnnreduce.datasets._tables.table import Table
 
@@ -22,11 +23,28 @@ class RawGraph:
     table: Table | None = None
     # Formats that hold ready arrays fill these instead. `x` is dense or SciPy sparse.
     x: Any = None
+    # Class numbers with -1 for none, or float32 values with NaN.
     y: np.ndarray | None = None
     class_names: list[str] = field(default_factory=list)
     # 0 for training, 1 for validation, 2 for test and -1 for none.
     split: np.ndarray | None = None
+    # With two kinds of node, what the ids of the sources and of the targets start with.
+    sides: tuple[str, str] | None = None
+    # For many graphs in one table: the graph of each edge, and then the columns that are left.
+    rows: Table | None = None
 
 
 def numbered_ids(count: int, start: int = 0) -> pa.Array:
     return pa.array(np.arange(start, start + count)).cast(pa.string())
+
+
+def on_side(side: str, ids: pa.Array | pa.ChunkedArray) -> Any:
+    return pc.binary_join_element_wise(side, ids, " ")
+
+
+def between(
+    rows: pa.Array, columns: pa.Array, source: np.ndarray, target: np.ndarray, weight: Any
+) -> RawGraph:
+    """The graph of a matrix whose rows and columns are different nodes."""
+    ids = pa.concat_arrays([on_side("row", rows), on_side("column", columns)])
+    return RawGraph(ids, source, target + len(rows), weight, sides=("row", "column"))

@@ -25,12 +25,28 @@ class Request:
     ignore: Sequence[str] = ()
     missing: Sequence[str] = MISSING
     seed: int = 0
+    charset: str = "utf-8"
+    bipartite: bool | None = None
+    graph: str | None = None
+    task: str | None = None
     encoding: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
 
     def remembered(self, option: str) -> Any:
         """What the option was when the model was trained, if there is a model."""
         return self.encoding.get(option) if self.encoding else None
+
+    def is_for_first_version(self) -> bool:
+        """Whether the model took every row for an edge, of one graph with one kind of node."""
+        return self.remembered("version") == 1
+
+    def two_kinds(self) -> bool | None:
+        """Whether sources and targets are different nodes; None leaves it to the file."""
+        return self.remembered("bipartite") if self.bipartite is None else self.bipartite
+
+    def known_task(self) -> str | None:
+        """The task, unless the labels are to decide it."""
+        return self.task or ("classify" if self.is_for_first_version() else self.remembered("task"))
 
 
 def counted(count: int, noun: str) -> str:

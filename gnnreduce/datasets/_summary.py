@@ -28,7 +28,9 @@ def summarize(data: Data | Collection) -> dict[str, Any]:
     touched[source] = touched[target] = True
     first = graphs[0]
     y = torch.cat([g.y for g in graphs]) if first.y is not None else torch.empty(0).long()
-    sizes = y[y >= 0].bincount(minlength=len(data.class_names)).tolist()
+    regresses = y.is_floating_point()
+    known = y[~y.isnan()].double() if regresses else y[y >= 0]
+    sizes = [] if regresses else known.bincount(minlength=len(data.class_names)).tolist()
     has_split = MASKS[0] in first
     return {
         "dataset": data.origin["name"],
@@ -44,13 +46,19 @@ def summarize(data: Data | Collection) -> dict[str, Any]:
         "features": 0 if first.x is None else first.x.size(1),
         "classes": len(data.class_names),
         "class_sizes": dict(zip(data.class_names, sizes, strict=True)),
-        "labelled": sum(sizes),
+        "labelled": len(known),
+        "task": None if first.y is None else "regress" if regresses else "classify",
+        "label_range": _spread(known) if regresses and len(known) else None,
         "id_column": data.encoding["id"],
         "label_column": data.encoding["label"],
         "split": [int(first[mask].sum()) for mask in MASKS] if has_split else None,
         "given_split": data.origin["given_split"],
         "notes": list(data.notes),
     }
+
+
+def _spread(values: torch.Tensor) -> dict[str, float]:
+    return {name: float(getattr(values, name)()) for name in ("min", "mean", "max")}
 
 
 def aligned(rows: dict[str, str]) -> str:
@@ -67,10 +75,15 @@ def describe(summary: dict[str, Any]) -> str:
     sizes = [f"{name!r} {size:,}" for name, size in summary["class_sizes"].items()]
     sizes[_SHOWN_CLASSES:] = ["..."] * (len(sizes) > _SHOWN_CLASSES)
     column = f" in column {summary['label_column']!r}" if summary["label_column"] else ""
+    regresses, numbers = summary["task"] == "regress", ""
+    if summary["label_range"]:
+        numbers = ": {min:.6g} to {max:.6g}, mean {mean:.6g}".format(**summary["label_range"])
+    classes = f"{summary['classes']:,}{column}" + f": {', '.join(sizes)}" * bool(sizes)
     split, unlabelled = "", []
     if summary["split"]:
         split = "{:,} training, {:,} validation, {:,} test".format(*summary["split"])
-        split += " (from the data)" if summary["given_split"] else " (random, stratified)"
+        drawn = " (random)" if regresses else " (random, stratified)"
+        split += " (from the data)" if summary["given_split"] else drawn
         if count := summary["nodes"] - summary["labelled"]:
             unlabelled = [f"{count:,} unlabelled"]
     isolated = [f"{summary['isolated_nodes']:,} isolated"] if summary["isolated_nodes"] else []
@@ -82,7 +95,8 @@ def describe(summary: dict[str, Any]) -> str:
             "nodes": ", ".join([f"{summary['nodes']:,}", *isolated, *unlabelled]),
             "edges": ", ".join(edges) + f" ({counted(summary['rows'], 'row')} read)",
             "features": f"{summary['features']:,}",
-            "classes": f"{summary['classes']:,}{column}" + f": {', '.join(sizes)}" * bool(sizes),
+            "classes": "" if regresses else classes,
+            "label": f"numbers{column}{numbers}" if regresses else "",
             "split": split,
         }
     )

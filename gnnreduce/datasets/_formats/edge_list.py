@@ -1,6 +1,7 @@
-"""Edge lists: which row is the header, which columns are the ends, and which way edges point."""
+"""Edge lists: which row is the header, what the ids and weights are, and which way edges point."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,73 +9,62 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._formats.adjacency import read_adjacency
+from gnnreduce.datasets._formats.ends import (
+    OTHERS,
+    WEIGHTS,
+    choose_ends,
+    ends_by_name,
+    is_blank,
+    name_two_kinds,
+    numbered_pair,
+)
+from gnnreduce.datasets._raw import RawGraph, on_side
 from gnnreduce.datasets._request import Request, counted, quoted
-from gnnreduce.datasets._tables.delimited import Delimited, read_delimited
-from gnnreduce.datasets._tables.first_row import what_precedes_edges
+from gnnreduce.datasets._tables.delimited import Delimited
+from gnnreduce.datasets._tables.first_row import is_numbering, names_its_edges, what_precedes_edges
 from gnnreduce.datasets._tables.ids import (
     doubts_about,
     floats_to_integers,
     index_integers,
     index_texts,
     to_integers,
+    without_exponents,
 )
+from gnnreduce.datasets._tables.node_table import GRAPH_NAME, has_id_like_name
 from gnnreduce.datasets._tables.numbers import looks_numeric
-from gnnreduce.datasets._tables.table import Table, are_dates, as_text, plain_name
+from gnnreduce.datasets._tables.opening import read_rows
+from gnnreduce.datasets._tables.table import Table, as_text, plain_name
 
-_ROLE = "(node|vertex|user)?(id|name)?"
-_SOURCE = re.compile(f"(id|node)?(source|src|from|origin|sender|start|follower|citing){_ROLE}")
-_TARGET = re.compile(
-    f"(id|node)?(target|tgt|dst|dest|destination|to|receiver|recipient|end|followee|cited){_ROLE}"
-)
-_WEIGHTS = ("weight", "weights", "edgeweight", "w", "value", "count", "strength", "rating")
 _MAX_WEIGHT = float(np.finfo(np.float32).max)
-_OTHERS = ("", "unnamed0", "index", "id", "edgeid", "type", "label", "time", "timestamp", "date")
 
 
-def _ends_by_name(names: list[str]) -> tuple[int, int] | None:
-    plain = [plain_name(name) for name in names]
-    for source, target in (("source", "target"), ("from", "to"), (_SOURCE, _TARGET)):
-        sources = [i for i, name in enumerate(plain) if re.fullmatch(source, name)]
-        targets = [i for i, name in enumerate(plain) if re.fullmatch(target, name)]
-        if len(sources) == len(targets) == 1:
-            return sources[0], targets[0]
-    return None
-
-
-def _numbered_pair(names: list[str]) -> tuple[int, int] | None:
-    """Two columns named like `id_1` and `id_2`, or `userA` and `userB`."""
-    plain = {plain_name(name): i for i, name in enumerate(names)}
-    pairs = [
-        (i, plain[name[:-1] + second])
-        for name, i in plain.items()
-        for first, second in ("12", "ab", "uv", "ij")
-        if name.endswith(first) and name[:-1] + second in plain and not name.isdigit()
-    ]
-    return pairs[0] if len(pairs) == 1 else None
-
-
-def read_edge_list(path: Path, text: bytes, request: Request, nodes: Table | None) -> RawGraph:
+def read_edge_list(path: Path, data: bytes, request: Request, nodes: Table | None) -> RawGraph:
     def is_header(row: list[str]) -> bool:
         names = [plain_name(cell) for cell in row]
         if request.source and request.target and not request.source.isdecimal():
             return {plain_name(request.source), plain_name(request.target)} <= set(names)
         earlier = [request.remembered(end) or "0" for end in ("source", "target")]
         recalled = all(not name.isdecimal() and plain_name(name) in names for name in earlier)
-        return request.header is not False and (recalled or _ends_by_name(row) is not None)
+        return request.header is not False and (recalled or ends_by_name(row) is not None)
 
     if any(suffix.lower().endswith("adjlist") for suffix in path.suffixes):
         raise DatasetError(f"{path}: adjacency lists are not read; save one edge on each line")
-    parsed = read_delimited(path, text, request, is_header, integers=True)
+    parsed = read_rows(path, data, "edges", request, is_header)
     if len(parsed.first_row) < 2:
         raise DatasetError(
             f"{path}: an edge list needs two columns, but its first row is "
             f"{quoted(parsed.first_row)}; name the separator with --sep"
         )
+    has_known_names = is_header(parsed.first_row)
     comments = "\n".join(parsed.comments)
     konect = re.match(r"%\s*(sym|asym|bip)\b", comments)
     kind = konect[1] if konect else None
-    table = _edge_table(parsed, is_header(parsed.first_row), request, nodes)
+    options = request.source, request.weight, request.graph, request.remembered("source")
+    is_list = has_known_names or konect or any(options)
+    if not is_list and (matrix := read_adjacency(parsed, request)):
+        return matrix
+    table = _edge_table(parsed, has_known_names, request, nodes)
     graph = edges_from_table(table, request, bipartite=kind == "bip")
     graph.directed |= kind == "asym" or bool(re.search(r"^#\s*directed\b", comments, re.I | re.M))
 
@@ -94,6 +84,14 @@ def _edge_table(
 ) -> Table:
     """The rows that are edges, under the names in the header if there is one."""
     first, name = parsed.first_row, parsed.body.path.name
+    by_position = (request.source or request.remembered("source") or "").isdecimal()
+    if (
+        request.header is not False
+        and not (by_position and not parsed.is_quoted)
+        and names_its_edges(parsed)
+    ):
+        request.notes.append(f"took the first cell of each row of {name} as the row's name")
+        return parsed.with_row_names().table(True)
     if request.header is not None:
         numbers = first[0].isdecimal() and "".join(first).isdecimal()
         names_nothing = request.header and numbers and not (request.source or request.weight)
@@ -105,8 +103,13 @@ def _edge_table(
             f"took {quoted(filter(None, first))} at the top of {name} as {what} (see --no-header)"
         )
         return parsed.without_first_row()
+    if is_numbering(first) and not parsed.comments:
+        request.notes.append(
+            f"took {quoted(first)} at the top of {name} as an edge; if they are pandas' column "
+            "numbers, pass --header"
+        )
     header = _starts_with_header(parsed, nodes)
-    if header and not _numbered_pair(first):
+    if header and not numbered_pair(first):
         request.notes.append(f"took {quoted(first)} as the header of {name} (see --no-header)")
     return parsed.table(header)
 
@@ -131,74 +134,13 @@ def _starts_with_header(parsed: Delimited, nodes: Table | None) -> bool:
     shapes = {re.sub(r"\d+", "0", cell) for cells in samples[:2] for cell in cells}
     if all(re.sub(r"\d+", "0", cell) in shapes for cell in first[:2]):
         return False
-    if _numbered_pair(first) or any(
-        plain_name(cell) in _WEIGHTS + _OTHERS for cell in first if cell
-    ):
+    if numbered_pair(first) or any(plain_name(cell) in WEIGHTS + OTHERS for cell in first if cell):
         return True
     if nodes:
         return True
     raise DatasetError(
         f"{parsed.body.path}, {parsed.body.locate(0)}: {quoted(first)} may be a header or an "
         "edge; pass --header or --no-header"
-    )
-
-
-def _choose_ends(table: Table, request: Request) -> tuple[int, int]:
-    if request.source and request.target:
-        ends = table.require(request.source, "--source"), table.require(request.target, "--target")
-        if ends[0] == ends[1]:
-            raise DatasetError(f"{table.path}: --source and --target name the same column")
-        return ends
-    if table.has_header and (named := _ends_by_name(table.names) or _numbered_pair(table.names)):
-        if _is_period(table, named):
-            raise DatasetError(
-                f"{table.path}: the columns {quoted(table.names[i] for i in named)} seem to hold "
-                "dates; name the columns that hold the ends of an edge with --source and --target"
-            )
-        return named
-    filled = [i for i in range(len(table.names)) if not _is_blank(table, i)]
-    if table.has_header and len(filled) > 2:
-        described = table.named(_WEIGHTS + _OTHERS)
-        filled = [i for i in filled if i not in described]
-    # KONECT's four columns (ends, weight, time) are the most that a bare edge list has.
-    if len(filled) == 2 or (not table.has_header and 2 < len(filled) <= 4):
-        cells = (as_text(column[:4]).to_pylist() for column in table.columns)
-        is_matrix = len(table) == len(filled) and set().union(*cells) <= {"0", "1"}
-        if len(filled) == 2 or not (is_matrix or _third_is_an_end(table, filled)):
-            return filled[0], filled[1]
-    raise DatasetError(
-        f"{table.path}: cannot tell which of the columns {quoted(table.names, 8)} hold the ends "
-        "of an edge; name them with --source and --target (an adjacency matrix is not read as CSV)"
-    )
-
-
-def _is_period(table: Table, ends: tuple[int, int]) -> bool:
-    """Whether `from` and `to` say when an edge existed, and other columns whom it joins."""
-    if len(table.names) < 4 or plain_name(table.names[ends[0]]) not in ("from", "start"):
-        return False
-    starts = as_text(table.columns[ends[0]][:200])
-    years = pc.all(pc.match_substring_regex(starts, r"^(1[89]|20)\d\d$")).as_py()
-    return bool(years) or are_dates(starts)
-
-
-def _third_is_an_end(table: Table, filled: list[int]) -> bool:
-    """Whether a bare list reads as `subject, relation, object` or `row number, source, target`."""
-    columns = [as_text(table.columns[i][:5000]).to_pylist() for i in filled[:3]]
-    first, second, third = (set(cells) - {""} for cells in columns)
-
-    def shared(one: set[str], other: set[str]) -> float:
-        return len(one & other) / max(1, len(one | other))
-
-    if not any(map(looks_numeric, third)):
-        return shared(first, third) > shared(first, second)
-    counts = ([str(start + i) for i in range(len(columns[0]))] for start in (0, 1))
-    return columns[0] in counts and shared(second, third) > max(0.5, shared(first, second))
-
-
-def _is_blank(table: Table, index: int) -> bool:
-    column = table.columns[index]
-    return all(
-        not pc.any(pc.not_equal(as_text(part), "")).as_py() for part in (column[:100], column)
     )
 
 
@@ -214,45 +156,139 @@ def _recall_columns(table: Table, request: Request) -> None:
 
 
 def edges_from_table(table: Table, request: Request, bipartite: bool = False) -> RawGraph:
+    """`bipartite` is what the file says of itself."""
     if not len(table):
         raise DatasetError(f"{table.path}: lists no edges")
     _recall_columns(table, request)
-    ends = _choose_ends(table, request)
-    integers = None if bipartite else to_integers([table.columns[i] for i in ends])
+    graph_column = _find_graph_column(table, request)
+    ends = choose_ends(table, graph_column, request)
+    if graph_column in ends:
+        if request.graph:
+            raise DatasetError(f"{table.path}: --graph {request.graph!r} is an end of the edges")
+        graph_column = None
+    if request.two_kinds() is not None:
+        bipartite = bool(request.two_kinds())
+    is_plain = not bipartite and graph_column is None
+    integers = to_integers([table.columns[i] for i in ends]) if is_plain else None
     if integers is None:
-        table = table.tidy()
-        if not len(table):
-            raise DatasetError(f"{table.path}: lists no edges")
-        for index, role in zip(ends, ("source", "target"), strict=True):
-            if (row := pc.index(table.columns[index], "").as_py()) >= 0:
-                raise table.error(
-                    row, f"the edge has no {role}; the row is incomplete or the file truncated"
-                )
-        columns = [table.columns[i] for i in ends]
-        integers = None if bipartite else to_integers(columns)
-        if integers is None and not bipartite and (integers := floats_to_integers(columns)):
-            request.notes.append(f"{table.path.name} writes ids as floats; read them as integers")
-    if integers is not None:
-        ids, (source, target) = index_integers(integers)
-    else:
-        texts = [table.columns[i] for i in ends]
-        if bipartite:
-            request.notes.append("the graph is bipartite: ids start with 'left ' or 'right '")
-            texts = [
-                pc.binary_join_element_wise(side, column, " ")
-                for side, column in zip(("left", "right"), texts, strict=True)
-            ]
-        ids, (source, target) = index_texts(texts)
-        request.notes += doubts_about(ids)
+        table = _complete_rows(table, ends, graph_column)
+        integers = _respelled_integers(table, ends, request)
+    ids, (source, target) = (
+        index_integers(integers) if integers else index_texts([table.columns[i] for i in ends])
+    )
+    request.notes += [] if integers else doubts_about(ids)
+    graph = RawGraph(ids, source, target)
+    names = table.names[ends[0]], table.names[ends[1]]
+    if bipartite:
+        is_named = table.has_header and all(names) and names[0] != names[1]
+        _set_apart(graph, names if is_named else ("left", "right"), request)
+    elif table.has_header and request.two_kinds() is None and not request.is_for_first_version():
+        _refuse_two_kinds(table, graph, names)
 
-    rest = [i for i in range(len(table.names)) if i not in ends and not _is_blank(table, i)]
-    weight_column, weight = _read_weights(table, rest, request)
-    type_column, directed = _read_direction(table, rest, request)
-    if unused := [table.names[i] for i in rest if i not in (weight_column, type_column)]:
-        request.notes.append(
-            f"{table.path.name} has {counted(len(unused), 'unused column')}: {quoted(unused, 6)}"
+    rest = [i for i in range(len(table.names)) if i not in (*ends, graph_column)]
+    rest = [i for i in rest if not is_blank(table, i)]
+    weight_column, graph.weight = _read_weights(table, rest, request)
+    type_column, graph.directed = _read_direction(table, rest, request)
+    unused = [i for i in rest if i not in (weight_column, type_column) and (i or table.names[i])]
+    if graph_column is not None:
+        kept = [graph_column, *unused]
+        graph.rows = replace(
+            table, names=[table.names[i] for i in kept], columns=[table.columns[i] for i in kept]
         )
-    return RawGraph(ids, source, target, weight, directed)
+    else:
+        note_unused(table, unused, request)
+    return graph
+
+
+def note_unused(table: Table, unused: list[int], request: Request) -> None:
+    if names := [table.names[i] for i in unused]:
+        request.notes.append(
+            f"{table.path.name} has {counted(len(names), 'unused column')}: {quoted(names, 6)}"
+            + " (see --graph, if one tells many graphs apart)" * any(map(has_id_like_name, names))
+        )
+
+
+def _find_graph_column(table: Table, request: Request) -> int | None:
+    if request.graph is not None:
+        return table.require(request.graph, "--graph") if request.graph else None
+    earlier = request.remembered("graph")
+    if earlier == "" or request.is_for_first_version():
+        return None
+    if earlier and (index := table.find_given(earlier)) is not None:
+        return index
+    for index, name in enumerate(table.names):
+        if GRAPH_NAME.fullmatch(plain_name(name)):
+            graphs = set(pc.unique(as_text(table.columns[index])).to_pylist()) - {"", name}
+            if earlier or len(graphs) > 1:
+                request.notes.append(
+                    f"column {name!r} of {table.path.name} tells many graphs apart; "
+                    "pass --graph '' to read them as one"
+                )
+                return index
+    if earlier:
+        raise DatasetError(
+            f"{table.path}: no column {earlier!r}, which named the graphs in training; see --graph"
+        )
+    return None
+
+
+def _complete_rows(table: Table, ends: tuple[int, int], graph_column: int | None) -> Table:
+    table = table.tidy()
+    if not len(table):
+        raise DatasetError(f"{table.path}: lists no edges")
+    for index, role in zip((*ends, graph_column), ("source", "target", "graph"), strict=True):
+        if index is not None and (row := pc.index(table.columns[index], "").as_py()) >= 0:
+            raise table.error(
+                row, f"the edge has no {role}; the row is incomplete or the file truncated"
+            )
+    return table
+
+
+def _respelled_integers(
+    table: Table, ends: tuple[int, int], request: Request
+) -> list[np.ndarray] | None:
+    """The ends of a tidy table, if they are integers, or were until a tool wrote them as floats."""
+    columns = [table.columns[i] for i in ends]
+    if integers := to_integers(columns):
+        return integers
+    integers = floats_to_integers(columns)
+    if integers is None and all(map(looks_numeric, columns[0][:100].to_pylist())):
+        integers = to_integers(
+            [pa.chunked_array(map(without_exponents, column.chunks)) for column in columns]
+        )
+    if integers:
+        request.notes.append(f"{table.path.name} writes ids as floats; read them as integers")
+    return integers
+
+
+def _in_each_column(graph: RawGraph) -> np.ndarray:
+    """Whether each id is a source, and whether it is a target."""
+    found = np.zeros((2, len(graph.ids)), bool)
+    found[0, graph.source] = found[1, graph.target] = True
+    return found
+
+
+def _set_apart(graph: RawGraph, sides: tuple[str, str], request: Request) -> None:
+    found = _in_each_column(graph)
+    position = found.cumsum().reshape(2, -1) - 1
+    graph.ids = pa.concat_arrays(
+        [on_side(side, graph.ids.filter(own)) for side, own in zip(sides, found, strict=True)]
+    )
+    graph.source, graph.target = position[0, graph.source], position[1, graph.target]
+    graph.sides = sides
+    request.notes.append(f"the graph is bipartite: ids start with '{sides[0]} ' or '{sides[1]} '")
+
+
+def _refuse_two_kinds(table: Table, graph: RawGraph, names: tuple[str, str]) -> None:
+    """A name in both columns is one node, but each kind of thing is numbered from its own start."""
+    if not name_two_kinds(*names):
+        return
+    both = graph.ids.filter(_in_each_column(graph).all(axis=0))
+    if len(numbers := both.filter(pc.ascii_is_decimal(both))):
+        raise DatasetError(
+            f"{table.path}: {quoted(numbers, 1)} in column {names[0]!r} and in column "
+            f"{names[1]!r} may be different nodes or the same; pass --bipartite or --no-bipartite"
+        )
 
 
 def _read_weights(
@@ -260,7 +296,7 @@ def _read_weights(
 ) -> tuple[int | None, np.ndarray | None]:
     if request.weight:
         index = table.require(request.weight, "--weight")
-    elif named := [i for i in table.named(_WEIGHTS) if i in rest] if table.has_header else rest:
+    elif named := [i for i in table.named(WEIGHTS) if i in rest] if table.has_header else rest:
         index = named[0]
     else:
         return None, None

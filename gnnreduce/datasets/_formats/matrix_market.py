@@ -5,11 +5,10 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from gnnreduce.datasets._files import DatasetError, check_declared_nodes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
-from gnnreduce.datasets._raw import RawGraph, numbered_ids
+from gnnreduce.datasets._raw import RawGraph, between, numbered_ids
 from gnnreduce.datasets._request import Request, quoted
 
 _BANNER = re.compile(
@@ -72,15 +71,26 @@ def read_matrix_market(path: Path, text: bytes, request: Request) -> RawGraph:
         source, target = np.append(source, target), np.append(target, source)
         weight = None if weight is None else np.append(weight, -weight)
 
-    size = min(height, width)
-    if height != width and max(source.max(initial=0), target.max(initial=0)) >= size:
-        request.notes.append(
-            f"{path.name} is {height:,} × {width:,}, so its rows and columns are different nodes"
+    bipartite = request.two_kinds()
+    if bipartite is None and height != width:
+        # A slip in real files: the header of an edge list, which counts nodes and then edges.
+        bipartite = not (
+            width == count and (source < target).all() and target.max(initial=0) < height
         )
-        ids = [f"row {i + 1}" for i in range(height)] + [f"column {i + 1}" for i in range(width)]
-        return RawGraph(pa.array(ids), source, target + height, weight)
-    if height != width:
-        request.notes.append(
-            f"{path.name} declares {height:,} × {width:,}, but its entries fit {size:,} nodes"
-        )
-    return RawGraph(numbered_ids(size, 1), source, target, weight, symmetry != "symmetric")
+        if not bipartite:
+            request.notes.append(
+                f"{path.name} declares {height:,} × {width:,}, which seem to be its nodes and "
+                "edges; pass --bipartite if its rows and columns are different nodes"
+            )
+            width = height
+    if not bipartite:
+        ids = numbered_ids(max(height, width), 1)
+        return RawGraph(ids, source, target, weight, symmetry != "symmetric")
+    if symmetry == "symmetric":
+        off = source != target
+        source, target = np.append(source, target[off]), np.append(target, source[off])
+        weight = None if weight is None else np.append(weight, weight[off])
+    request.notes.append(
+        f"{path.name} is {height:,} × {width:,}, and its rows and columns are different nodes"
+    )
+    return between(numbered_ids(height, 1), numbered_ids(width, 1), source, target, weight)

@@ -13,10 +13,10 @@ import scipy.sparse as sp
 from gnnreduce.datasets._files import DatasetError, check_declared_nodes, open_zip
 from gnnreduce.datasets._formats.numeric_text import to_positions
 from gnnreduce.datasets._formats.planetoid import MAX_FEATURES
-from gnnreduce.datasets._raw import RawGraph, numbered_ids
+from gnnreduce.datasets._raw import RawGraph, between, numbered_ids
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._splits import MASKS
-from gnnreduce.datasets._tables.labels import MAX_CLASSES
+from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, wants_regression
 
 Arrays = dict[str, np.ndarray]
 _KNOWN = re.compile(
@@ -33,7 +33,7 @@ def read_npz(path: Path, request: Request) -> RawGraph:
             request.notes.append(
                 f"{path.name} has {counted(len(unused), 'unused array')}: {quoted(unused, 6)}"
             )
-        return _to_graph(path, arrays, request.notes)
+        return _to_graph(path, arrays, request)
     except DatasetError:
         raise
     except KeyError as error:
@@ -89,22 +89,32 @@ def _adjacency(arrays: Arrays) -> sp.coo_array | None:
     return matrix.T if layout == "csc" else matrix
 
 
-def _to_graph(path: Path, arrays: Arrays, notes: list[str]) -> RawGraph:
+def _to_graph(path: Path, arrays: Arrays, request: Request) -> RawGraph:
+    notes = request.notes
     x: Any = _first(arrays, "attr_matrix", "x", "node_features", "features")
     if "attr_indptr" in arrays:
         x = _csr(arrays, "attr_")
     labels = _first(arrays, "labels", "y", "node_labels")
     weight = None
     if (adjacency := _adjacency(arrays)) is not None:
-        count = adjacency.shape[0]
-        if adjacency.shape[1] != count:
-            raise ValueError(f"the adjacency matrix is not square but {adjacency.shape}")
-        if "indptr" not in arrays and "adj_indptr" not in arrays:
-            check_declared_nodes(path, count, adjacency.nnz)
+        count, width = adjacency.shape
+        is_bipartite = count != width if request.two_kinds() is None else request.two_kinds()
+        if count != width or ("indptr" not in arrays and "adj_indptr" not in arrays):
+            check_declared_nodes(path, max(count, width), adjacency.nnz)
         source, target = adjacency.row, adjacency.col
         if (adjacency.data != 1).any():
             weight = np.asarray_chkfinite(adjacency.data, np.float64)
+        if is_bipartite:
+            if x is not None or labels is not None:
+                raise ValueError(
+                    f"has node data, but its matrix is {adjacency.shape} and bipartite"
+                )
+            notes.append(f"{path.name} is {count:,} × {width:,}, with two kinds of node")
+            return between(numbered_ids(count), numbered_ids(width), source, target, weight)
+        count = max(count, width)
     elif (edges := _first(arrays, "edge_index", "edges")) is not None:
+        if request.bipartite:
+            raise ValueError("--bipartite applies to a matrix, and this holds a list of edges")
         edges = edges.T if "edge_index" in arrays else edges
         if edges.ndim != 2 or edges.shape[1] != 2:
             raise ValueError("expected edge_index of shape (2, edges), or edges of (edges, 2)")
@@ -133,23 +143,29 @@ def _to_graph(path: Path, arrays: Arrays, notes: list[str]) -> RawGraph:
         else:
             notes.append(f"{path.name} lacks a distinct name for each node, so ids count from 0")
     if labels is not None:
-        graph.y, graph.class_names = _classes(labels, count, arrays.get("class_names"))
+        if labels.shape not in ((count,), (count, 1)):
+            raise ValueError(f"the labels have the shape {labels.shape}, for {count:,} nodes")
+        labels, class_names = labels.ravel(), arrays.get("class_names")
+        may_measure = labels.dtype.kind in "iuf" and (class_names is None or request.task)
+        if may_measure and wants_regression(
+            labels.astype(float), f"the label array of {path.name}", request
+        ):
+            graph.y = as_targets(labels)
+            if np.isinf(graph.y).any():
+                raise ValueError("a label is infinite, or too large for float32")
+        else:
+            graph.y, graph.class_names = _classes(labels, class_names)
         graph.split = _split(arrays, count, notes)
     return graph
 
 
-def _classes(
-    labels: np.ndarray, count: int, class_names: np.ndarray | None
-) -> tuple[np.ndarray, list[str]]:
-    if labels.shape not in ((count,), (count, 1)):
-        raise ValueError(f"the labels have the shape {labels.shape}, for {count:,} nodes")
-    labels = labels.ravel()
+def _classes(labels: np.ndarray, class_names: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
     # A negative number, NaN or empty text marks an unlabelled node.
     known = labels >= 0 if labels.dtype.kind in "if" else labels.astype(str) != ""
     distinct, codes = np.unique(labels[known], return_inverse=True)
     if len(distinct) > MAX_CLASSES:
         raise ValueError(f"the labels have {len(distinct):,} different values")
-    y = np.full(count, -1)
+    y = np.full(len(labels), -1)
     y[known] = codes
     if class_names is not None and distinct.dtype.kind in "iu":
         distinct = class_names[distinct]

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gnnreduce.datasets._files import FREE_NODES, DatasetError, read_text
+from gnnreduce.datasets._files import FREE_NODES, DatasetError, read_bytes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._formats.pickles import load_pickle
 from gnnreduce.datasets._raw import RawGraph, numbered_ids
 from gnnreduce.datasets._request import Request, counted
+from gnnreduce.datasets._text import to_utf8
 
 PARTS = ("x", "tx", "allx", "y", "ty", "ally", "graph", "test.index")
 MAX_FEATURES = 1 << 24
@@ -34,7 +35,8 @@ def read_planetoid(folder: Path, name: str, request: Request) -> RawGraph:
             )
         return value
 
-    test = read_numbers(path("test.index"), read_text(path("test.index"), request.notes)).ravel()
+    index = path("test.index")
+    test = read_numbers(index, to_utf8(index, read_bytes(index), request.charset)).ravel()
     known_x = matrix("allx")
     known = known_x.shape[0]
     known_y = matrix("ally", known)

@@ -1,25 +1,30 @@
 """Collections of graphs in the TU format (Morris et al., 2020)."""
 
+import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch_geometric.data import Data
 
-from gnnreduce.datasets._assemble import new_encoding
+from gnnreduce.datasets._assemble import cut_apart, new_encoding
 from gnnreduce.datasets._coalesce import coalesce
-from gnnreduce.datasets._files import DatasetError, read_text
+from gnnreduce.datasets._files import DatasetError, files_in, open_zip, read_bytes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._raw import RawGraph, numbered_ids
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column, encode, feature_names
-from gnnreduce.datasets._tables.labels import MAX_CLASSES, to_classes
+from gnnreduce.datasets._tables.labels import to_classes
 from gnnreduce.datasets._tables.table import Table, as_text
+from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, wants_regression
+from gnnreduce.datasets._text import to_utf8
 
 REQUIRED = ("A", "graph_indicator")
-OPTIONAL = ("graph_labels", "node_labels", "node_attributes", "edge_labels", "edge_attributes")
+OPTIONAL = tuple(
+    f"{noun}_{part}" for noun in ("graph", "node", "edge") for part in ("labels", "attributes")
+)
 
 
 class Collection(list[Data]):
@@ -35,20 +40,31 @@ class Collection(list[Data]):
 
 
 class _Folder:
-    def __init__(self, folder: Path, name: str, request: Request) -> None:
-        self.folder, self.name, self.request = folder, name, request
+    """The files of one collection. In an `archive`, `folder` starts with the archive's path."""
+
+    def __init__(
+        self, folder: Path, name: str, request: Request, archive: zipfile.Path | None = None
+    ) -> None:
+        self.folder, self.name, self.request, self.archive = folder, name, request, archive
 
     def path(self, part: str) -> Path:
         return self.folder / f"{self.name}_{part}.txt"
 
+    def has(self, part: str) -> bool:
+        return ((self.archive or self.folder) / self.path(part).name).exists()
+
     def read(self, part: str, width: int | None = None) -> np.ndarray:
-        values = read_numbers(self.path(part), read_text(self.path(part), self.request.notes))
+        path = self.path(part)
+        if not self.has(part):
+            raise DatasetError(f"{path}: no such file")
+        data = (self.archive / path.name).read_bytes() if self.archive else read_bytes(path)
+        values = read_numbers(path, to_utf8(path, data, self.request.charset))
         if width is not None and values.shape[1] != width:
             raise DatasetError(f"{self.path(part)}: has {values.shape[1]} columns, not {width}")
         return values
 
     def optional(self, part: str, rows: int, noun: str) -> np.ndarray | None:
-        if not self.path(part).exists():
+        if not self.has(part):
             return None
         values = self.read(part)
         if len(values) != rows:
@@ -60,10 +76,30 @@ class _Folder:
 
 
 def read_tu(folder: Path, name: str, request: Request) -> Collection:
-    for option in ("label", "id", "split", "ignore"):
+    return _read(_Folder(folder, name, request))
+
+
+def read_tu_zip(path: Path, request: Request) -> Collection | None:
+    """None if the archive holds no collection."""
+    with open_zip(path) as archive:
+        ending = "_graph_indicator.txt"
+        found = [m.filename for m in files_in(archive) if m.filename.endswith(ending)]
+        if len(found) > 1:
+            raise DatasetError(f"{path}: holds {len(found)} collections; unpack it and name one")
+        if not found:
+            return None
+        inner, slash, name = found[0].removesuffix(ending).rpartition("/")
+        folder = Path(f"{path}/{inner}")
+        return _read(_Folder(folder, name, request, zipfile.Path(archive, inner + slash)))
+
+
+def _read(files: _Folder) -> Collection:
+    request = files.request
+    for option in ("id", "split", "ignore"):
         if getattr(request, option):
-            raise DatasetError(f"{folder}: --{option} does not apply to a collection of graphs")
-    files = _Folder(folder, name, request)
+            raise DatasetError(
+                f"{files.folder}: --{option} does not apply to a collection of graphs"
+            )
     indicator = files.read("graph_indicator", 1)[:, 0]
     nodes = len(indicator)
     owner = to_positions(files.path("graph_indicator"), indicator, nodes, 1, "graph")
@@ -77,35 +113,29 @@ def read_tu(folder: Path, name: str, request: Request) -> Collection:
         )
     listed = RawGraph(numbered_ids(nodes, 1), source, target)
     edge_index, _, merged = coalesce(listed, bool(request.directed))
-    edge_index = edge_index[:, np.lexsort(edge_index[::-1])]
     if merged:
+        # Cut short, a file that lists each edge both ways has some one way only.
+        arcs, back = np.unique(source << 32 | target), np.unique(target << 32 | source)
+        mirrored = np.isin(arcs, back)[arcs >> 32 != arcs & 0xFFFFFFFF]
+        is_uneven = not request.directed and mirrored.any() and not mirrored.all()
         request.notes.append(
             f"merged {counted(merged, 'edge')} listed twice while others are listed once; "
             f"{files.path('A').name} may be truncated"
+            if is_uneven
+            else f"merged {counted(merged, 'repeated edge')}"
         )
 
     graphs = Collection()
     x, columns = _node_features(files, nodes)
     edge_attr = _edge_features(files, listed, edge_index)
-    y, graphs.class_names = _graph_labels(files, count)
-    node_starts = np.searchsorted(owner, np.arange(count + 1))
-    edge_starts = np.searchsorted(edge_index[0], node_starts)
-    for i in range(count):
-        own_nodes, own_edges = slice(*node_starts[i : i + 2]), slice(*edge_starts[i : i + 2])
-        graph = Data(
-            x=None if x is None else torch.tensor(x[own_nodes]),
-            edge_index=torch.from_numpy(edge_index[:, own_edges] - node_starts[i]),
-            edge_attr=None if edge_attr is None else torch.tensor(edge_attr[own_edges]),
-            y=None if y is None else torch.tensor(y[i : i + 1]),
-        )
-        graph.num_nodes = int(node_starts[i + 1] - node_starts[i])
-        graphs.append(graph)
+    y, graphs.class_names, label = _graph_labels(files, count)
+    graphs += cut_apart(owner, count, edge_index, x, y, edge_attr=edge_attr)
     graphs.graph_ids = numbered_ids(count, 1).to_pylist()
     graphs.feature_names = feature_names(columns)
     graphs.directed = bool(request.directed)
-    graphs.encoding = new_encoding(request, columns)
+    graphs.encoding = new_encoding(request, columns, y) | {"label": label}
     graphs.notes = request.notes
-    graphs.origin = {"name": name, "rows": len(source), "given_split": False}
+    graphs.origin = {"name": files.name, "rows": len(source), "given_split": False}
     return graphs
 
 
@@ -113,14 +143,40 @@ def _text(values: np.ndarray) -> pa.ChunkedArray:
     return as_text(pa.chunked_array([values]))
 
 
-def _graph_labels(files: _Folder, count: int) -> tuple[np.ndarray | None, list[str]]:
-    labels = files.optional("graph_labels", count, "graph")
+def _graph_labels(files: _Folder, count: int) -> tuple[np.ndarray | None, list[str], str | None]:
+    """The labels, the class names, and which column they are in if there are several."""
+    request = files.request
+    # The format keeps classes in the labels, and the targets of a regression in the attributes.
+    parts = ["graph_labels", "graph_attributes"][:: -1 if request.known_task() == "regress" else 1]
+    part = next(filter(files.has, parts), parts[0])
+    path, labels = files.path(part), files.optional(part, count, "graph")
+    width = 0 if labels is None else labels.shape[1]
+    column = request.label or (request.remembered("label") if width > 1 else None)
+    if request.label and width < 2:
+        raise DatasetError(f"{files.folder}: --label does not apply to this collection of graphs")
     if labels is None:
-        return None, []
-    y, names = to_classes(_text(labels[:, 0]).combine_chunks())
-    if labels.shape[1] > 1 or len(names) > MAX_CLASSES:
-        raise DatasetError(f"{files.path('graph_labels')}: does not hold one class per graph")
-    return y, names
+        return None, [], None
+    if width > 1 and column not in [str(i + 1) for i in range(width)]:
+        advice = (
+            f"has {width} columns, but a graph has one label; pick one with --label 1 to {width}"
+        )
+        if part == "graph_labels" or request.label:
+            raise DatasetError(f"{path}: {advice}")
+        request.notes.append(f"{path.name} {advice}")
+        return None, [], None
+    values = labels[:, int(column or 1) - 1]
+    if part == "graph_attributes" and request.known_task() is None:
+        request.notes.append(
+            f"took {path.name} as the labels, so the task is regression (see --task)"
+        )
+    elif not wants_regression(values, path.name, request):
+        y, names = to_classes(_text(values).combine_chunks())
+        if len(names) > MAX_CLASSES:
+            raise DatasetError(f"{path}: has {len(names):,} classes; see --task")
+        return y, names, column
+    if not np.isfinite(y := as_targets(values)).all():
+        raise DatasetError(f"{path}: a label is too large for float32")
+    return y, [], column
 
 
 def _describe(files: _Folder, noun: str, rows: int) -> tuple[Table, list[Column]]:
@@ -156,7 +212,10 @@ def _node_features(files: _Folder, nodes: int) -> tuple[np.ndarray | None, list[
 
 def _edge_features(files: _Folder, listed: RawGraph, edge_index: np.ndarray) -> np.ndarray | None:
     """Each edge takes the features of the first row that lists it, or else its reverse."""
-    features = encode(*_describe(files, "edge", len(listed.source)), files.request)
+    # They are fitted afresh, and no model reads them.
+    features = encode(
+        *_describe(files, "edge", len(listed.source)), replace(files.request, encoding=None)
+    )
     if features is None:
         return None
     keys = np.append(listed.source << 32 | listed.target, listed.target << 32 | listed.source)

@@ -33,7 +33,19 @@ ID_OFFSETS, ID_TEXT = "node_ids.offsets", "node_ids.text"
 _MOST_MANIFEST_BYTES = 1 << 28
 # Without it, Linux refuses a private mapping that is larger than its memory.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
-_TABLE_OPTIONS = ("label", "id", "source", "target", "weight", "sep", "decimal", "split", "ignore")
+_TABLE_OPTIONS = (
+    "label",
+    "id",
+    "source",
+    "target",
+    "weight",
+    "sep",
+    "decimal",
+    "split",
+    "ignore",
+    "bipartite",
+    "graph",
+)
 
 
 class Facts(NamedTuple):
@@ -99,12 +111,20 @@ def _check_request(folder: Path, request: Request, data: Data) -> None:
         given.append("header")
     if list(request.missing) != list((request.encoding or {}).get("missing", MISSING)):
         given.append("missing")
+    if request.charset != "utf-8":
+        given.append("charset")
     if given:
         raise DatasetError(f"{folder}: --{given[0]} does not apply to a stored graph")
     if request.directed not in (None, data.directed):
         stored, asked = ("directed", "undirected")[:: 1 if data.directed else -1]
         raise DatasetError(f"{folder}: is stored as {stored}, and cannot be read as {asked}")
     ours, theirs = getattr(data, "encoding", None), request.encoding
+    # A graph that was built in Python has no task yet, and `train` looks at its labels.
+    task = ours and data.y is not None and ("regress" if data.y.is_floating_point() else "classify")
+    if task and request.task not in (None, task):
+        raise DatasetError(
+            f"{folder}: is stored for --task {task}; store it again with --task {request.task}"
+        )
     if ours and theirs and ours.get("columns") != theirs.get("columns"):
         raise DatasetError(
             f"{folder}: its features are not encoded as the model's are; predict from the original "

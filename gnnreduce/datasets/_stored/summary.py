@@ -23,7 +23,7 @@ def summarize(data: Data | Collection) -> dict[str, Any]:
     nodes.encoding = {"id": None, "label": None, **getattr(data, "encoding", {})}
     if data.x is not None:
         nodes.x = data.x.unsqueeze(-1).flatten(1)
-    nodes.y = _classes(data)
+    nodes.y = _labels(data)
     if not all(mask in data for mask in MASKS):
         nodes.train_mask = None
     pairs = None if data.directed else (data.num_edges - facts.self_loops) // 2
@@ -37,11 +37,13 @@ def summarize(data: Data | Collection) -> dict[str, Any]:
     }
 
 
-def _classes(data: Data) -> Tensor | None:
-    """The class of each node, if `y` holds that."""
+def _labels(data: Data) -> Tensor | None:
+    """The class or the number of each node, if `y` holds that."""
     y, count = data.y, len(data.class_names)
-    if y is None or not count or y.is_floating_point() or y.numel() != data.num_nodes:
+    if y is None or y.numel() != data.num_nodes or y.is_floating_point() == bool(count):
         return None
+    if y.is_floating_point():
+        return y.flatten()
     if (y.long() >= count).any():
         raise DatasetError(
             f"{data.origin['name']}: y holds {int(y.max())}, but the graph has {count} class names"

@@ -35,7 +35,7 @@ from gnnreduce.datasets._stored.reader import (
     VERSION,
     checksum_of,
 )
-from gnnreduce.datasets._tables.labels import MAX_CLASSES
+from gnnreduce.datasets._tables.tasks import MAX_CLASSES
 
 BLOCK_BYTES = 1 << 26
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}

@@ -24,9 +24,12 @@ from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.table import Table
 
 MAX_COLUMNS = 100_000
-_SAMPLE_BYTES = 1 << 22
+_SAMPLE_BYTES = 1 << 18
 _SAMPLE_LINES = 300
 _MAX_TITLE_LINES = 20
+# Lines such as "#note" may be comments or rows, and so do not fill the sample until this many.
+_MAX_MARKED_LINES = 20_000
+_MARKS = ("#", "%", "//", "```")
 # On a tie the earlier one wins: "1;2;0,5" splits evenly at the comma too.
 _SEPARATORS = "\t;|, "
 # "#python" may be an id, so after the top of the file a comment needs a space after its mark.
@@ -42,6 +45,13 @@ class Delimited:
     body: Table
     # Markdown's `|---|` leaves no doubt that the first row is a header.
     underlined: bool = False
+    # Whether the first row has one cell fewer than the others, as above R's row names.
+    is_short: bool = False
+    is_quoted: bool = False
+
+    def with_row_names(self) -> "Delimited":
+        """The file with its first row as the header of all columns but the first."""
+        return replace(self, first_row=["", *self.first_row[:-1]], underlined=True, is_short=False)
 
     def without_first_row(self) -> Table:
         body = self.body
@@ -70,31 +80,32 @@ def read_delimited(
     request: Request,
     is_header: Callable[[list[str]], bool],
     integers: bool = False,
+    separator: str | None = None,
 ) -> Delimited:
     """`is_header` recognises a sure header, above which every line is a title.
 
     The columns are text, but with `integers` the first two may be integers.
     """
-    text, markdown_header = _without_markdown(text)
-    lines = text[:_SAMPLE_BYTES].split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    sample = [line.decode(errors="ignore").rstrip("\r") for line in lines]
-    separator = None if markdown_header is None else "|"
-    if declared := re.fullmatch(r'"?sep=(.)"?', sample[0].rstrip(" ")):
+    markdown_header = None
+    if separator is None:
+        text, markdown_header = _without_markdown(text)
+    sample, offsets = _sample(text)
+    if separator is None and (declared := re.fullmatch(r'"?sep=(.)"?', sample[0].rstrip(" "))):
         separator, sample[0] = declared[1], ""
     content = [line for line in sample if line.strip() and not _COMMENT.match(line.encode())]
     if not content:
         raise DatasetError(f"{path}: holds only comments")
+    unmarked = [line for line in content if not line.startswith(_MARKS)]
+    content = unmarked if len(unmarked) > 1 else content[-_SAMPLE_LINES:]
     if max(line.count(mark) for line in content for mark in _SEPARATORS) > MAX_COLUMNS:
         raise DatasetError(f"{path}: has more than {MAX_COLUMNS:,} columns, which is the limit")
     # One --sep serves the edges and the nodes, and the other file may have its own.
     if request.sep and 2 * sum(request.sep in line for line in content) >= len(content):
-        separator = request.sep
-    separator = separator or _guess_separator(content)
-    start, comments = _find_start(path, sample, separator, is_header, request.notes)
-
-    offset = sum(len(line) + 1 for line in lines[:start])
-    top_row = _split(sample[start], separator)
-    width = _usual_width([_split(line, separator) for line in content])
+        separator = separator or request.sep
+    separator = separator or ("|" if markdown_header is not None else _guess_separator(content))
+    width = _usual_width([row for line in content if any(row := _split(line, separator))] or [[""]])
+    start, comments = _find_start(path, sample, separator, width, is_header, request.notes)
+    offset, top_row = offsets[start], _split(sample[start], separator)
 
     def clean(part: bytes) -> bytes:
         return _clean(part, separator, is_header(top_row))
@@ -122,12 +133,13 @@ def read_delimited(
         body = clean(raw)
         parsed = integer_rows(body, 0) if body is not raw else None
     first_row, columns = parsed or (first_cells(body), None)
-    width = max(len(first_row), width)
+    is_short, width = len(first_row) == width - 1, max(len(first_row), width)
     first_row += [""] * (width - len(first_row))
     names = [str(position + 1) for position in range(width)]
     if columns is None:
-        with_first_row = _parse_regular(body, separator, names) or _parse_ragged(
-            path, _records(path, body, separator, start), width, request.notes
+        full = re.sub(rb"(?=\r?\n)", separator.encode(), body, count=1) if is_short else body
+        with_first_row = _parse_regular(full, separator, names) or _parse_ragged(
+            path, _records(path, full, separator, start), width, request.notes
         )
         columns = [column[1:] for column in with_first_row]
 
@@ -136,12 +148,29 @@ def read_delimited(
         return f"line {next(islice(records, record, None))[0]}"
 
     table = Table(path, names, columns, locate, request.decimal)
-    return Delimited(comments, first_row, table, underlined=start == markdown_header)
+    is_quoted = all(line.startswith('"') for line in sample[start : start + 2])
+    return Delimited(comments, first_row, table, start == markdown_header, is_short, is_quoted)
+
+
+def _sample(text: bytes) -> tuple[list[str], list[int]]:
+    """The lines that hold the first rows, however many comments precede, and where each starts."""
+    lines, offsets, rows, marked, size = [], [0], 0, 0, 0
+    for raw in io.BytesIO(text):
+        lines.append(raw.decode().rstrip("\r\n"))
+        offsets.append(offsets[-1] + len(raw))
+        if not raw.isspace() and not _COMMENT.match(raw):
+            is_marked = lines[-1].startswith(_MARKS)
+            rows, marked, size = rows + (not is_marked), marked + is_marked, size + len(raw)
+        if rows == _SAMPLE_LINES or marked == _MAX_MARKED_LINES:
+            break
+        if size > _SAMPLE_BYTES and rows > _MAX_TITLE_LINES:
+            break
+    return lines, offsets
 
 
 def _without_markdown(text: bytes) -> tuple[bytes, int | None]:
     """Blanks a Markdown table's rule and outer bars, and finds the index of its header line."""
-    lines = text[:_SAMPLE_BYTES].split(b"\n", _MAX_TITLE_LINES + 2)[:-1]
+    lines = [line[:-1] for line in islice(io.BytesIO(text), _MAX_TITLE_LINES + 2)]
     header = next((i for i, line in enumerate(lines[:-1]) if b"|" in line), None)
     if header is None:
         return text, None
@@ -218,6 +247,7 @@ def _find_start(
     path: Path,
     sample: list[str],
     separator: str,
+    width: int,
     is_header: Callable[[list[str]], bool],
     notes: list[str],
 ) -> tuple[int, list[str]]:
@@ -227,13 +257,11 @@ def _find_start(
         for i, line in enumerate(sample)
         if line.strip(separator + ' \t"')
     }
-    plain = [row for i, row in rows.items() if not _COMMENT.match(sample[i].encode())]
-    if not plain:
+    if not rows:
         raise DatasetError(f"{path}: holds no rows")
-    width = _usual_width(plain)
 
     def is_comment(i: int) -> bool:
-        marked = sample[i].startswith(("#", "%", "//", "```"))
+        marked = sample[i].startswith(_MARKS)
         return marked and (len(rows[i]) != width or bool(_COMMENT.match(sample[i].encode())))
 
     def is_data(i: int) -> bool:
@@ -241,7 +269,9 @@ def _find_start(
 
     def is_title(i: int) -> bool:
         filled = sum(bool(cell.strip()) for cell in rows[i])
-        odd = filled < 2 or len(rows[i]) != width
+        # R quotes every name in its header, and has none for the row names.
+        from_r = len(rows[i]) == width - 1 and sample[i].count('"') == 2 * len(rows[i])
+        odd = filled < 2 or (len(rows[i]) != width and not from_r)
         return width > 1 and odd and not is_data(i) and not is_header(rows[i])
 
     top = [i for i in rows if not is_comment(i)][:_MAX_TITLE_LINES]
@@ -309,7 +339,8 @@ def _parse_regular(body: bytes, separator: str, names: list[str]) -> list[pa.Chu
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=names),
+            # Each block makes an array for each column, so a wide table gets long blocks.
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, 4096 * len(names))),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
@@ -319,7 +350,8 @@ def _parse_regular(body: bytes, separator: str, names: list[str]) -> list[pa.Chu
         return None
     # Arrow lets a stray quote swallow the following rows.
     suspects = table if has_quotes else table[:1]
-    if any(pc.any(pc.match_substring(column, "\n")).as_py() for column in suspects.columns):
+    cells = pa.chunked_array([c for column in suspects.columns for c in column.chunks], pa.string())
+    if pc.any(pc.match_substring(cells, "\n")).as_py():
         return None
     return table.columns
 

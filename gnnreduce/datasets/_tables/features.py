@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gnnreduce.datasets._files import DatasetError, memory_budget
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.ids import canonical, positions_in
-from gnnreduce.datasets._tables.leaks import is_derived, what_it_reveals
+from gnnreduce.datasets._tables.leaks import is_derived, what_gaps_reveal, what_it_reveals
 from gnnreduce.datasets._tables.node_table import has_id_like_name
 from gnnreduce.datasets._tables.table import Table, are_dates
 
@@ -44,10 +44,11 @@ def fit_columns(
             same = pc.equal(table.columns[index], table.columns[id_column])
             column = "id-like" if pc.all(same).as_py() else column
         if isinstance(column, dict) and label is not None and y is not None:
-            revealed = what_it_reveals(cells, y)
+            numbers = table.numbers(index, cells) if column["kind"] == "number" else None
+            revealed = what_it_reveals(cells, numbers, y)
             if revealed and is_derived(table, index, cells, label, y):
                 column = "a copy of the label"
-            elif revealed:
+            elif revealed := revealed or what_gaps_reveal(cells, numbers, y):
                 request.notes.append(
                     f"column {name!r} gives away {revealed}; if it was derived from the "
                     "label, leave it out with --ignore"
@@ -88,9 +89,10 @@ def _fit_column(table: Table, index: int, cells: pa.Array) -> Column | str:
         return "id-like"
     column = {"kind": "number", "log": False, "mean": 0.0, "scale": 1.0}
     # Zeros stay zeros in a column of flags, which keeps a bag of words sparse.
-    if not np.isin(values, (0, 1)).all():
+    if not ((values == 0) | (values == 1)).all():
         with np.errstate(all="ignore"):
-            skew = abs(np.mean((values - values.mean()) ** 3) / values.std() ** 3)
+            centred = values - values.mean()
+            skew = abs(np.mean(centred * centred * centred) / values.std() ** 3)
         log = bool(skew > _HEAVY_TAIL or np.abs(values).max() > 1e100)
         values = _signed_log(values) if log else values
         column.update(log=log, mean=float(values.mean()), scale=float(values.std()) or 1.0)
@@ -122,6 +124,29 @@ def _signed_log(values: np.ndarray) -> np.ndarray:
     return np.sign(values) * np.log1p(np.abs(values))
 
 
+def _has_drifted(scores: np.ndarray) -> bool:
+    """In training, half of the standard scores lay within √2, and their mean square was 1."""
+    if not len(scores):
+        return False
+    is_shifted = np.median(np.abs(scores)) > 1.5 + 3 / np.sqrt(len(scores))
+    is_shrunk = scores.std() < 0.15 and len(np.unique(scores)) >= 20
+    return bool(is_shifted or is_shrunk or np.mean(scores**2) > 25)
+
+
+def _drift_note(column: Column, values: np.ndarray) -> str:
+    def span(mean: float, spread: float) -> str:
+        ends = np.array([mean - spread, mean + spread])
+        low, high = np.sign(ends) * np.expm1(np.abs(ends).clip(max=700)) if column["log"] else ends
+        return f"{low:.4g} to {high:.4g}"
+
+    with np.errstate(all="ignore"):
+        now = span(values.mean(), values.std())
+    return (
+        f"column {column['name']!r} is far from what the model was trained on (mostly {now}, "
+        f"against {span(column['mean'], column['scale'])}); check its unit"
+    )
+
+
 def feature_names(columns: list[Column]) -> list[str]:
     names = []
     for column in columns:
@@ -142,12 +167,9 @@ def encode(table: Table, columns: list[Column], request: Request) -> np.ndarray 
             "this machine's memory; leave columns out with --ignore"
         )
     x, start = np.zeros((len(table), width), np.float32), 0
-    positions = {name: i for i, name in enumerate(table.names)}
-    if len(positions) < len(table.names):
-        positions = {}
     for column in columns:
         name = column["name"]
-        index = positions[name] if name in positions else table.find(name)
+        index = table.find(name)
         if index is None:
             raise DatasetError(
                 f"{table.path}: no column {name!r}, which the model was trained on; "
@@ -163,7 +185,10 @@ def encode(table: Table, columns: list[Column], request: Request) -> np.ndarray 
             values = table.numbers(index, cells)
             usable, problem = np.isfinite(values), "non-numeric cell"
             values = _signed_log(values[usable]) if column["log"] else values[usable]
-            x[usable, start] = np.clip((values - column["mean"]) / column["scale"], -1e6, 1e6)
+            scores = np.clip((values - column["mean"]) / column["scale"], -1e6, 1e6)
+            x[usable, start] = scores
+            if request.encoding is not None and _has_drifted(scores):
+                request.notes.append(_drift_note(column, values))
             if column["flag_missing"]:
                 x[~usable, start + 1] = 1
         if len(rows := np.flatnonzero(present & ~usable)):

@@ -1,4 +1,4 @@
-"""A first row of numbers that is not data: pandas' column numbers, or the counts of a graph."""
+"""First rows that are not what they seem: column numbers, counts, or a header one cell short."""
 
 import re
 
@@ -43,6 +43,49 @@ def is_unlike_the_rest(parsed: Delimited) -> bool:
         if telling and not any(re.fullmatch(r"[-+]?\d+", cell) for cell in cells):
             return True
     return False
+
+
+def counts_rows(cells: list[str]) -> bool:
+    return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
+
+
+def shared(one: set[str], other: set[str]) -> float:
+    return len(one & other) / max(1, len(one | other))
+
+
+def may_name_rows(parsed: Delimited) -> bool:
+    """Whether the file is as R's `write.table` leaves it: no name above the names of the rows."""
+    body = parsed.body
+    if (
+        not parsed.is_short
+        or not len(body)
+        or pc.count_distinct(body.columns[0]).as_py() < len(body)
+    ):
+        return False
+    # R quotes numbers only where they are names.
+    if not parsed.is_quoted and any(map(looks_numeric, parsed.first_row)):
+        return False
+    return bool(pc.any(pc.not_equal(as_text(body.columns[-1]), "")).as_py())
+
+
+def names_its_edges(parsed: Delimited) -> bool:
+    """Whether a short header of an edge list lacks its first name, and not its last."""
+    if not may_name_rows(parsed) or len(parsed.first_row) < 3:
+        return False
+    first, second, third = (
+        as_text(column[:5000]).to_pylist() for column in parsed.body.columns[:3]
+    )
+    if parsed.is_quoted or not all(map(str.isdecimal, first)):
+        return parsed.is_quoted
+    if not any(map(looks_numeric, second)) and not any(map(looks_numeric, third)):
+        return True
+    if counts_rows(first) and shared({*second}, {*third}) > shared({*first}, {*second}):
+        return True
+    raise DatasetError(
+        f"{parsed.body.path}, {parsed.body.locate(0)}: the header has one name fewer than the rows "
+        "have cells, so the first cell may name the row, as in R; give the positions of the ends, "
+        "as in --source 2 --target 3"
+    )
 
 
 def what_precedes_edges(parsed: Delimited, nodes: Table | None) -> str | None:

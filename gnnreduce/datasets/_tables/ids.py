@@ -1,6 +1,7 @@
 """Numbers the user's ids from 0, in memory that does not depend on how large an id is."""
 
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -60,6 +61,17 @@ def floats_to_integers(columns: list[pa.ChunkedArray]) -> list[np.ndarray] | Non
     if any((part != np.floor(part)).any() or part.max() >= 2**53 for part in values):
         return None
     return [part.astype(np.int64) for part in values]
+
+
+def without_exponents(cells: pa.Array) -> pa.Array:
+    """Spells out the round integers that R and Python shorten, as 100000 to `1e+05`."""
+    short = pc.match_substring_regex(cells, r"^-?[1-9](\.\d{1,14})?e\+(0[5-9]|1\d)$")
+    if not pc.any(short).as_py():
+        return cells
+    values = {cell: Decimal(cell) for cell in pc.unique(cells.filter(short)).to_pylist()}
+    plain = {cell: f"{value:f}" for cell, value in values.items() if value == int(value)}
+    spelled = [plain.get(cell, cell) for cell in cells.filter(short).to_pylist()]
+    return pc.replace_with_mask(cells, short, pa.array(spelled, pa.string()))
 
 
 def index_integers(parts: list[np.ndarray]) -> tuple[pa.Array, np.ndarray]:

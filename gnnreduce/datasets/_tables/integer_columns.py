@@ -62,4 +62,4 @@ def _plain_length(cells: pa.Array) -> int:
     values = cells.to_numpy()
     least, most = (len(str(max(end, 0))) for end in (values.min(), values.max()))
     longer = (np.count_nonzero(values >= 10**digits) for digits in range(least, most))
-    return least * len(values) + sum(longer)
+    return least * len(values) + int(sum(longer))

@@ -8,17 +8,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnreduce.datasets._files import DatasetError, read_bytes, to_utf8
-from gnnreduce.datasets._formats import parquet
-from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._raw import RawGraph, on_side
 from gnnreduce.datasets._request import Request, counted, quoted
-from gnnreduce.datasets._tables.delimited import Delimited, read_delimited
-from gnnreduce.datasets._tables.first_row import holds, is_numbering, is_unlike_the_rest
-from gnnreduce.datasets._tables.ids import canonical, positions_in, to_integers
+from gnnreduce.datasets._tables.delimited import Delimited
+from gnnreduce.datasets._tables.first_row import (
+    holds,
+    is_numbering,
+    is_unlike_the_rest,
+    may_name_rows,
+)
+from gnnreduce.datasets._tables.ids import canonical, positions_in, to_integers, without_exponents
 from gnnreduce.datasets._tables.numbers import looks_numeric
+from gnnreduce.datasets._tables.opening import contents, read_rows
 from gnnreduce.datasets._tables.table import Table, as_text, plain_name
 
 _ID_NAMES = ("id", "nodeid", "node", "vertexid", "vertex", "name")
+GRAPH_NAME = re.compile(
+    "(id)?((sub)?graph|mol|molecule)(id|idx|index|name|key|no|num|number)?|gid|(network|compound)id"
+)
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.I)
 _ID_LIKE = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|idx|index|key|number|no|nr)$|^(id[\W_]|unnamed|$))|[a-z]I[dD]$"
@@ -33,16 +41,16 @@ class NodeFile:
     """A node table. Whether its first row is a header can depend on the ids in the edges."""
 
     def __init__(self, path: Path, request: Request) -> None:
-        given = [name for name in (request.id, request.label) if name and not name.isdecimal()]
-        self._header_names = {*_ID_NAMES, *map(plain_name, given)}
+        options = request.id, request.label, request.graph, request.remembered("graph")
+        given = [name for name in options if name and not name.isdecimal()]
+        self._header_names = {*_ID_NAMES, "graphid", *map(plain_name, given)}
         self._notes = request.notes
-        data = read_bytes(path)
-        self._parsed: Table | Delimited
-        if data.startswith(parquet.MAGIC):
-            self._parsed = parquet.read_parquet(path, data, request.notes)
-        else:
-            text = to_utf8(path, data, request.notes)
-            self._parsed = read_delimited(path, text, request, self._is_header)
+        data = contents(path, request)
+        self._parsed: Table | Delimited = (
+            data
+            if isinstance(data, Table)
+            else read_rows(path, data, "nodes", request, self._is_header)
+        )
 
     def _is_header(self, row: list[str]) -> bool:
         return any(plain_name(cell) in self._header_names for cell in row)
@@ -58,6 +66,11 @@ class NodeFile:
         first = parsed.first_row
         if parsed.underlined:
             return parsed.table(True).tidy()
+        is_header = parsed.is_quoted or self._is_header(first)
+        if is_header and may_name_rows(parsed) and pc.index(ids, first[0]).as_py() < 0:
+            name = parsed.body.path.name
+            self._notes.append(f"took the first cell of each row of {name} as the row's name")
+            return parsed.with_row_names().table(True).tidy()
         if is_numbering(first) and (
             is_unlike_the_rest(parsed) or holds(parsed.body.columns[:1], "0")
         ):
@@ -79,17 +92,18 @@ class NodeFile:
         return parsed.table(not is_data).tidy()
 
 
-def _find(ids: pa.Array, listed: pa.Array) -> np.ndarray:
+def find_ids(ids: pa.Array, listed: pa.Array) -> np.ndarray:
     """The position of each id in `listed`, or -1. An id may be respelled there, as 1 is by 1.0."""
     position = positions_in(ids, listed)
     if (absent := position < 0).any():
-        position[absent] = positions_in(canonical(ids.filter(absent)), canonical(listed))
+        spellings = (canonical(without_exponents(cells)) for cells in (ids.filter(absent), listed))
+        position[absent] = positions_in(*spellings)
     return position
 
 
-def _choose_id(table: Table, ids: pa.Array, request: Request) -> int:
+def choose_id(table: Table, ids: pa.Array, request: Request) -> int:
     def matches(index: int) -> int:
-        return int((_find(ids, table.columns[index].combine_chunks()) >= 0).sum())
+        return int((find_ids(ids, table.columns[index].combine_chunks()) >= 0).sum())
 
     def mismatch(index: int, advice: str) -> DatasetError:
         return DatasetError(
@@ -143,11 +157,61 @@ def _is_shifted(ids: pa.Array, listed: pa.Array) -> bool:
     return shifts in ({1}, {-1})
 
 
-def join(graph: RawGraph, table: Table, request: Request) -> tuple[RawGraph, int]:
+def as_written(graph: RawGraph) -> pa.Array:
+    """The ids without the side that was put before them."""
+    if graph.sides is None:
+        return graph.ids
+    longest_first = sorted(graph.sides, key=len, reverse=True)
+    return pc.replace_substring_regex(
+        graph.ids, f"^({'|'.join(map(re.escape, longest_first))}) ", ""
+    )
+
+
+def _with_sides(graph: RawGraph, table: Table, request: Request) -> tuple[Table, int]:
+    """The table with its ids spelled as those of a bipartite graph are, and the id column."""
+    assert graph.sides is not None
+    for index, column in enumerate(table.columns):
+        if 2 * (positions_in(column, graph.ids) >= 0).sum() > len(column):
+            return table, index
+    bare = as_written(graph)
+    own = [bare.filter(pc.starts_with(graph.ids, side + " ")) for side in graph.sides]
+    named = [
+        (i, side) for side, name in enumerate(graph.sides) for i in table.named([plain_name(name)])
+    ]
+    if len(named) == 1 and not request.id:
+        index = named[0][0]
+    else:
+        index = choose_id(table, pc.unique(bare), request)
+    listed = table.columns[index].combine_chunks()
+    found = np.array([find_ids(listed, ids) >= 0 for ids in own])
+    if sides := [side for i, side in named if i == index]:
+        is_target = np.full(len(listed), sides[0] == 1)
+    elif found.all(axis=0).any():
+        row = int(found.all(axis=0).argmax())
+        raise table.error(
+            row,
+            f"{quoted([listed[row]])} may be a node of either kind; name the id column "
+            f"{graph.sides[0]!r} or {graph.sides[1]!r}, or write ids as in {quoted(graph.ids, 1)}",
+        )
+    else:
+        # A node without edges goes with most of the others.
+        is_target = np.where(found.any(axis=0), found[1], found[1].sum() > found[0].sum())
+    spelled = pc.if_else(is_target, *(on_side(side, listed) for side in graph.sides[::-1]))
+    columns = list(table.columns)
+    columns[index] = pa.chunked_array([pc.if_else(pc.equal(listed, ""), "", spelled)])
+    return replace(table, columns=columns), index
+
+
+def join(
+    graph: RawGraph, table: Table, request: Request, id_column: int | None = None
+) -> tuple[RawGraph, int]:
     """The graph with its nodes in the table's order, and the index of the id column."""
     if not len(table):
         raise DatasetError(f"{table.path}: lists no nodes")
-    id_column = _choose_id(table, graph.ids, request)
+    if id_column is None and graph.sides:
+        table, id_column = _with_sides(graph, table, request)
+    elif id_column is None:
+        id_column = choose_id(table, graph.ids, request)
     listed = table.columns[id_column].combine_chunks()
     if (row := pc.index(listed, "").as_py()) >= 0:
         raise table.error(row, f"the node has no id in column {table.names[id_column]!r}")
@@ -172,7 +236,7 @@ def join(graph: RawGraph, table: Table, request: Request) -> tuple[RawGraph, int
         )
     ids = listed.filter(is_first)
 
-    position = _find(graph.ids, ids)
+    position = find_ids(graph.ids, ids)
     absent = position < 0
     spelled = ids.take(pa.array(position, mask=absent))
     if len(respelled := pc.indices_nonzero(pc.not_equal(graph.ids, spelled))):
@@ -201,4 +265,6 @@ def join(graph: RawGraph, table: Table, request: Request) -> tuple[RawGraph, int
     if not np.array_equal(position, np.arange(len(position))):
         position = position.astype(np.int32)
         graph = replace(graph, source=position[graph.source], target=position[graph.target])
-    return RawGraph(ids, graph.source, graph.target, graph.weight, graph.directed, table), id_column
+    return replace(
+        graph, ids=ids, table=table, x=None, y=None, class_names=[], split=None
+    ), id_column

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,8 @@ from gnnreduce.datasets._parallel import each
 from gnnreduce.datasets._request import quoted
 from gnnreduce.datasets._tables import numbers as _numbers
 
-_DATE = (
+_DECIMAL_SAMPLE = 50_000
+_DATE = re.compile(
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ]\d\d?:\d\d.*)?$"
 )
@@ -40,12 +41,19 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
             column = column.cast(pa.int64(), safe=False)
     elif pa.types.is_boolean(column.type):
         column = pc.if_else(column, "True", "False")
-    return pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
+    column = column if column.type == pa.string() else column.cast(pa.string())
+    return pc.utf8_trim_whitespace(column.fill_null("") if column.null_count else column)
 
 
 def are_dates(cells: pa.Array | pa.ChunkedArray) -> bool:
     """Whether the first cells, nulls aside, are all dates."""
-    return bool(pc.all(pc.match_substring_regex(cells.drop_null()[:200], _DATE)).as_py())
+    sample = (cells.drop_null() if cells.null_count else cells)[:200]
+    return bool(len(sample)) and all(_DATE.match(cell.as_py()) for cell in sample)
+
+
+@lru_cache(maxsize=4)
+def _lookup(missing: tuple[str, ...]) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(["", *(word.lower() for word in missing)]))
 
 
 @dataclass
@@ -66,10 +74,8 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column with this name, spelled exactly if there is one, else loosely."""
-        for matches in (
-            [i for i, other in enumerate(self.names) if other == name],
-            [i for i, other in enumerate(self.names) if plain_name(other) == plain_name(name)],
-        ):
+        alike = self.named([plain_name(name)])
+        for matches in ([i for i in alike if self.names[i] == name], alike):
             if len(matches) > 1:
                 raise DatasetError(f"{self.path}: {len(matches)} columns are named {name!r}")
             if matches:
@@ -93,8 +99,14 @@ class Table:
 
     def named(self, plain_names: Iterable[str]) -> list[int]:
         """The columns that have one of these names, in the order of the names."""
-        own = [plain_name(name) for name in self.names]
-        return [i for name in plain_names for i, other in enumerate(own) if other == name]
+        return [i for name in plain_names for i in self._by_plain_name.get(name, ())]
+
+    @cached_property
+    def _by_plain_name(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            found.setdefault(plain_name(name), []).append(index)
+        return found
 
     def take(self, rows: np.ndarray) -> "Table":
         """The given rows of a tidy table; row -1 is a row of empty cells."""
@@ -104,7 +116,12 @@ class Table:
 
     def tidy(self) -> "Table":
         """The table as trimmed text, without blank rows or repeats of the header."""
-        table = replace(self, columns=each(as_text, self.columns))
+        table = replace(
+            self,
+            columns=each(as_text, self.columns)
+            if len(self) > 10_000
+            else [*map(as_text, self.columns)],
+        )
         unwanted = table._rows_equal_to([""] * len(self.names))
         if self.has_header and len(self.names) > 1:
             unwanted = unwanted | table._rows_equal_to(self.names)
@@ -121,9 +138,10 @@ class Table:
 
     def cells(self, index: int, missing: Sequence[str]) -> pa.Array:
         """A column of a tidy table, with nulls for empty cells and for the `missing` words."""
-        column = self.columns[index].combine_chunks()
-        words = pa.array(["", *(word.lower() for word in missing)])
-        return pc.if_else(pc.is_in(pc.utf8_lower(column), words), None, column)
+        column = self.columns[index]
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        absent = pc.is_in(pc.utf8_lower(column), options=_lookup(tuple(missing)))
+        return pc.if_else(absent, None, column) if absent.true_count else column
 
     def missing_words(self, index: int, cells: pa.Array) -> pa.ChunkedArray:
         """What is written in column `index` where its `cells` are null, if anything is."""
@@ -132,7 +150,8 @@ class Table:
 
     @cached_property
     def _usual_decimal(self) -> str | None:
-        samples = [chunk for column in self.columns for chunk in as_text(column[:500]).chunks]
+        rows = min(500, 5 + _DECIMAL_SAMPLE // len(self.columns))
+        samples = [chunk for column in self.columns for chunk in as_text(column[:rows]).chunks]
         return _numbers.decimal_mark(pa.concat_arrays(samples)) if samples else None
 
     def plain_numbers(self, index: int) -> np.ndarray | None:

@@ -1,0 +1,209 @@
+"""An adjacency matrix as a table. The cell in row i and column j is an edge from i to j."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._formats.ends import OTHERS, WEIGHTS, is_blank, numbered_pair
+from gnnreduce.datasets._raw import RawGraph, between, numbered_ids
+from gnnreduce.datasets._request import Request, quoted
+from gnnreduce.datasets._tables.delimited import Delimited
+from gnnreduce.datasets._tables.first_row import counts_rows, is_numbering
+from gnnreduce.datasets._tables.ids import positions_in
+from gnnreduce.datasets._tables.numbers import looks_numeric
+from gnnreduce.datasets._tables.table import Table, plain_name
+
+# Up to this width, rows of numbers may as well be edges with a weight and a time.
+_WIDEST_LIST = 4
+_LONG = 1000
+
+
+@dataclass
+class _Grid:
+    """One way to take a table: its cells, and the names of its rows and columns if it has them."""
+
+    cells: Table
+    rows: list[str] | None
+    columns: list[str] | None
+    corner: str | None = None
+
+    @property
+    def is_square(self) -> bool:
+        return len(self.cells) == len(self.cells.columns)
+
+    @cached_property
+    def shares_names(self) -> bool:
+        """Whether the rows and the columns name the same nodes."""
+        if self.rows is None or self.columns is None:
+            return False
+        rows, columns = set(self.rows), set(self.columns)
+        if rows == columns:  # pandas numbers the rows and columns of a list, too.
+            return not is_numbering(self.rows) or len(rows) > _WIDEST_LIST
+        # A crosstab has no row for a node that is never a source.
+        common = [name for name in rows & columns if not looks_numeric(name)]
+        is_one_each = len(rows) == len(self.rows)
+        return is_one_each and len(common) > 1 and 2 * len(common) >= min(len(rows), len(columns))
+
+    @property
+    def is_of_one_kind(self) -> bool:
+        """Whether it is a square with at most one list of names."""
+        return self.is_square and (not self.rows or not self.columns or counts_rows(self.rows))
+
+    @property
+    def may_be_a_matrix(self) -> bool:
+        names = self.columns or []
+        if any(plain_name(name) in WEIGHTS + OTHERS for name in names if len(name) > 1):
+            return False
+        # `user1,user2,since` is a list, but `V1,V2,V3` and `A,B,C` are not.
+        if len(names) <= _WIDEST_LIST and numbered_pair(names) and len({*map(len, names)}) > 1:
+            return False
+        has_words = self.rows is not None and not counts_rows(self.rows)
+        is_distinct = all(len(set(own)) == len(own) for own in (names, self.rows or []))
+        return is_distinct and (len(self.cells.columns) > 2 or (has_words and bool(names)))
+
+
+def read_adjacency(parsed: Delimited, request: Request) -> RawGraph | None:
+    """None unless the table is a matrix and could hardly be a list of edges."""
+    width = len(parsed.first_row)
+    # A long and narrow table is not searched, unless it may have two kinds of node.
+    is_long = width <= _WIDEST_LIST + 1 and len(parsed.body) > _LONG
+    if width < 3 or not len(parsed.body) or (is_long and not request.two_kinds()):
+        return None
+    for grid in _grids(parsed, request):
+        if len(grid.cells) and (grid.shares_names or grid.may_be_a_matrix):
+            values = _values(grid.cells, request, strict=grid.shares_names)
+            if values is not None and (grid.shares_names or _is_matrix(grid, values, request)):
+                return _to_graph(grid, values, request)
+    return None
+
+
+def _narrowed(table: Table, columns: slice) -> Table:
+    return replace(table, names=table.names[columns], columns=table.columns[columns])
+
+
+def _grids(parsed: Delimited, request: Request) -> list[_Grid]:
+    if parsed.is_short:
+        parsed = parsed.with_row_names()
+    first, grids = parsed.first_row, []
+    corner = first[0]
+    is_header = parsed.underlined or not all(_is_value(cell, request) for cell in first[1:])
+    is_header = is_header or (not corner and counts_rows(first[1:]))
+    for has_header in (False, True) if request.header is None else (request.header,):
+        if is_header and not has_header:
+            continue
+        table = parsed.table(has_header)
+        # A separator at the end of each line makes a column of nothing.
+        if not first[-1] and len(table) != len(first) and is_blank(table, len(first) - 1):
+            table = _narrowed(table, slice(-1))
+        table = table.tidy()
+        header = table.names if has_header else None
+        rows = table.columns[0].to_pylist()
+        if not looks_numeric(corner) and (has_header or corner):
+            cells = _narrowed(table, slice(1, None))
+            grids.append(_Grid(cells, rows, header and header[1:], corner))
+        if (corner or not has_header) and all(_is_value(cell, request) for cell in rows[:100]):
+            grids.append(_Grid(table, None, header))
+    # A first row or column of numbers may be names or values, so a square goes first.
+    return sorted(grids, key=lambda grid: not grid.is_square)
+
+
+def _is_value(cell: str, request: Request) -> bool:
+    words = ("", "true", "false", *map(str.lower, request.missing))
+    return looks_numeric(cell) or cell.lower() in words
+
+
+def _values(table: Table, request: Request, strict: bool) -> np.ndarray | None:
+    """The matrix, with NaN for an empty cell. None or an error if a cell holds something else."""
+    height = len(table)
+    if not strict and not all(_is_value(c[0].as_py(), request) for c in table.columns[:5]):
+        return None
+    # As one column, since ten thousand short ones cost more than their cells do.
+    cells = pa.chunked_array([c for column in table.columns for c in column.chunks], pa.string())
+    whole = Table(
+        table.path, ["matrix"], [cells], lambda i: table.locate(i % height), table.decimal
+    )
+    distinct = whole.cells(0, request.missing).dictionary_encode()
+    words = pc.utf8_lower(distinct.dictionary)
+    words = pc.if_else(
+        pc.equal(words, "true"), "1", pc.if_else(pc.equal(words, "false"), "0", words)
+    )
+    codes = distinct.indices.fill_null(len(words)).to_numpy()
+    whole.locate = lambda word: table.locate(int((codes == word).argmax()) % height)
+    numbers = whole.numbers(0, words)
+    if (bad := ~(np.abs(numbers) <= np.finfo(np.float32).max)).any():
+        if not strict:
+            return None
+        word = int(bad.argmax())
+        raise whole.error(
+            word, f"{quoted([distinct.dictionary[word]])} in the matrix is no finite number"
+        )
+    return np.append(numbers, np.nan)[codes].reshape(-1, height).T
+
+
+def _is_matrix(grid: _Grid, values: np.ndarray, request: Request) -> bool:
+    """Judges by the values, where the names do not tell."""
+    filled, path = np.nan_to_num(values), grid.cells.path
+    is_binary, is_wide = np.isin(filled, (0, 1)).all(), values.shape[1] > _WIDEST_LIST
+    is_sparse = (filled == 0).mean() > 0.25
+    if not grid.is_of_one_kind:
+        has_names = bool(grid.rows and grid.columns) and not counts_rows(grid.rows or [])
+        has_names = has_names and values.shape[1] > 2
+        looks_so = is_binary or ((is_wide or has_names) and (is_sparse or grid.corner == ""))
+        if looks_so and grid.rows and not counts_rows(grid.rows) and request.two_kinds() is None:
+            raise DatasetError(
+                f"{path}: seems to be a matrix whose rows and columns are different nodes; pass "
+                "--bipartite, or name the ends of a list of edges with --source and --target"
+            )
+        if request.two_kinds() is False:
+            return bool(looks_so and has_names)
+        return bool(looks_so and request.two_kinds())
+    diagonal, is_symmetric = filled.diagonal(), np.array_equal(filled, filled.T)
+    is_hollow = not diagonal.any()
+    if is_binary or (is_hollow and is_symmetric):
+        return True
+    if is_wide:
+        return is_hollow or is_symmetric or is_sparse or grid.columns is None
+    looks_so = is_hollow or (is_symmetric and (diagonal == diagonal[0]).all())
+    # Only bare rows would be read as a list, and no list has fractions for its ends.
+    is_bare = grid.rows is None and (grid.columns is None or looks_numeric(grid.columns[0]))
+    if looks_so and is_bare and not (filled[:, :2] % 1).any():
+        raise DatasetError(
+            f"{path}: may be an adjacency matrix or a list of edges; put the names of the nodes "
+            "above a matrix, or pass --source 1 --target 2"
+        )
+    return bool(looks_so)
+
+
+def _to_graph(grid: _Grid, values: np.ndarray, request: Request) -> RawGraph:
+    path, (height, width) = grid.cells.path, values.shape
+    for names in (grid.rows or [], grid.columns or []):
+        if len(set(names) - {""}) < len(names):
+            raise DatasetError(f"{path}: each row and column of the matrix needs a name of its own")
+    source, target = np.nonzero(np.nan_to_num(values))
+    weight = values[source, target] if (values[source, target] != 1).any() else None
+    rows = pa.array(grid.rows) if grid.rows else numbered_ids(height)
+    columns = pa.array(grid.columns) if grid.columns else numbered_ids(width)
+    what = f"read {path.name} as a {height:,} × {width:,} adjacency matrix"
+    if request.two_kinds():
+        request.notes.append(f"{what}: ids start with 'row ' or 'column '")
+        return between(rows, columns, source, target, weight)
+    request.notes.append(what)
+    if grid.is_of_one_kind and not grid.shares_names:
+        rows = columns = columns if grid.columns else rows
+    ids = pc.unique(pa.concat_arrays([rows, columns]))
+    source, target = positions_in(rows, ids)[source], positions_in(columns, ids)[target]
+    # People fill in one triangle, and leave the other empty, for ties that go both ways.
+    empty = np.isnan(values)
+    is_half = rows.equals(columns) and any(
+        empty[side].all() and not empty.T[side].any()
+        for side in (np.tri(height, k=-1, dtype=bool), ~np.tri(height, dtype=bool))
+    )
+    matrix = sp.csr_array(
+        (np.ones(len(source)) if weight is None else weight, (source, target)), (len(ids),) * 2
+    )
+    return RawGraph(ids, source, target, weight, not is_half and bool((matrix != matrix.T).nnz))

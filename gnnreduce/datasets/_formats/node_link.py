@@ -1,0 +1,71 @@
+"""The node-link JSON of networkx and D3."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+
+from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._formats.networkx import from_networkx, note_odd_nodes, parsing
+from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._request import Request
+
+_ENDS = ("source", "target")
+
+
+def read_node_link(path: Path, text: bytes, request: Request) -> RawGraph:
+    with parsing(path, "JSON"):
+        content = json.loads(text)
+    content = content if isinstance(content, dict) else {}
+    nodes, links = content.get("nodes"), content.get("edges", content.get("links"))
+    if not all(
+        isinstance(items, list) and all(isinstance(i, dict) for i in items)
+        for items in (nodes, links)
+    ):
+        raise DatasetError(
+            f'{path}: is not node-link JSON, with lists of objects under "nodes" and under "edges" '
+            'or "links"; write it with networkx.node_link_data, or save the edges as CSV'
+        )
+    assert nodes is not None and links is not None
+    for number, link in enumerate(links, 1):
+        if any(link.get(end) is None for end in _ENDS):
+            raise DatasetError(f'{path}: edge {number:,} has no "source" or no "target"')
+    key, ids = _node_ids(path, nodes)
+    # D3 and early networkx give the position of a node in the list.
+    ends = [link[end] for link in links for end in _ENDS]
+    are_positions = all(type(end) is int and 0 <= end < len(ids) for end in ends)
+    by_position = are_positions and (key != "id" or set(ids).isdisjoint(map(str, ends)))
+    for link in links:
+        link.update({end: ids[link[end]] if by_position else _text(link[end]) for end in _ENDS})
+        link.pop("key", None)  # networkx would overwrite an edge whose key it has seen.
+    for node, name in zip(nodes, ids, strict=True):
+        node.pop(key, None)
+        node["id"] = name
+    note_odd_nodes(path, ids, (link[end] for link in links for end in _ENDS), request)
+    with parsing(path, "node-link JSON"), warnings.catch_warnings():
+        # networkx 3.4 and 3.5 warn that "links" is about to become "edges".
+        warnings.simplefilter("ignore", FutureWarning)
+        graph = nx.node_link_graph({"nodes": nodes, "links": links, "edges": links}, directed=True)
+    return from_networkx(path, graph, content.get("directed") in (True, "true"), request)
+
+
+def _node_ids(path: Path, nodes: list[dict[str, Any]]) -> tuple[str, list[str]]:
+    """The attribute that names the nodes, if one does, and their ids."""
+    if any("id" in node for node in nodes):
+        for number, node in enumerate(nodes, 1):
+            if node.get("id") is None:
+                raise DatasetError(f'{path}: node {number:,} has no "id"')
+        return "id", [_text(node["id"]) for node in nodes]
+    names = [_text(node["name"]) for node in nodes if "name" in node]
+    return (
+        ("name", names) if len(set(names)) == len(nodes) else ("", [*map(str, range(len(nodes)))])
+    )
+
+
+def _text(name: object) -> str:
+    """JSON has lists where the graph had tuples, and a node there is (0, 1)."""
+    if isinstance(name, dict) and "id" in name:  # A simulation in D3 puts the node in the link.
+        return _text(name["id"])
+    return str(tuple(name) if isinstance(name, list) else name)
