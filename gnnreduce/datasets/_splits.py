@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.labels import LABEL_NAMES
+from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.table import Table, plain_name
 
 MASKS = ("train_mask", "val_mask", "test_mask")
@@ -91,9 +92,12 @@ def read_split(
         return _from_words(table, index, request), [index]
     labels = table.named(LABEL_NAMES)
     for index in (i for i in free if i not in labels):
-        sample = pc.unique(table.cells(index, request.missing)).drop_null()[:20].to_pylist()
-        parts = [_WORDS.get(word.lower()) for word in sample]
+        cells = table.cells(index, request.missing)
         named = plain_name(table.names[index]) == "split"
+        if not named and len(cells) and looks_numeric(cells[0].as_py() or ""):
+            continue
+        sample = pc.unique(cells).drop_null()[:20].to_pylist()
+        parts = [_WORDS.get(word.lower()) for word in sample]
         if (0 in parts and (named or None not in parts)) or (named and {1, 2} & set(parts)):
             if not named:
                 request.notes.append(

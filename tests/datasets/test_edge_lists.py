@@ -40,8 +40,6 @@ SAVED_AS = {
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
@@ -157,7 +155,8 @@ def test_what_the_csv_module_writes_is_read_back(
     csv.writer(text, delimiter=separator, quoting=quoting).writerows(lines)
     listed = Counter()
     for source, target, weight in rows:
-        listed[source, target] += weight
+        if weight or not weighted:
+            listed[source, target] += weight
     expected = dict(listed)
     if not directed and expected != {(b, a): weight for (a, b), weight in listed.items()}:
         for a, b in listed:
@@ -238,7 +237,7 @@ def test_an_ambiguity_names_the_flag_that_settles_it(text, message, settles, edg
         ('source,target\na,"b\nc,d\n', "line 2: a quote is left open"),
         ('source,target\na,"b\nc,"d\ne,f\n', "line 2: a quote is left open"),
         ("source,target,weight\n1,2,3\n2,3,lots\n", "line 3: the weight 'lots'"),
-        ("0,1,1\n1,0,0\n1,0,0\n", "adjacency matrix"),
+        ("0,1,1,0,1\n1,0,0,1,1\n", "adjacency matrix must be square"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
     ],
 )

@@ -127,7 +127,7 @@ def test_ids_below_plain_rows_are_kept_as_written(write, edges_of, rows, separat
 
 
 def test_a_list_with_one_large_id(write, edges_of):
-    edges = {(str(10**12), "3"): 1.0, **{(str(i), str(i * i)): i / 4 for i in range(900)}}
+    edges = {(str(10**12), "3"): 1.0, **{(str(i), str(i * i)): i / 4 for i in range(1, 901)}}
     text = "# a comment\n" + "".join(f"{a} {b} {w}\n" for (a, b), w in edges.items())
     assert edges_of(load(write(text), directed=True)) == edges
     with pytest.raises(DatasetError, match="line 903: the weight 'inf'"):

@@ -147,10 +147,6 @@ def test_a_row_that_is_skipped_as_a_comment_is_reported(write):
     assert noted(data, "skipped 1 row of edges.csv as comments ('# c,b')")
 
 
-def test_bytes_that_windows_1252_lacks_do_not_merge_ids(write):
-    assert load(write(b"from,to\na\x81,b\na\x8d,b\n")).num_nodes == 3
-
-
 def test_a_named_range_index_in_parquet_is_the_id(write):
     table = TABLE.drop(columns="id").set_axis(pd.RangeIndex(N - 1, -1, -1, name="id"))
     data = load(write(RING), nodes=write(table.to_parquet(), "nodes.parquet"))

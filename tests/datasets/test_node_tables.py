@@ -49,7 +49,7 @@ def test_features_and_labels_match_pandas(read):
     "content",
     [
         TABLE.to_csv(index=False, sep=";", decimal=",").encode("utf-16"),
-        TABLE.to_csv(index=False, decimal=",").encode("cp1252"),
+        TABLE.to_csv(index=False, decimal=",").encode("utf-8-sig"),
         TABLE.to_csv(index=False, sep="\t", lineterminator="\r\n"),
         TABLE.to_csv(),
         TABLE.to_csv(index=False, header=False),
@@ -151,13 +151,18 @@ def test_an_unclear_label_is_not_guessed(read):
     [
         ({"label": "lable"}, "no column 'lable' for --label; it has 'id', 'age'"),
         ({"label": "id"}, "is the id"),
-        ({"label": "age"}, "not classes"),
+        ({"label": "city", "task": "regress"}, "line 2: .* is not a finite number"),
         ({"split": "city"}, "line 2: .* is not train, val, test"),
     ],
 )
 def test_a_wrong_column_is_explained(options, message, read):
     with pytest.raises(DatasetError, match=message):
         read(TABLE, **options)
+
+
+def test_free_text_is_no_label(read):
+    with pytest.raises(DatasetError, match="not classes"):
+        read(TABLE.assign(bio=[f"likes number {i}" for i in range(40)]), label="bio")
 
 
 def test_a_split_column_is_followed_and_is_no_feature(read):

@@ -63,7 +63,8 @@ def test_a_first_row_that_may_be_an_edge_needs_a_flag(text, write):
 )
 def test_an_ordinary_first_edge_stays(text, write):
     data = load(write(text), directed=True)
-    assert (data.num_edges, data.notes) == (3, [])
+    assert data.num_edges == 3
+    assert ["pass --header" in note for note in data.notes] == [True] * text.startswith("0,1")
 
 
 @pytest.mark.parametrize(

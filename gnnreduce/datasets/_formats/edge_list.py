@@ -286,7 +286,7 @@ def _refuse_two_kinds(table: Table, graph: RawGraph, names: tuple[str, str]) -> 
     both = graph.ids.filter(_in_each_column(graph).all(axis=0))
     if len(numbers := both.filter(pc.ascii_is_decimal(both))):
         raise DatasetError(
-            f"{table.path}: {quoted(numbers, 1)} in column {names[0]!r} and in column "
+            f"{table.path}: {quoted(numbers[:1])} in column {names[0]!r} and in column "
             f"{names[1]!r} may be different nodes or the same; pass --bipartite or --no-bipartite"
         )
 

@@ -69,7 +69,10 @@ def read_graph_table(
     columns: list[Column] = []
     for table, _, free in places:
         if table is graph.table and request.encoding is None:
-            columns = fit_columns(table, free, id_column, None, None, request)
+            own = table.find(label) if label else None
+            columns = fit_columns(
+                table, free, id_column, own, None if y is None else y[owner], request
+            )
         elif table is not graph.table:
             note_unused(table, free, request)
     if graph.table is not None:
@@ -192,17 +195,13 @@ def _labels(
     holders = [place for place in places if name and place[0].find_given(name) is not None]
     for place in holders or places:
         table, owner, free = place
-        is_of_graphs = len(places) > 1 and place is places[0] and not has_nodes
         rows = {i: _one_row_each(table, i, owner, len(graph_ids), request) for i in free}
         candidates = [i for i in free if not rows[i][1].any()]
-        if place is places[-1]:  # Another column of the edges is as likely to describe those.
-            candidates = [i for i in candidates if i in table.named(LABEL_NAMES)]
-        if name:
-            index = choose_label(table, free, request)
-        else:
-            index = choose_label(table, candidates, request, of_graphs=True)
-            named = [i for i in table.named(LABEL_NAMES) if i in free and is_of_graphs]
-            index = next(iter(named), None) if index is None and not candidates else index
+        if name or (place is not places[-1] and not has_nodes):
+            candidates = free
+        elif place is places[-1]:  # Another column of the edges is as likely to describe those.
+            candidates = [i for i in table.named(LABEL_NAMES) if i in candidates]
+        index = choose_label(table, candidates, request, of_graphs=True)
         if index is None or index not in free:
             continue
         first, differs = rows[index]
@@ -211,7 +210,7 @@ def _labels(
             raise table.error(
                 row,
                 f"graph {quoted([graph_ids[owner[row]]])} has several labels in column "
-                f"{table.names[index]!r}, but there must be one label for each graph (see --label)",
+                f"{table.names[index]!r}, but there must be one label for each graph",
             )
         free.remove(index)
         return *read_labels(table.take(first), index, request, "graph"), table.names[index]

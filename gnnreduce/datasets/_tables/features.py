@@ -39,12 +39,10 @@ def fit_columns(
     columns, left_out = [], defaultdict(list)
     for index in free:
         name, cells = table.names[index], table.cells(index, request.missing)
-        column = _fit_column(table, index, cells)
+        column, numbers = _fit_column(table, index, cells)
         if isinstance(column, dict) and id_column is not None:
-            same = pc.equal(table.columns[index], table.columns[id_column])
-            column = "id-like" if pc.all(same).as_py() else column
+            column = "id-like" if table.columns[index].equals(table.columns[id_column]) else column
         if isinstance(column, dict) and label is not None and y is not None:
-            numbers = table.numbers(index, cells) if column["kind"] == "number" else None
             revealed = what_it_reveals(cells, numbers, y)
             if revealed and is_derived(table, index, cells, label, y):
                 column = "a copy of the label"
@@ -67,26 +65,32 @@ def fit_columns(
     return columns
 
 
-def _fit_column(table: Table, index: int, cells: pa.Array) -> Column | str:
-    """The column's description, or the reason for leaving it out."""
-    present, distinct = len(cells) - cells.null_count, pc.count_distinct(cells).as_py()
+def _fit_column(
+    table: Table, index: int, cells: pa.Array
+) -> tuple[Column | str, np.ndarray | None]:
+    """The column's description, or the reason for leaving it out, and its numbers if it is such."""
+    present = len(cells) - cells.null_count
     if not present:
-        return "empty"
-    if distinct == 1 and not cells.null_count:
-        return "constant"
+        return "empty", None
+    if not cells.null_count and cells[0] == cells[-1] and len(cells.unique()) == 1:
+        return "constant", None
     if are_dates(cells):
-        return "dates"
+        return "dates", None
     name = table.names[index]
     # A `department_id` that repeats is a category, whatever its numbers are.
     if has_id_like_name(name):
-        return _fit_categories(cells) or "id-like"
-    values = table.numbers(index, cells)
-    values = values[np.isfinite(values)]
+        return _fit_categories(cells) or "id-like", None
+    numbers = table.numbers(index, cells)
+    values = numbers[np.isfinite(numbers)]
     if len(values) < _NUMERIC_SHARE * present:
-        return _fit_categories(cells) or "free text or id-like"
-    whole = (values == np.floor(values)).all()
-    if distinct == len(values) >= 10 and whole and _is_numbering(name, cells, values):
-        return "id-like"
+        return _fit_categories(cells) or "free text or id-like", None
+    whole = len(values) >= 10 and (values == np.floor(values)).all()
+    if (
+        whole
+        and len(cells.drop_null().unique()) == len(values)
+        and _is_numbering(name, cells, values)
+    ):
+        return "id-like", None
     column = {"kind": "number", "log": False, "mean": 0.0, "scale": 1.0}
     # Zeros stay zeros in a column of flags, which keeps a bag of words sparse.
     if not ((values == 0) | (values == 1)).all():
@@ -96,7 +100,7 @@ def _fit_column(table: Table, index: int, cells: pa.Array) -> Column | str:
         log = bool(skew > _HEAVY_TAIL or np.abs(values).max() > 1e100)
         values = _signed_log(values) if log else values
         column.update(log=log, mean=float(values.mean()), scale=float(values.std()) or 1.0)
-    return {**column, "flag_missing": len(values) < len(cells)}
+    return {**column, "flag_missing": len(values) < len(cells)}, numbers
 
 
 def _fit_categories(cells: pa.Array) -> Column | None:
@@ -176,7 +180,6 @@ def encode(table: Table, columns: list[Column], request: Request) -> np.ndarray 
                 f"it has {quoted(table.names, 12)}"
             )
         cells = table.cells(index, request.missing)
-        present = pc.is_valid(cells).to_numpy(zero_copy_only=False)
         if column["kind"] == "category":
             code = positions_in(canonical(cells), pa.array(column["categories"], pa.string()))
             usable, problem = code >= 0, "rare or new value"
@@ -191,7 +194,8 @@ def encode(table: Table, columns: list[Column], request: Request) -> np.ndarray 
                 request.notes.append(_drift_note(column, values))
             if column["flag_missing"]:
                 x[~usable, start + 1] = 1
-        if len(rows := np.flatnonzero(present & ~usable)):
+        if usable.sum() + cells.null_count < len(cells):
+            rows = np.flatnonzero(pc.is_valid(cells).to_numpy(zero_copy_only=False) & ~usable)
             request.notes.append(
                 f"column {name!r} has {counted(len(rows), problem)} ({quoted(cells.take(rows))}; "
                 f"first on {table.locate(int(rows[0]))}), read as missing"

@@ -28,9 +28,10 @@ def what_it_reveals(cells: pa.Array, numbers: np.ndarray | None, y: np.ndarray) 
 
 def what_gaps_reveal(cells: pa.Array, numbers: np.ndarray | None, y: np.ndarray) -> str | None:
     """The same for where the cells are filled in, or are not 0, whatever they hold there."""
-    known, filled = strata(y) >= 0, pc.is_valid(cells).to_numpy(zero_copy_only=False)
-    if task_of(y) == "regress" or not known.any():
+    is_padded = numbers is not None and _is_padded(numbers)
+    if task_of(y) == "regress" or not (cells.null_count or is_padded):
         return None
+    known, filled = y >= 0, pc.is_valid(cells).to_numpy(zero_copy_only=False)
     if cells.null_count:
         sizes = np.bincount(y[known])
         for where, word in ((filled, "filled in"), (~filled, "empty")):
@@ -39,7 +40,7 @@ def what_gaps_reveal(cells: pa.Array, numbers: np.ndarray | None, y: np.ndarray)
             if is_one and (sizes[classes[0]] / known.sum()) ** len(classes) < _CHANCE:
                 return f"the label, as it is {word} for one class only"
     marks = [filled] if cells.null_count else []
-    marks += [filled & (numbers != 0)] if numbers is not None and _is_padded(numbers) else []
+    marks += [filled & (numbers != 0)] if is_padded else []
     for mark in marks:
         if revealed := _reveals_classes(pa.array(mark), y):
             return f"{revealed} by where it is empty or 0"
@@ -86,6 +87,8 @@ def _reveals_classes(cells: pa.Array, y: np.ndarray) -> str | None:
     sizes = np.bincount(y[known])
     classes = np.count_nonzero(sizes)
     if classes < 2 or values < 2 or values == rows:
+        return None
+    if rows < _MIN_REPEATS * values and values != classes:
         return None
     codes = encoded.indices.to_numpy().astype(np.int64)
     pairs, counts = np.unique(codes * len(sizes) + y[known], return_counts=True)

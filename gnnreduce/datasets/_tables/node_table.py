@@ -191,7 +191,7 @@ def _with_sides(graph: RawGraph, table: Table, request: Request) -> tuple[Table,
         raise table.error(
             row,
             f"{quoted([listed[row]])} may be a node of either kind; name the id column "
-            f"{graph.sides[0]!r} or {graph.sides[1]!r}, or write ids as in {quoted(graph.ids, 1)}",
+            f"{graph.sides[0]!r} or {graph.sides[1]!r}, or write ids as in {quoted(graph.ids[:1])}",
         )
     else:
         # A node without edges goes with most of the others.

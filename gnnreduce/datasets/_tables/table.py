@@ -138,10 +138,18 @@ class Table:
 
     def cells(self, index: int, missing: Sequence[str]) -> pa.Array:
         """A column of a tidy table, with nulls for empty cells and for the `missing` words."""
-        column = self.columns[index]
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        absent = pc.is_in(pc.utf8_lower(column), options=_lookup(tuple(missing)))
-        return pc.if_else(absent, None, column) if absent.true_count else column
+        key = index, tuple(missing)
+        if key not in self._cells:
+            column = self.columns[index]
+            column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            absent = pc.is_in(pc.utf8_lower(column), options=_lookup(key[1]))
+            self._cells[key] = pc.if_else(absent, None, column) if absent.true_count else column
+        return self._cells[key]
+
+    @cached_property
+    def _cells(self) -> dict[tuple[int, tuple[str, ...]], pa.Array]:
+        """The split, the label and the features each ask for every column."""
+        return {}
 
     def missing_words(self, index: int, cells: pa.Array) -> pa.ChunkedArray:
         """What is written in column `index` where its `cells` are null, if anything is."""
