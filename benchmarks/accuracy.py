@@ -1,6 +1,7 @@
 """Prints the accuracy table of docs/training.md, and exits with 1 if a row falls short.
 
 python benchmarks/accuracy.py [--data DIR] [--only cora/gcn ...] [--runs N] [--pyg]
+python benchmarks/accuracy.py [--data DIR] --default
 """
 
 import argparse
@@ -36,12 +37,18 @@ NEEDED |= {"cora/gcn": 81.0, "citeseer/gcn": 70.0, "lastfm/gcn": 83.0}
 COLLECTIONS = ("mutag/gin", "proteins/gin")
 ROWS = (*NEEDED, *COLLECTIONS)
 FOLDS = 10
+# The edges, the nodes and the label, in csv/.
+TABLES = {
+    "lastfm": ("lastfm_asia_edges.csv", "lastfm_asia_target.csv", "target"),
+    "facebook": ("facebook_edges.csv", "facebook_target.csv", "page_type"),
+    "twitch": ("PTBR_edges.csv", "PTBR_target.csv", "mature"),
+}
 
 
 def read(name: str, root: Path):
-    if name == "lastfm":
-        folder = root / "csv"
-        return load(folder / "lastfm_asia_edges.csv", nodes=folder / "lastfm_asia_target.csv")
+    if name in TABLES:
+        edges, nodes, label = TABLES[name]
+        return load(root / "csv" / edges, nodes=root / "csv" / nodes, label=label)
     return load(name, root=root if root.is_dir() else None)
 
 
@@ -118,6 +125,23 @@ def show(scores: list[float]) -> str:
     return f"{statistics.fmean(scores):.1f}{spread}" if scores else ""
 
 
+def compare_default(root: Path) -> None:
+    """One run with no model named, beside one of `gcn`."""
+    print("| dataset | default | CPU seconds | gcn | CPU seconds | label propagation |")
+    print("|---" * 6 + "|")
+    train(load("karate"), epochs=1)  # torch's first step imports much.
+    for name, noise in ("lastfm", 0), ("lastfm", 1), ("lastfm", 10), ("facebook", 0), ("twitch", 0):
+        data, cells = read(name, root), [name + f" with {noise} of noise" * bool(noise)]
+        if noise:
+            data.x = torch.randn(data.num_nodes, noise, generator=torch.manual_seed(0))
+        for model in None, "gcn":
+            start = time.process_time()
+            result = train(data, model)
+            cells += [f"{100 * result.test_accuracy:.1f}", f"{time.process_time() - start:.1f}"]
+        cells.append(f"{100 * result.baselines['label_propagation']:.1f}")
+        print("|", " | ".join(cells), "|", flush=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     beside = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -125,8 +149,12 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, metavar="ROW")
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--pyg", action="store_true", help="run PyG's layers on the node rows too")
+    parser.add_argument("--default", action="store_true", help="the table of the default instead")
     args = parser.parse_args()
     logging.getLogger("gnnreduce").setLevel(logging.ERROR)
+    if args.default:
+        compare_default(args.data)
+        return 0
 
     print("| dataset | model | gnnreduce | PyG | published | needed | CPU seconds |")
     print("|---" * 7 + "|")

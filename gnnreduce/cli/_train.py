@@ -45,7 +45,7 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
         if args.json:
             processes = int(os.environ["WORLD_SIZE"]) if is_distributed() else 1
             outcome = {"processes": processes, "interrupted": interrupted, "notes": notes.held}
-            print(json.dumps({**_report.values(result), **summary, **outcome}))
+            print(json.dumps({**summary, **_report.values(result), **outcome}))
         else:
             print(notes.lines() + _report.describe(result))
     return INTERRUPTED if interrupted else 0

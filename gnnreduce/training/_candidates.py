@@ -16,6 +16,8 @@ from gnnreduce.training._structure import Structure
 # Eigenvectors need all edges, and about 3 KB a node, in the memory of every process.
 _MOST_NODES = 500_000
 _MOST_EDGES = 20_000_000
+# To be joined with them, features that are sparse or on disk are copied in full.
+_MOST_JOINED_CELLS = 100_000_000
 
 
 class Candidate(NamedTuple):
@@ -68,9 +70,9 @@ def field_for(
     if needs_structure:
         plan += [(name, x is not None, True) for name in models]
     elif model is None and structure is None and not is_large:
-        # Beside the structure, sparse features would have to be made dense.
-        plan += [(name, True, True) for name in models if not words]
-        plan += [(name, False, True) for name in models if not collection]
+        if not words and examples.nodes * examples.features <= _MOST_JOINED_CELLS:
+            plan += [(name, True, True) for name in models]
+        plan += [(other, False, True)] * (not collection)  # The features may be noise.
     settings = [
         choose_settings(name, collection, words and not structural, examples.task, overrides)
         for name, _, structural in plan

@@ -13,6 +13,8 @@ _TRIAL_STEPS = 20
 _TRIAL_EPOCHS_OF_GRAPHS = 6
 # In standard errors: the lead after a trial that earns full training, and the lead that is clear.
 _PROMISING, _CLEAR = 1.0, 2.0
+# A model without the structure stops after so many epochs, if it trails by so many least gains.
+_EPOCHS_TO_CATCH_UP, _HOPELESS = 150, 10
 
 
 class Choice(NamedTuple):
@@ -61,6 +63,24 @@ def finalists(field: Field, trial: Callable[[int, int], Fit], trained_on: int) -
     # A trial also rewards a quick start, so it settles only what is not close.
     first, second = (plain or structural)[:2]
     return [first] if _leads(fits[first], fits[second], _CLEAR) else [first, second]
+
+
+def train_in_full(field: Field, chosen: list[int], advance: Callable[[int, int], Fit]) -> None:
+    """`advance` is as `trial` for `finalists`, which gave `chosen`."""
+    first = field.candidates[chosen[0]]
+    leader = advance(chosen[0], first.feed.settings.epochs)
+    for position in chosen[1:]:
+        candidate = field.candidates[position]
+        if first.has_structure and not candidate.has_structure:
+            # On features that say little, the loss creeps down for as long as it is let.
+            enough = max(len(leader.history.epochs), _EPOCHS_TO_CATCH_UP)
+            fit = advance(position, min(enough, candidate.feed.settings.epochs))
+            merit = fit.best_epoch.val_merit
+            gap = leader.best_epoch.val_merit - merit
+            # It is further on only if it passed this point before a break.
+            if len(fit.history.epochs) <= enough and gap > _HOPELESS * fit.task.least_gain(merit):
+                continue
+        advance(position, candidate.feed.settings.epochs)
 
 
 def choose(field: Field, fits: dict[int, Fit]) -> Choice:

@@ -56,11 +56,12 @@ def on_the_data(field: Field, splits: list[Tensor], structure: bool | None) -> l
         if unseen := sorted(set(scored.unique().tolist()) - set(trained.unique().tolist())):
             names = quoted(examples.class_names[number] for number in unseen)
             notes.append(f"no training example has the class {names}, so it cannot be learned")
+        rare = [examples.class_names[number] for number in rare_classes(trained)]
         if settings.balanced:
-            names = quoted(examples.class_names[number] for number in rare_classes(trained))
+            subject = "the class {} is" if len(rare) == 1 else "the classes {} are"
             notes.append(
-                f"the class {names} is rare, so all classes weigh alike in training and in the "
-                "choice of epoch, and the score is balanced accuracy"
+                f"{subject.format(quoted(rare))} rare, so all classes weigh alike in training "
+                "and in the choice of epoch, and the score is balanced accuracy"
             )
     if (tested := sum(int((split == 2).sum()) for split in splits)) < _FEW_TEST_EXAMPLES:
         notes.append(f"the test set has only {counted(tested, 'example')}, so the scores are rough")

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnreduce.datasets._splits import MASKS, fold_splits, stratified_split
+from gnnreduce.datasets._tables.tasks import strata
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._settings import TrainingError, check_integer
 
@@ -15,22 +16,22 @@ from gnnreduce.training._settings import TrainingError, check_integer
 def splits_for(data: Any, examples: Examples, folds: int | None, seed: int) -> list[Tensor]:
     """For each split, 0, 1 or 2 for a training, validation or test example, else -1."""
     y, is_regression = examples.y.numpy(), examples.task == "regress"
-    is_labelled = ~np.isnan(y) if is_regression else y >= 0
+    groups = strata(y)
+    is_labelled = groups >= 0
     labelled = int(is_labelled.sum())
     if len(np.unique(y[is_labelled])) < 2:
         found = f"only one {'value' if is_regression else 'class'}" if labelled else "no labels"
         hints = [note for note in getattr(data, "notes", []) if "--label" in note]
-        usual = "give a node table with --nodes and name its class column with --label"
+        usual = "give a node table with --nodes and name its label column with --label"
         advice = "" if examples.collection else f"; {hints[0] if hints else usual}"
         raise TrainingError(f"the data has {found}{advice}")
-    strata = np.where(is_labelled, 0, -1) if is_regression else y
     if folds is not None:
         check_integer("folds", folds, 3, labelled)
-        splits = fold_splits(strata, folds, seed)
+        splits = fold_splits(groups, folds, seed)
     elif not examples.collection and any(mask in data for mask in MASKS):
         splits = [_from_masks(data, is_labelled)]
     else:
-        splits = [stratified_split(strata, seed)]
+        splits = [stratified_split(groups, seed)]
     for part, name in enumerate(MASKS):
         if not (splits[0] == part).any():
             raise TrainingError(

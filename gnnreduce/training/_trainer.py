@@ -7,7 +7,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from gnnreduce.training._candidates import Field
-from gnnreduce.training._choice import Choice, choose, finalists
+from gnnreduce.training._choice import Choice, choose, finalists, train_in_full
 from gnnreduce.training._files.resume import StateFile
 from gnnreduce.training._loop import Fit, as_plain, new_model, with_epochs
 from gnnreduce.training._networks import Model, Readout
@@ -134,11 +134,10 @@ class Trainer:
         return fit
 
     def run_next(self, title: str | None) -> None:
-        self._title, candidates = title, self.field.candidates
+        self._title = title
         try:
             self._finalists = self._finalists or self._find_finalists()
-            for candidate in self._finalists:
-                self._advance(candidate, candidates[candidate].feed.settings.epochs)
+            train_in_full(self.field, self._finalists, self._advance)
             self.finished.append(self._conclude())
             self._fits, self._finalists = {}, []
         except KeyboardInterrupt as stop:

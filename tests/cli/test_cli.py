@@ -110,6 +110,26 @@ def test_the_report_says_what_was_chosen_and_sets_it_beside_the_baselines(run):
         assert re.search(f"^{row}", text, re.M)
 
 
+def test_a_column_of_numbers_is_regressed_from_files_and_from_a_stored_graph(run, files):
+    price = (100 + 20 * files.table.a).round(2).where(files.table.index >= 40)
+    files.table[["id", "a", "b"]].assign(price=price).to_csv("nodes.csv", index=False)
+    line = "train edges.csv --nodes nodes.csv --label price --model sage --epochs 40"
+    report = json.loads(run(f"{line} --predictions out.csv --save m.pt --plot p.svg --json").out)
+    assert report["test_r2"] > 0.9 and report["test_mae"] <= report["test_rmse"]
+    written = pd.read_csv("out.csv")
+    pd.testing.assert_series_equal(written.label, price, check_names=False, check_dtype=False)
+    assert run("store edges.csv graph --nodes nodes.csv --label price").status == 0
+    for data in ("graph", "edges.csv --nodes nodes.csv"):
+        again = pd.read_csv(io.StringIO(run(f"predict m.pt {data}").out))
+        pd.testing.assert_frame_equal(again, written.drop(columns="split"), atol=1e-3)
+
+
+def test_numbers_that_repeat_are_regressed_on_request(run, files):
+    files.table.assign(drink=files.table.index % 3 - 1).to_csv("nodes.csv", index=False)
+    assert run("store edges.csv graph --nodes nodes.csv --label drink --task regress").status == 0
+    assert re.search("^test RMSE", run("train graph --model sgc --epochs 1").out, re.M)
+
+
 def test_predict_reads_the_edges_the_way_training_did(run):
     run(f"{TRAIN} --directed --source To --target From --save model.pt --predictions out.csv")
     again = read(io.StringIO(run("predict model.pt edges.csv --nodes nodes.csv").out))
@@ -164,7 +184,9 @@ def test_info_on_a_stored_graph_that_no_reader_made(y, run):
     store(Data(edge_index=edge_index, y=y, train_mask=mask, num_nodes=3), "graph")
     summary = json.loads(run("info graph --json").out)
     counts = [summary[name] for name in ("edges", "self_loops", "isolated_nodes", "labelled")]
-    assert counts == [4, 1, 1, 0] and "4, directed, 1 self-loop" in run("info graph").out
+    assert counts == [4, 1, 1, 3 * (summary["task"] == "regress")]
+    assert (summary["task"] == "regress") == (y is not None and y.is_floating_point())
+    assert "4, directed, 1 self-loop" in run("info graph").out
 
 
 def test_info(run, files):

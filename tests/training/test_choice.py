@@ -1,6 +1,7 @@
 """Training with no model named."""
 
 import copy
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -9,7 +10,8 @@ from shared_data import DATA, needs_data
 from training.scaling.jobs import outcome
 
 from gnnreduce.datasets import block_model, load
-from gnnreduce.training import Classifier, TrainingError, _candidates, train
+from gnnreduce.training import Classifier, TrainingError, _candidates, _choice, train
+from gnnreduce.training._tasks.classification import Classification
 
 
 def choice(result):
@@ -58,6 +60,23 @@ def test_on_another_graph_the_second_model_predicts(noisy, tmp_path, caplog):
     plain = train(noisy, loaded._spare.settings["model"], epochs=15).classifier
     pd.testing.assert_frame_equal(loaded.predict(other), plain.predict(other))
     assert "another graph than the model's own" in caplog.text
+
+
+@pytest.mark.parametrize(("merit", "given"), [(0.4, 20), (0.85, 60)])
+def test_only_a_hopeless_second_model_is_cut_short(merit, given, monkeypatch):
+    monkeypatch.setattr(_choice, "_EPOCHS_TO_CATCH_UP", 1)
+    epochs = {}
+
+    def advance(position, last):
+        epochs[position] = min(last, 20 if position else 60)
+        history = SimpleNamespace(epochs=range(epochs[position]))
+        best = SimpleNamespace(val_merit=0.9 if position else merit)
+        return SimpleNamespace(history=history, best_epoch=best, task=Classification(["a", "b"]))
+
+    feed = SimpleNamespace(settings=SimpleNamespace(epochs=60))
+    candidates = [_candidates.Candidate(feed, True, structure) for structure in (False, True)]
+    _choice.train_in_full(_candidates.Field(candidates, False, None), [1, 0], advance)
+    assert epochs == {0: given, 1: 20}
 
 
 def test_the_structure_can_be_forbidden_or_demanded(noisy, blocks):

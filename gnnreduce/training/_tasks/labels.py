@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce.datasets._tables.labels import MAX_CLASSES
+from gnnreduce.datasets._tables.tasks import MAX_CLASSES
 from gnnreduce.training._settings import TrainingError
 
 TASKS = ("classify", "regress")
@@ -38,10 +38,8 @@ def task_of(data: Any, y: Tensor | None, asked: str | None) -> str:
 
 def was_read_as_numbers(data: Any, y: Tensor | None) -> bool:
     """A user may also have put a float `y` into a graph that was read without labels."""
-    if y is None or not y.is_floating_point() or getattr(data, "class_names", None) != []:
-        return False
-    encoding = getattr(data, "encoding", None) or {}
-    return encoding.get("task") == "regress" or encoding.get("label") is not None
+    is_float = y is not None and y.is_floating_point()
+    return is_float and (getattr(data, "encoding", None) or {}).get("task") == "regress"
 
 
 def _are_class_numbers(values: Tensor) -> bool:
