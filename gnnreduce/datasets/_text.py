@@ -12,8 +12,8 @@ _XML_DECLARATION = re.compile(
     rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["'](?!utf-?16)([\w.:-]+)""", re.I
 )
 _NOT_TEXT = (
-    "not a text file, nor a binary format that can be read; UTF-32 is not read, and UTF-16 "
-    "without a byte-order mark needs --charset utf-16le or utf-16be"
+    "holds a NUL byte, so it is not a text file, nor a binary format that can be read; UTF-32 is "
+    "not read, and UTF-16 without a byte-order mark needs --charset utf-16le or utf-16be"
 )
 
 
@@ -38,7 +38,8 @@ def to_utf8(path: Path, data: bytes, charset: str) -> bytes:
         # Files that were joined have a mark in the middle too.
         data = _decode(path, data, charset, bool(declared)).replace("\ufeff", "").encode()
     if b"\0" in data:
-        raise DatasetError(f"{path}: {_NOT_TEXT}")
+        line = 1 + data.count(b"\n", 0, data.index(0))
+        raise DatasetError(f"{path}, line {line}: {_NOT_TEXT}")
     if re.search(rb"\r[^\n]", data[: 1 << 16]):
         # Without the look behind, each return of a run would be tried against all the rest.
         data = re.sub(rb"(?<!\r)\r+\n", b"\n", data).replace(b"\r", b"\n")

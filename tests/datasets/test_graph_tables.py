@@ -110,7 +110,7 @@ def test_a_graph_has_one_label(read):
 
 def test_numbers_for_graphs(read):
     values = [0.5, None, 2.25, -1, 7, 3]
-    graphs = read(table=LABELS.assign(kind=values))
+    graphs = read(table=LABELS.assign(kind=values, split=["train", "test"] * 3, remark=""))
     found = {name: g.y for name, g in zip(graphs.graph_ids, graphs, strict=True)}
     np.testing.assert_array_equal([found[name] for name in GRAPHS], np.float32(values)[:, None])
     assert (graphs.class_names, graphs.encoding["task"]) == ([], "regress")

@@ -55,14 +55,26 @@ def test_a_matrix_of_numbered_nodes(nodes, weighted, options, write, edges_of):
     assert data.num_nodes == nodes and edges_of(data) == expected(graph, weighted)
 
 
+def test_numbers_may_be_names_or_values(write, edges_of):
+    data = load(write(",10,20,30\n10,0,1,0\n20,0,0,1\n30,0,0,0\n"))
+    assert set(edges_of(data)) == {("10", "20"), ("20", "30")}
+    assert load(write(",0.5,2\n0.5,,1\n2,1,\n")).num_edges == 6
+
+
 def test_half_a_matrix_is_undirected(write, edges_of):
     data = load(write(",a,b,c\na,-,,\nb,2,-,\nc,0,3,-\n"))
     assert edges_of(data) == {("a", "b"): 2, ("b", "a"): 2, ("b", "c"): 3, ("c", "b"): 3}
 
 
-def test_a_crosstab_lacks_some_rows(write, edges_of):
+def test_names_that_r_changed_in_the_header(write, edges_of):
+    data = load(write('"","A.b","X7"\n"A b",0,1\n"7",0,0\n'))
+    assert edges_of(data) == {("A b", "7"): None}
+
+
+@pytest.mark.parametrize("margins", [False, True])
+def test_a_crosstab_lacks_some_rows(margins, write, edges_of):
     source, target = list("aabcd"), list("bcdee")
-    data = load(write(pd.crosstab(pd.Series(source), pd.Series(target)).to_csv()))
+    data = load(write(pd.crosstab(pd.Series(source), pd.Series(target), margins=margins).to_csv()))
     assert set(edges_of(data)) == set(zip(source, target, strict=True))
 
 

@@ -62,6 +62,7 @@ def test_a_short_header_above_integers(write, edges_of):
     [
         '"name" "age" "label"\n"1" "a" 30 "x"\n"2" "b" 40 "y"\n"3" "c" 35 "x"\n',
         '"age" "label"\n"a" 30 "x"\n"b" 40 "y"\n"c" 35 "x"\n',
+        "id,age,label\na,30,x,note\nb,40,y,note\nc,35,x,note\n",
     ],
 )
 def test_a_node_table_from_r(table, write):
@@ -112,8 +113,12 @@ def test_a_model_of_version_1_gets_the_graph_that_it_knew(write):
     assert (data.num_nodes, data.num_edges) == (3, 4)
 
 
-@pytest.mark.parametrize("comment", ["# a remark", "%remark, no. 1", '# "quoted"', "", "\r" * 80])
-@pytest.mark.parametrize("body", ["from;to\n1;2\n2;3\n", "*Vertices 3\n*Edges\n1 2\n2 3\n"])
+@pytest.mark.parametrize(
+    "comment", ["# a remark", "#remark 1", "%remark, no. 1", '# "quoted"', "", "\r" * 80]
+)
+@pytest.mark.parametrize(
+    "body", ["from;to\n1;2\n2;3\n", "1 2\n2 3\n", "*Vertices 3\n*Edges\n1 2\n2 3\n"]
+)
 def test_any_number_of_comments(comment, body, write):
     assert load(write(f"{comment}\n" * 999 + body)).node_ids == ["1", "2", "3"]
 

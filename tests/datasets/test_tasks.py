@@ -149,3 +149,9 @@ def test_a_column_in_another_unit_is_named(column, factor, read):
     assert not noted(read(table[:25], encoding=encoding), "far from")
     later = read(table.assign(**{column: table[column] * factor}), encoding=encoding)
     assert len(later.notes) == 1 and noted(later, f"column {column!r} is far from")
+
+
+@pytest.mark.parametrize("labels", [["a", "a;b", "b;a", "b"], ["1", "1,2", "2", "1"]])
+def test_several_labels_in_a_small_table(labels, read):
+    with pytest.raises(DatasetError, match=r"line 3: .*one label for each node"):
+        read(pd.DataFrame({"id": range(4), "label": labels}))

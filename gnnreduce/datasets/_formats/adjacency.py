@@ -1,5 +1,7 @@
 """An adjacency matrix as a table. The cell in row i and column j is an edge from i to j."""
 
+import re
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +13,7 @@ import scipy.sparse as sp
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._formats.ends import OTHERS, WEIGHTS, is_blank, numbered_pair
 from gnnreduce.datasets._raw import RawGraph, between, numbered_ids
-from gnnreduce.datasets._request import Request, quoted
+from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.delimited import Delimited
 from gnnreduce.datasets._tables.first_row import counts_rows, is_numbering
 from gnnreduce.datasets._tables.ids import positions_in
@@ -21,6 +23,7 @@ from gnnreduce.datasets._tables.table import Table, plain_name
 # Up to this width, rows of numbers may as well be edges with a weight and a time.
 _WIDEST_LIST = 4
 _LONG = 1000
+_TOTAL = re.compile(r"(grand )?(totals?|sum|all):?", re.I)
 
 
 @dataclass
@@ -42,6 +45,10 @@ class _Grid:
         if self.rows is None or self.columns is None:
             return False
         rows, columns = set(self.rows), set(self.columns)
+        # Fractions or repeats are the first row of a symmetric matrix with an empty diagonal.
+        are_ids = len(rows) == len(self.rows) and not any("." in name for name in rows)
+        if not are_ids and all(looks_numeric(name) for name in rows if name):
+            return False
         if rows == columns:  # pandas numbers the rows and columns of a list, too.
             return not is_numbering(self.rows) or len(rows) > _WIDEST_LIST
         # A crosstab has no row for a node that is never a source.
@@ -104,12 +111,31 @@ def _grids(parsed: Delimited, request: Request) -> list[_Grid]:
         header = table.names if has_header else None
         rows = table.columns[0].to_pylist()
         if not looks_numeric(corner) and (has_header or corner):
-            cells = _narrowed(table, slice(1, None))
-            grids.append(_Grid(cells, rows, header and header[1:], corner))
+            columns = header and _as_in_rows(header[1:], rows)
+            grids.append(_Grid(_narrowed(table, slice(1, None)), rows, columns, corner))
         if (corner or not has_header) and all(_is_value(cell, request) for cell in rows[:100]):
             grids.append(_Grid(table, None, header))
-    # A first row or column of numbers may be names or values, so a square goes first.
-    return sorted(grids, key=lambda grid: not grid.is_square)
+    # A first row or column of numbers may be names or values, so the likelier goes first.
+    return sorted(grids, key=lambda grid: (not grid.shares_names, not grid.is_square))
+
+
+def _as_in_rows(columns: list[str], rows: list[str]) -> list[str]:
+    """The names of the columns, undoing what R does to them: `Ann Lee` to `Ann.Lee`, 7 to `X7`."""
+    if len(columns) != len(rows) or set(columns) == set(rows):
+        return columns
+    pairs = zip(map(plain_name, columns), map(plain_name, rows), strict=True)
+    return rows if all(column in (row, "x" + row) for column, row in pairs) else columns
+
+
+def _without_totals(grid: _Grid, values: np.ndarray, request: Request) -> tuple[_Grid, np.ndarray]:
+    for side in ("rows", "columns"):
+        names, filled = getattr(grid, side), np.nan_to_num(values)
+        if names and _TOTAL.fullmatch(names[-1]) and np.allclose(filled[:-1].sum(0), filled[-1]):
+            request.notes.append(f"left out the sums in {grid.cells.path.name}, {names[-1]!r}")
+            grid, values = copy(grid), values[:-1]
+            setattr(grid, side, names[:-1])
+        values = values.T
+    return grid, values
 
 
 def _is_value(cell: str, request: Request) -> bool:
@@ -180,6 +206,8 @@ def _is_matrix(grid: _Grid, values: np.ndarray, request: Request) -> bool:
 
 
 def _to_graph(grid: _Grid, values: np.ndarray, request: Request) -> RawGraph:
+    is_numbered = grid.is_of_one_kind and not grid.shares_names
+    grid, values = _without_totals(grid, values, request)
     path, (height, width) = grid.cells.path, values.shape
     for names in (grid.rows or [], grid.columns or []):
         if len(set(names) - {""}) < len(names):
@@ -193,9 +221,15 @@ def _to_graph(grid: _Grid, values: np.ndarray, request: Request) -> RawGraph:
         request.notes.append(f"{what}: ids start with 'row ' or 'column '")
         return between(rows, columns, source, target, weight)
     request.notes.append(what)
-    if grid.is_of_one_kind and not grid.shares_names:
+    if is_numbered:
         rows = columns = columns if grid.columns else rows
     ids = pc.unique(pa.concat_arrays([rows, columns]))
+    if len(ids) > min(height, width):
+        lone = ids.filter((positions_in(ids, rows) < 0) | (positions_in(ids, columns) < 0))
+        request.notes.append(
+            f"{path.name} has only a row or only a column for {counted(len(lone), 'node')} "
+            f"({quoted(lone)}); check that none is misspelled or cut off"
+        )
     source, target = positions_in(rows, ids)[source], positions_in(columns, ids)[target]
     # People fill in one triangle, and leave the other empty, for ties that go both ways.
     empty = np.isnan(values)

@@ -31,7 +31,7 @@ from gnnreduce.datasets._tables.ids import (
     to_integers,
     without_exponents,
 )
-from gnnreduce.datasets._tables.node_table import GRAPH_NAME, has_id_like_name
+from gnnreduce.datasets._tables.node_table import GRAPH_NAME
 from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.opening import read_rows
 from gnnreduce.datasets._tables.table import Table, as_text, plain_name
@@ -196,15 +196,15 @@ def edges_from_table(table: Table, request: Request, bipartite: bool = False) ->
             table, names=[table.names[i] for i in kept], columns=[table.columns[i] for i in kept]
         )
     else:
-        note_unused(table, unused, request)
+        note_unused(table, unused, request, " (see --weight and --graph)")
     return graph
 
 
-def note_unused(table: Table, unused: list[int], request: Request) -> None:
+def note_unused(table: Table, unused: list[int], request: Request, advice: str = "") -> None:
     if names := [table.names[i] for i in unused]:
         request.notes.append(
             f"{table.path.name} has {counted(len(names), 'unused column')}: {quoted(names, 6)}"
-            + " (see --graph, if one tells many graphs apart)" * any(map(has_id_like_name, names))
+            + advice
         )
 
 

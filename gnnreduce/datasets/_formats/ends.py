@@ -95,9 +95,9 @@ def _third_may_be_an_end(table: Table, filled: list[int]) -> bool:
     """Whether a bare list may be `subject, relation, object` or `row number, source, target`."""
     columns = [as_text(table.columns[i][:5000]) for i in filled[:3]]
     first, second, third = (set(cells.to_pylist()) - {""} for cells in columns)
-    if counts_rows(columns[0].to_pylist()) and shared(second, third) > max(
-        0.5, shared(first, second)
-    ):
+    # The first column may count the rows, or name the graph.
+    is_apart = counts_rows(columns[0].to_pylist()) or not any(map(looks_numeric, first))
+    if is_apart and shared(second, third) > max(0.5, shared(first, second)):
         return True
     is_word = not any(map(looks_numeric, second))
     if any(map(looks_numeric, third)):

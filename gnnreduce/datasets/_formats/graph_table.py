@@ -112,7 +112,7 @@ def _graph_column(table: Table, name: str, graph_ids: pa.Array, request: Request
             return index
     raise DatasetError(
         f"{table.path}: no column names the graphs {quoted(graph_ids)}; call it {name!r}, as the "
-        "edge list does (see --graph)"
+        "edge list does, or pass --graph '' if they are one graph"
     )
 
 
@@ -201,6 +201,7 @@ def _labels(
             candidates = free
         elif place is places[-1]:  # Another column of the edges is as likely to describe those.
             candidates = [i for i in table.named(LABEL_NAMES) if i in candidates]
+        candidates = [i for i in candidates if name or i not in table.named(["split", "fold"])]
         index = choose_label(table, candidates, request, of_graphs=True)
         if index is None or index not in free:
             continue

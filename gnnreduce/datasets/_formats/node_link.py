@@ -30,7 +30,7 @@ def read_node_link(path: Path, text: bytes, request: Request) -> RawGraph:
         )
     assert nodes is not None and links is not None
     for number, link in enumerate(links, 1):
-        if any(link.get(end) is None for end in _ENDS):
+        if any(link.get(end) in (None, "") for end in _ENDS):
             raise DatasetError(f'{path}: edge {number:,} has no "source" or no "target"')
     key, ids = _node_ids(path, nodes)
     # D3 and early networkx give the position of a node in the list.

@@ -260,9 +260,13 @@ def _find_start(
     if not rows:
         raise DatasetError(f"{path}: holds no rows")
 
+    plain = [row[0] for i, row in rows.items() if not sample[i].startswith(_MARKS)]
+    has_numbered_rows = len(plain) > 1 and all(map(looks_numeric, plain))
+
     def is_comment(i: int) -> bool:
         marked = sample[i].startswith(_MARKS)
-        return marked and (len(rows[i]) != width or bool(_COMMENT.match(sample[i].encode())))
+        is_unlike = len(rows[i]) != width or has_numbered_rows
+        return marked and (is_unlike or bool(_COMMENT.match(sample[i].encode())))
 
     def is_data(i: int) -> bool:
         return not is_comment(i) and sum(map(looks_numeric, rows[i][:2])) == 2

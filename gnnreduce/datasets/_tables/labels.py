@@ -11,6 +11,7 @@ from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.ids import canonical, positions_in, spelled_alike
 from gnnreduce.datasets._tables.node_table import has_id_like_name
+from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.table import Table, plain_name
 from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, is_measure, wants_regression
 
@@ -32,6 +33,14 @@ def _is_begun(cells: pa.Array) -> bool:
     return (distinct == 1 and cells.null_count > 0) or 0 < distinct <= min(20, cells.null_count)
 
 
+def _combinations(cells: pa.Array) -> set[str]:
+    """The cells that are lists of other cells."""
+    names = cells.drop_null().unique()
+    lists = names.filter(pc.match_substring_regex(names, "[;|,]")).to_pylist()
+    known = set(names.to_pylist()) if lists else set()
+    return {name for name in lists if len(parts := _parts(name, ";|,")) > 1 and parts <= known}
+
+
 def _as_numbers(table: Table, index: int, cells: pa.Array) -> np.ndarray | None:
     """The column as floats, if it mostly holds numbers, and not codes such as `007`."""
     present = len(cells) - cells.null_count
@@ -39,6 +48,11 @@ def _as_numbers(table: Table, index: int, cells: pa.Array) -> np.ndarray | None:
     if not present or shaped.true_count < _NUMERIC_SHARE * present:
         return None
     if pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py():
+        return None
+    # Beside 1 and 2, "1,2" may be both of them, unless it is among ratings in halves.
+    commas = cells.filter(pc.match_substring(cells, ",")).unique().to_pylist()
+    is_unclear = table.decimal is None and not all(name.endswith(",5") for name in commas)
+    if is_unclear and set(commas) <= _combinations(cells):
         return None
     values = table.numbers(index, cells)
     return values if np.isfinite(values).sum() >= _NUMERIC_SHARE * present else None
@@ -84,6 +98,7 @@ def choose_label(
     ]
     # Gephi's `Label` is a caption, which does not repeat as a class does.
     candidates = class_like(named, MAX_CLASSES, 0.75) or measures(named)
+    candidates = candidates or [i for i in named if _combinations(table.cells(i, request.missing))]
     # A label column that is barely filled in must not lose its place to a feature.
     candidates = candidates or [i for i in named if _is_begun(table.cells(i, request.missing))]
     if len(candidates) == 1:
@@ -94,7 +109,10 @@ def choose_label(
             candidates = [i for i in measures(free) if not has_id_like_name(table.names[i])]
         candidates = [i for i in candidates if not has_id_like_name(table.names[i])] or candidates
         # A table of graphs is there for its labels, even if too few graphs repeat them.
-        candidates = candidates or (free if of_graphs else [])
+        if of_graphs and not candidates:
+            candidates = measures(free) or [
+                i for i in free if len(table.cells(i, request.missing).unique()) > 1
+            ]
     if len(candidates) == 1 or (not table.has_header and free[-1:] == candidates[-1:] != []):
         request.notes.append(
             f"took column {table.names[candidates[-1]]!r} as the label (see --label)"
@@ -151,7 +169,9 @@ def _refuse_several(table: Table, index: int, y: np.ndarray, names: list[str]) -
                 int((y == code).argmax()),
                 f"{quoted([name])} in column {table.names[index]!r} holds several labels, but "
                 "there must be one label for each node or graph; pass --task classify to make a "
-                "class of each different cell",
+                "class of each different cell"
+                + ", or --decimal , for numbers"
+                * looks_numeric(name),
             )
 
 

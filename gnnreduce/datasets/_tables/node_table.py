@@ -67,7 +67,7 @@ class NodeFile:
         if parsed.underlined:
             return parsed.table(True).tidy()
         is_header = parsed.is_quoted or self._is_header(first)
-        if is_header and may_name_rows(parsed) and pc.index(ids, first[0]).as_py() < 0:
+        if is_header and may_name_rows(parsed) and not _starts_with_ids(parsed, ids):
             name = parsed.body.path.name
             self._notes.append(f"took the first cell of each row of {name} as the row's name")
             return parsed.with_row_names().table(True).tidy()
@@ -90,6 +90,18 @@ class NodeFile:
         ]
         is_data = looks_numeric(first[0]) or (bool(recurs) and all(recurs))
         return parsed.table(not is_data).tidy()
+
+
+def _starts_with_ids(parsed: Delimited, ids: pa.Array) -> bool:
+    """Whether a short first row lacks its last cell: it is a node, or names the ids below it."""
+    name = parsed.first_row[0]
+    if parsed.is_quoted or not (plain_name(name) in _ID_NAMES or has_id_like_name(name)):
+        return pc.index(ids, name).as_py() >= 0
+    first, second = (
+        (positions_in(ids, column.combine_chunks()) >= 0).sum()
+        for column in parsed.body.columns[:2]
+    )
+    return bool(first > second)
 
 
 def find_ids(ids: pa.Array, listed: pa.Array) -> np.ndarray:
