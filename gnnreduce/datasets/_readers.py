@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import zipfile
 from pathlib import Path
 
 from torch_geometric.data import Data
@@ -41,8 +40,8 @@ def read(
         if key in _named.NAMED and (root is not None or not path.exists()):
             _refuse_columns(name, request)
             return _read_named(key, root, request)
-        if name and path.is_dir() and (is_stored(path) or not parts_of(path)):
-            return _read_folder(path, request)
+        if name and path.is_dir() and (found := _read_folder(path, request)) is not None:
+            return found
         if name and path.exists():
             return _read_file(path, request, node_file.rows() if node_file else None)
     if key == "karate":
@@ -81,10 +80,10 @@ def _read_named(name: str, root: Path | None, request: Request) -> RawGraph | Co
     return read_in(folder, request)
 
 
-def _read_folder(folder: Path, request: Request) -> RawGraph | Collection | Data:
+def _read_folder(folder: Path, request: Request) -> RawGraph | Collection | Data | None:
+    """None if it holds the parts of a table, which are read as a file is."""
     if is_stored(folder):
         return read_stored(folder, request)
-    _refuse_columns(folder, request)
     for place in (folder, folder / "raw"):
         planetoid = sorted(file.name[4:-6] for file in place.glob("ind.*.graph"))
         tu = sorted(file.name[:-6] for file in place.glob("[!.]*_A.txt"))
@@ -93,10 +92,14 @@ def _read_folder(folder: Path, request: Request) -> RawGraph | Collection | Data
                 f"{folder}: holds {quoted(planetoid + tu, 8)}; give one of these names, "
                 f"with --root {folder}"
             )
+        if planetoid or tu:
+            _refuse_columns(folder, request)
         if planetoid:
             return read_planetoid(place, planetoid[0], request)
         if tu:
             return read_tu(place, tu[0], request)
+    if parts_of(folder):
+        return None
     raise DatasetError(
         f"{folder}: is neither a Planetoid nor a TU folder, nor parts of a table; name the edge "
         "list, and give the node table with --nodes"
@@ -111,7 +114,7 @@ def _read_file(path: Path, request: Request, nodes: Table | None) -> RawGraph | 
         return read_npz(path, request)
     if suffix in (".pkl", ".pickle", ".gpickle", ".pt", ".pth"):
         raise DatasetError(f"{path}: is a pickle, which could run code; save it in another format")
-    if path.is_file() and zipfile.is_zipfile(path) and (graphs := read_tu_zip(path, request)):
+    if graphs := read_tu_zip(path, request):
         _refuse_columns(path, request)
         return graphs
     text = contents(path, request)

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from gnnreduce.datasets._assemble import cut_apart, new_encoding
 from gnnreduce.datasets._coalesce import coalesce
-from gnnreduce.datasets._files import DatasetError, files_in, open_zip, read_bytes
+from gnnreduce.datasets._files import ZIP_MAGIC, DatasetError, files_in, open_zip, read_bytes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._raw import RawGraph, numbered_ids
 from gnnreduce.datasets._request import Request, counted, quoted
@@ -80,7 +80,12 @@ def read_tu(folder: Path, name: str, request: Request) -> Collection:
 
 
 def read_tu_zip(path: Path, request: Request) -> Collection | None:
-    """None if the archive holds no collection."""
+    """None unless the file is an archive that holds a collection."""
+    if not path.is_file():  # A pipe can be read only once.
+        return None
+    with path.open("rb") as file:
+        if file.read(len(ZIP_MAGIC)) != ZIP_MAGIC:
+            return None
     with open_zip(path) as archive:
         ending = "_graph_indicator.txt"
         found = [m.filename for m in files_in(archive) if m.filename.endswith(ending)]
