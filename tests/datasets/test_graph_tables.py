@@ -114,3 +114,7 @@ def test_numbers_for_graphs(read):
     found = {name: g.y for name, g in zip(graphs.graph_ids, graphs, strict=True)}
     np.testing.assert_array_equal([found[name] for name in GRAPHS], np.float32(values)[:, None])
     assert (graphs.class_names, graphs.encoding["task"]) == ([], "regress")
+
+
+def test_a_table_that_only_repeats_the_graphs(read):
+    assert [graph.y for graph in read(table=NODES[["graph_id"]])] == [None] * len(GRAPHS)

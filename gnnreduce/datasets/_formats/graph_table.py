@@ -120,7 +120,7 @@ def _is_of_nodes(table: Table, column: int, taken: set[int]) -> bool:
     """Whether graphs have several rows as a rule, and not by a slip."""
     graphs = pc.count_distinct(table.columns[column]).as_py()
     has_ids = any(i not in taken for i in table.named(["node", "nodeid", "vertex", "vertexid"]))
-    return has_ids or len(table) > 1.5 * graphs
+    return has_ids or (len(table) > 1.5 * graphs and len(table.names) > 1)
 
 
 def _match_graphs(table: Table, column: int, graph_ids: pa.Array, request: Request) -> np.ndarray:
