@@ -20,7 +20,9 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
     from gnnreduce.training import TrainingInterrupted, _report, train
 
     data = load(args.dataset, seed=args.seed, **given(args, DATA_FLAGS))
-    options = {**given(args, TRAINING_FLAGS), "distributed": is_distributed()}
+    options = {**given(args, TRAINING_FLAGS), "task": args.task, "distributed": is_distributed()}
+    if args.structure is False and (data if hasattr(data, "x") else data[0]).x is None:
+        raise ValueError("--no-structure leaves nothing to learn from, as the data has no features")
     if not is_first():
         # At any other status, torchrun would end the first process while it writes.
         with suppress(TrainingInterrupted):
@@ -43,7 +45,7 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
         if args.json:
             processes = int(os.environ["WORLD_SIZE"]) if is_distributed() else 1
             outcome = {"processes": processes, "interrupted": interrupted, "notes": notes.held}
-            print(json.dumps({**_report.values(result), **summary, **outcome}))
+            print(json.dumps({**summary, **_report.values(result), **outcome}))
         else:
             print(notes.lines() + _report.describe(result))
     return INTERRUPTED if interrupted else 0
