@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gnnreduce._base import moved as _moved  # noqa: F401 (lets stored pickles open)
+from gnnreduce._fusion.report import fusion_report as fusion_report
 from gnnreduce.ops import *  # noqa: F403
 from gnnreduce.ops import __all__ as __all__
 

@@ -56,6 +56,8 @@ def constant_in_dynamo(function: Callable[[], bool]) -> Callable[[], bool]:
 
 # Tensors.
 is_legacy_batched = _functorch.is_legacy_batchedtensor
+wrapper_tensor: Any = Tensor._make_wrapper_subclass  # It has a shape, and no memory.
+without_subclasses = torch._C.DisableTorchFunctionSubclass
 
 
 def is_ordinary(value: Any) -> bool:

@@ -6,6 +6,7 @@ These names are all that the layers, the sparse matrices, the datasets and train
 # ruff: noqa: F401
 from gnnreduce._backends import is_captured
 from gnnreduce._core.attending import Attended, attend
+from gnnreduce._core.calculus import COMBINES
 from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
 from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
 from gnnreduce._core.dense.perceptron import perceptron
@@ -23,8 +24,8 @@ from gnnreduce._core.plans import (
     size_of,
     uncached_plan,
 )
-from gnnreduce._core.primitive import unbuilt_plan
-from gnnreduce._core.reductions import reduce_many, reduce_one
+from gnnreduce._core.primitive import build_plan, unbuilt_plan
+from gnnreduce._core.reductions import extreme, reduce_many, reduce_one
 from gnnreduce._core.relations import Relations
 from gnnreduce._core.sides import assert_none, build_edges, build_side, check_range
 from gnnreduce._core.softmaxes import softmax

@@ -226,6 +226,14 @@ void bind_kernels(nb::module_& m) {
         engine->dense({count, products(maps), products(sums)});
       },
       ReleaseGil());
+  m.def(
+      "run_program",
+      [](Address steps, const std::array<int64_t, 9>& n, int64_t edges,
+         const std::vector<Address>& addresses, Address totals) {
+        engine->run_program({pointer<Step>(steps), n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7],
+                             n[8], edges, addresses.data(), pointer<float>(totals)});
+      },
+      ReleaseGil());
   bind_elements(m, "scatter_elements", &Engine::scatter_elements);
   bind_elements(m, "place_elements", &Engine::place_elements);
   bind_elements(m, "gather_elements", &Engine::gather_elements);

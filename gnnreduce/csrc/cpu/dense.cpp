@@ -102,10 +102,6 @@ void widest_strip(const Multiply& m, int64_t column) {
   left >= kCount* N ? strip<kCount, false>(m, column) : strip<kCount, true>(m, column);
 }
 
-void multiply(const Multiply& m) {
-  for (int64_t column = 0; column < m.columns; column += kTileVectors * N) widest_strip(m, column);
-}
-
 // Room for a matrix whose rows start on vectors.
 struct Padded {
   struct alignas(sizeof(V)) Lanes {
@@ -163,6 +159,10 @@ void sum_rows(Multiply m, int64_t begin, int64_t end, Strided into, bool is_firs
 }
 
 }  // namespace
+
+void multiply(const Multiply& m) {
+  for (int64_t column = 0; column < m.columns; column += kTileVectors * N) widest_strip(m, column);
+}
 
 void dense(const DenseJob& job) {
   std::vector<Multiply> maps = job.maps;

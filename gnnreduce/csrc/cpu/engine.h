@@ -2,6 +2,7 @@
 #pragma once
 
 #include "jobs.h"
+#include "program.h"
 
 namespace gnnreduce {
 
@@ -26,6 +27,7 @@ struct Engine {
   void (*group)(const GroupJob&);
   // Writes the row of each edge, or -1 for an edge in no row.
   void (*expand)(const int64_t* indptr, int64_t rows, int64_t edges, void* ids, bool wide);
+  void (*run_program)(const ProgramJob&);
 };
 
 #ifdef GNNREDUCE_ISA
@@ -36,6 +38,8 @@ void attention(const AttentionJob&);
 void additive_forward(const AttentionJob&);
 void additive_backward(const AttentionJob&, const Matrix& grad_query, int64_t targets);
 void dense(const DenseJob&);
+void multiply(const Multiply&);  // on this thread, with no gate; b's columns are contiguous
+void run_program(const ProgramJob&);
 bool gather(const GatherJob&);
 bool unsorted_sum(const UnsortedSumJob&);
 bool scatter_elements(const ElementsJob&);

@@ -10,6 +10,7 @@ from torch_geometric.nn import MessagePassing
 from gnnreduce._base.checks import check_memory
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._core import gather
+from gnnreduce._fusion import Capture, gathered
 from gnnreduce.layers._edges import (
     Adjacency,
     Size,
@@ -34,7 +35,8 @@ class Arguments:
         size: Size,
         given: dict[str, Any],
     ) -> None:
-        self.layer, self.edge_index, self.given = layer, edge_index, given
+        self.layer, self.methods, self.edge_index, self.given = layer, methods, edge_index, given
+        self.capture: Capture | None = None  # While there is one, the values are its lazy ones.
         self.reverse = layer.flow != "source_to_target"
         self.nodes: dict[str, Any] = {}  # by parameter, such as x_j: what its rows are taken from
         sizes, like = stated_sizes(edge_index, size), None
@@ -74,8 +76,25 @@ class Arguments:
         found = {} if known is None else dict(known)
         for name in self.names(method):
             if name not in found:
-                found[name] = self.value(method, name)
+                found[name] = value = self.value(method, name)
+                if type(self.capture) is Capture and self._is_on_edges(value):
+                    found[name] = self.capture.on_edges(value)
         return found
+
+    def _is_on_edges(self, value: Any) -> bool:
+        is_float = type(value) is Tensor and value.dtype is torch.float32 and value.numel() > 0
+        return is_float and value.shape[:1] == (self.plan.num_edges,) and value.device == self.plan.target.tensor.device
+
+    def may_be_scaled(self) -> bool:
+        """Whether `message` takes no more than the sources' rows and a number for each edge."""
+        names, edges = self.names("message"), self.plan.num_edges
+        others = [self.value("message", name) for name in names if name in self.given]
+        return (
+            "message" in self.methods
+            and STRUCTURE.isdisjoint(names)
+            and all(name.endswith("_j") and name in names for name in self.nodes)
+            and all(each.numel() == edges for each in others if isinstance(each, Tensor))
+        )
 
     def value(self, method: str, name: str) -> Any:
         if name in self.nodes:
@@ -85,6 +104,8 @@ class Arguments:
             side = self.plan.by_target() if name.endswith("_i") else self.plan.by_source()
             if rows.layout != torch.strided:
                 return rows.index_select(self.layer.node_dim, side.target.tensor.long())
+            if self.capture is not None and rows.dtype is self.capture.dtype and rows.numel():
+                return gathered(self.capture, rows, side.built_target)
             return gather(side, rows, self.layer.node_dim % rows.dim())
         if name in STRUCTURE:
             return self._structure(name)

@@ -17,6 +17,7 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import DTYPES
 from gnnreduce._base.torch_private import tree_map
 from gnnreduce._core import Chunk
+from gnnreduce._fusion import notes, scaled_rows
 from gnnreduce.layers._aggregation import (
     aggregate,
     grouped,
@@ -30,7 +31,8 @@ from gnnreduce.layers._edges import Adjacency, Size, for_pyg, is_sparse, node_ax
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._passing.arguments import Arguments
 from gnnreduce.layers._passing.chunks import over_blocks
-from gnnreduce.layers._passing.recognition import is_from_pyg, message_form
+from gnnreduce.layers._passing.fusing import fused
+from gnnreduce.layers._passing.recognition import is_from_pyg
 from gnnreduce.layers._scripting import disguised
 
 _STEPS = ("message", "aggregate", "update")
@@ -61,7 +63,6 @@ class MessagePassing(pyg.MessagePassing):
     """
 
     _chunk_size: int | None = None
-    _recognised: ClassVar[tuple[Any, str | None]] = pyg.MessagePassing.message, "copy"
 
     def __init__(
         self,
@@ -91,7 +92,6 @@ class MessagePassing(pyg.MessagePassing):
             method = getattr(MessagePassing, name) if is_from_pyg(method) else method
             for alias in name, f"_orig_{name}", f"_jinja_{name}":
                 setattr(cls, alias, method)
-        cls._recognised = cls.message, message_form(cls.message)
 
     @property
     def chunk_size(self) -> int | None:
@@ -112,8 +112,8 @@ class MessagePassing(pyg.MessagePassing):
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
             )
         arguments = Arguments(self, _STEPS, edge_index, size, kwargs)
-        messages = self._unwritten_messages(arguments)
-        if messages is None or self._wants_blocks(messages.weight is not None):
+        messages = self._default_messages(arguments)
+        if messages is None or self._wants_blocks():
             out = self._exchange_messages(arguments, self.message)
         else:
             out = aggregate(self.aggr_module, messages, self.node_dim)
@@ -126,7 +126,8 @@ class MessagePassing(pyg.MessagePassing):
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
             )
         arguments = Arguments(self, ("edge_update",), edge_index, size, kwargs)
-        return self.edge_update(**arguments.for_method("edge_update"))
+        method = self.edge_update
+        return fused(self, arguments, method, lambda: method(**arguments.for_method("edge_update")))
 
     def aggregate(
         self,
@@ -186,38 +187,23 @@ class MessagePassing(pyg.MessagePassing):
             return self.fuse and self.SUPPORTS_FUSED_EDGE_INDEX and edge_index.is_sorted_by_col
         return self.fuse and is_sparse(edge_index)
 
-    def _wants_blocks(self, is_weighted: bool = False) -> bool:
+    def _wants_blocks(self) -> bool:
         """Whether a recipe for the messages would be written out whole, despite `chunk_size`."""
-        if self._chunk_size is None:
-            return False
-        module = self.aggr_module
-        return writes_out(module) or (is_weighted and reduction_of(module) is None)
+        return self._chunk_size is not None and writes_out(self.aggr_module)
 
     def _aggregates_itself(self) -> bool:
         return type(self).aggregate is not MessagePassing.aggregate or "aggregate" in self.__dict__
 
-    def _unwritten_messages(self, arguments: Arguments) -> Messages | None:
-        """The messages as a recipe, if `message` is one that the kernels compute themselves."""
-        known, form = self._recognised
-        if form is None or type(self).message is not known or "message" in self.__dict__:
+    def _default_messages(self, arguments: Arguments) -> Messages | None:
+        """The sources' rows, if the layer has no `message` of its own."""
+        if type(self).message is not pyg.MessagePassing.message or "message" in self.__dict__:
             return None
-        names = arguments.names("message")
-        x = arguments.nodes.get(names[0])
+        x = arguments.nodes.get("x_j")
         if self._aggregates_itself() or not isinstance(x, Tensor) or x.dtype not in DTYPES:
             return None
         if x.layout != torch.strided:
             return None
-        dim, plan = self.node_dim % x.dim(), arguments.plan
-        weight = None if form == "copy" else arguments.value("message", names[1])
-        if weight is None:
-            return None if form == "scale" else self._messages_of(plan, x, dim)
-        scales_rows = (
-            isinstance(weight, Tensor)
-            and dim == x.dim() - 2
-            and (weight.dtype, weight.device) == (x.dtype, x.device)
-            and weight.shape == (plan.num_edges,)
-        )
-        return self._messages_of(plan, x, dim, weight) if scales_rows else None
+        return self._messages_of(arguments.plan, x, self.node_dim % x.dim())
 
     def _messages_of(
         self, plan: Plan, x: Tensor, dim: int, weight: Tensor | None = None
@@ -236,17 +222,27 @@ class MessagePassing(pyg.MessagePassing):
         return Messages(plan, x, dim, weight)
 
     def _exchange_messages(self, arguments: Arguments, message: Callable[..., Any]) -> Any:
-        """Writes the messages out, all at once or block by block, and aggregates them."""
+        """Aggregates the messages: fused, written out at once, or block by block."""
         plan, own = arguments.plan, self._aggregates_itself()
-        limit = self._chunk_size
-        if limit is None or not (plan.is_built and is_eager()) or plan.num_edges <= limit:
+
+        def at_once() -> Any:
             values = arguments.for_method("message")
             inputs = message(**values)
-            if not own:
+            if own:
+                names = arguments.names("aggregate")
+                known = {name: values[name] for name in names if name in values}
+                return self.aggregate(inputs, **arguments.for_method("aggregate", known))
+            del values
+            found = scaled_rows(inputs, plan)
+            if found is None or self.node_dim % inputs.dim():
                 return self._reduce_written(plan, inputs)
-            names = arguments.names("aggregate")
-            known = {name: values[name] for name in names if name in values}
-            return self.aggregate(inputs, **arguments.for_method("aggregate", known))
+            notes.note_fused(notes.place())
+            messages = self._messages_of(plan, found[0], 0, found[1])
+            return aggregate(self.aggr_module, messages, self.node_dim)
+
+        limit = self._chunk_size
+        if limit is None or not (plan.is_built and is_eager()) or plan.num_edges <= limit:
+            return fused(self, arguments, message, at_once)
 
         def rows_of(block: Chunk, out: Any) -> Tensor:
             name = "the result of aggregate"

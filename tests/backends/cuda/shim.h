@@ -11,6 +11,19 @@
 #define exp __builtin_exp
 #define fmaf __builtin_fmaf
 #define fma __builtin_fma
+#define fabsf __builtin_fabsf
+#define sqrtf __builtin_sqrtf
+#define expm1f __builtin_expm1f
+#define logf __builtin_logf
+#define log1pf __builtin_log1pf
+#define tanhf __builtin_tanhf
+#define erff __builtin_erff
+#define sinf __builtin_sinf
+#define cosf __builtin_cosf
+
+// One warp runs at a time.
+#define __shared__ static
+#define __syncwarp() __any_sync(0xffffffffu, 0)
 
 extern "C" {
 struct Index {

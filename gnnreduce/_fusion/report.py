@@ -1,0 +1,57 @@
+"""Says what fusion does with a model."""
+
+from collections.abc import Callable
+
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+
+from gnnreduce._base.errors import BadTypeError
+from gnnreduce._fusion.notes import NOTEBOOK, Notebook, Place
+
+
+class FusionReport(list[Place]):
+    """The places of one run, in order. Each has a `file`, a `line`, `fused` and a `reason`."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self)) or (
+            "nothing reached the compiler: use accelerate(model) for PyG's layers, or "
+            'torch.compile(model, backend="gnnreduce") for plain code'
+        )
+
+    __repr__ = __str__
+
+
+def fusion_report(model: Callable[..., Any], *inputs: Any, **keywords: Any) -> FusionReport:
+    """Runs a model once, and says for each place in its code what was fused, or why not.
+
+    Give it the model as you run it, accelerated or compiled, with inputs of their real size. The
+    model's buffers and the random state are left as they were.
+
+    >>> from gnnreduce.layers import MessagePassing
+    >>> class Gated(MessagePassing):
+    ...     def forward(self, x, edge_index):
+    ...         return self.propagate(edge_index, x=x)
+    ...
+    ...     def message(self, x_i, x_j):
+    ...         return x_i.sigmoid() * x_j
+    >>> x, edge_index = torch.randn(1000, 64), torch.randint(1000, (2, 20_000))
+    >>> [place.fused for place in fusion_report(Gated(), x, edge_index)]
+    [True]
+    """
+    if not callable(model):
+        raise BadTypeError(f"model is a {type(model).__name__}; expected a module or a function")
+    buffers = [each for each in model.buffers() if not is_lazy(each)] if isinstance(model, nn.Module) else []
+    before, notebook = [each.clone() for each in buffers], Notebook()
+    token = NOTEBOOK.set(notebook)
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())):
+            model(*inputs, **keywords)
+    finally:
+        NOTEBOOK.reset(token)
+        for buffer, values in zip(buffers, before, strict=True):
+            if buffer.shape == values.shape:
+                buffer.data.copy_(values)
+    return FusionReport(dict.fromkeys(notebook.places))

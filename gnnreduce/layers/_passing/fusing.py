@@ -1,0 +1,98 @@
+"""Runs a layer's own methods on edge values that are computed only when they must be."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+
+from gnnreduce._base.torch_private import is_watched, saved_tensor_hooks, tensor_tables
+from gnnreduce._fusion import (
+    Capture,
+    RetryError,
+    ScalingCapture,
+    cause_not_to_capture,
+    cause_not_to_fuse,
+    notes,
+)
+from gnnreduce.layers._passing.arguments import Arguments
+
+# The layers whose code left what can be captured, and how. They are not tried again.
+_GIVEN_UP: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
+
+
+def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any]) -> Any:
+    """The result of `run`, which calls `method` with its values from `arguments`."""
+    if torch.compiler.is_compiling():
+        return run()
+    capture = _capture_for(layer, arguments)
+    with notes.inside(method):
+        if isinstance(capture, Capture):
+            before = _State(list(layer.modules()), capture.device)
+            arguments.capture = capture
+            try:
+                out = run()
+                capture.close()
+                return out
+            except RetryError as error:
+                _GIVEN_UP[layer] = str(error)
+            finally:
+                arguments.capture, capture.is_open = None, False
+            before.restore()
+            capture = _GIVEN_UP[layer]
+        notes.note_unfused(capture)
+    return run()
+
+
+def _capture_for(layer: Any, arguments: Arguments) -> Capture | str:
+    """A capture, or else the reason for none."""
+    plan = arguments.plan
+    tables = [rows for rows in arguments.nodes.values() if isinstance(rows, Tensor)]
+    given = [each for each in arguments.given.values() if isinstance(each, Tensor)]
+    floats = [each for each in (*tables, *given) if each.is_floating_point() and each.dim()]
+    device, edges = plan.target.tensor.device, plan.num_edges
+    if cause := cause_not_to_capture(device, (*tables, *given)):
+        return cause
+    if not (plan.is_built and floats and edges > 1 and plan.target.tensor.dtype is torch.int32):
+        return "it has no floats, or too few or too many edges"
+    if any(layer.node_dim % rows.dim() for rows in tables):
+        return "its nodes are not along the first axis"
+    # A checkpoint must see the same steps each time, so there every call is tried alike.
+    if layer in _GIVEN_UP and saved_tensor_hooks() is None:
+        return _GIVEN_UP[layer]
+    dtype, width = floats[0].dtype, max(each.shape[1:].numel() for each in floats)
+    cause = cause_not_to_fuse(device, edges, width) if dtype is torch.float32 else f"it is in {dtype}"
+    if cause is None and any(is_watched(each) for each in layer.modules() if each is not layer):
+        cause = "a module in it has a hook"
+    if cause is None:
+        return Capture(device)
+    if len(tables) == 1 and tables[0].dtype is dtype and arguments.may_be_scaled():
+        return ScalingCapture(device, dtype, cause)
+    return cause
+
+
+class _State:
+    """What a run that is given up may have changed: attributes, buffers and the random state."""
+
+    def __init__(self, modules: list[nn.Module], device: torch.device) -> None:
+        self.tables = [(vars(each), dict(vars(each))) for each in modules]
+        self.lists = [(each, each.copy()) for _, own in self.tables for each in own.values() if type(each) is list]
+        buffers = (each for module in modules for each in tensor_tables(module)[1].values())
+        self.buffers = [(each, each.clone()) for each in buffers if each is not None and not is_lazy(each)]
+        self.generators = [torch.default_generator]
+        if device.type == "cuda":
+            self.generators.append(torch.cuda.default_generators[device.index])
+        self.random = [each.get_state() for each in self.generators]
+
+    def restore(self) -> None:
+        for table, values in self.tables:
+            table.clear()
+            table.update(values)
+        for items, before in self.lists:
+            items[:] = before
+        for buffer, values in self.buffers:
+            buffer.data.copy_(values)
+        for generator, state in zip(self.generators, self.random, strict=True):
+            generator.set_state(state)
