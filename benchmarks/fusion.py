@@ -80,7 +80,9 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
     ratios = {key: ms[key] / ms["ours"] for key in ("eager", "Inductor") if key in ms}
     both = "ours", "eager"
     # Without `forces`, a step's loss would count among what the block saves.
-    forward = {key: steps[key] if name == "forces" else partial(blocks[key], *inputs) for key in both}
+    forward = {
+        key: steps[key] if name == "forces" else partial(blocks[key], *inputs) for key in both
+    }
     cells = (
         f"{ms['eager']:,.0f}",
         *(f"{ratios[key]:.1f}" if key in ms else "–" for key in ("eager", "Inductor")),

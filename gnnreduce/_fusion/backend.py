@@ -16,13 +16,24 @@ from gnnreduce._backends import HOST
 from gnnreduce._base.torch_private import owner_of, tree_map, version_of
 from gnnreduce._fusion import notes
 from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
-from gnnreduce._fusion.capture import QUERIES, RULES, Capture, EdgeTensor, Pending, RetryError, lazy_among, made_real
+from gnnreduce._fusion.capture import (
+    QUERIES,
+    RULES,
+    Capture,
+    EdgeTensor,
+    Pending,
+    RetryError,
+    lazy_among,
+    made_real,
+)
 
 _REDUCTIONS = "index_add", "scatter_add", "scatter_reduce"
 _OUR_REDUCTIONS = "sum.default", "reduce.default"
 _FACTORIES = re.compile(r"(new_)?(zeros|ones|full)(_like)?")
 # These change state that no tensor's version shows, or draw random numbers.
-_ORDERED = re.compile(r"(batch|instance)_norm|dropout|rand|bernoulli|normal_|uniform|multinomial|rrelu")
+_ORDERED = re.compile(
+    r"(batch|instance)_norm|dropout|rand|bernoulli|normal_|uniform|multinomial|rrelu"
+)
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
@@ -31,15 +42,27 @@ def backend(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
     if not counts:
         return module.forward
     schedule = _Schedule(module, counts)
-    has_given_ids = counts <= {str(size) for node in module.graph.nodes if node.op == "placeholder" for size in getattr(_example(node), "shape", ())}
+    has_given_ids = counts <= {
+        str(size)
+        for node in module.graph.nodes
+        if node.op == "placeholder"
+        for size in getattr(_example(node), "shape", ())
+    }
 
     def run(*args: Any) -> Any:
         tensors = [each for each in args if isinstance(each, Tensor)]
         device = next((each.device for each in tensors if not each.is_cpu), HOST)
         ids = [each.shape[-1] for each in tensors if each.dim() and not each.is_floating_point()]
         # The ids may be made in the graph, from positions.
-        count = max(ids) if ids and has_given_ids else 16 * max(len(each) for each in tensors if each.dim())
-        width = max((each.shape[-1] for each in tensors if each.dim() > 1 and each.is_floating_point()), default=1)
+        count = (
+            max(ids)
+            if ids and has_given_ids
+            else 16 * max(len(each) for each in tensors if each.dim())
+        )
+        width = max(
+            (each.shape[-1] for each in tensors if each.dim() > 1 and each.is_floating_point()),
+            default=1,
+        )
         cause = cause_not_to_capture(device, tensors) or cause_not_to_fuse(device, count, width)
         if cause is not None:
             _note_whole(schedule, cause)
@@ -115,9 +138,15 @@ class _Schedule:
     def _made_functional(self, node: fx.Node, nodes: list[fx.Node]) -> bool:
         """A reduction into a tensor that was made for it need not be waited for."""
         name, base = _name(node), node.args[0] if node.args else None
-        if node.op != "call_method" or name[:-1] not in _REDUCTIONS or not isinstance(base, fx.Node):
+        if (
+            node.op != "call_method"
+            or name[:-1] not in _REDUCTIONS
+            or not isinstance(base, fx.Node)
+        ):
             return False
-        if not _FACTORIES.fullmatch(_name(base)) or min(map(nodes.index, base.users)) < nodes.index(node):
+        if not _FACTORIES.fullmatch(_name(base)) or min(map(nodes.index, base.users)) < nodes.index(
+            node
+        ):
             return False
         node.target = name[:-1]
         base.replace_all_uses_with(node, lambda user: user is not node)
@@ -149,7 +178,9 @@ class _Run(fx.Interpreter):
             result = getattr(self, node.op)(node.target, args, kwargs)
             device = self.capture.device
             self.capture = Capture(device, True)
-            self.capture.is_open = not (torch.is_autocast_enabled(device.type) or cause_not_to_capture(device, ()))
+            self.capture.is_open = not (
+                torch.is_autocast_enabled(device.type) or cause_not_to_capture(device, ())
+            )
             return result
         func: Any = node.target
         if node.op == "call_method":
@@ -178,7 +209,12 @@ class _Run(fx.Interpreter):
         return value
 
     def _becomes_lazy(self, source: fx.Node, reader: fx.Node, value: Tensor) -> bool:
-        if source not in self.schedule.on_edges or not self.capture.is_open or len(value) < 2 or value.device != self.capture.device:
+        if (
+            source not in self.schedule.on_edges
+            or not self.capture.is_open
+            or len(value) < 2
+            or value.device != self.capture.device
+        ):
             return False
         # A gather's table and a reduction's base are the nodes', even if there are as many edges.
         is_table = _index_of(reader) is not None and reader.args[:1] == (source,)

@@ -46,10 +46,16 @@ def _part(side: BuiltSide, begin: int, end: int) -> Plan:
         facts = side.size, end - begin, side.role, side.is_sorted, side.backend, side.longest
         return Plan(BuiltSide(side.tensor[begin:end].clone(), *facts))
 
-    return Plan(side) if end - begin == side.edges else remember(side.memo, ("block", begin, end), build)
+    return (
+        Plan(side)
+        if end - begin == side.edges
+        else remember(side.memo, ("block", begin, end), build)
+    )
 
 
-def run_block(program: EdgeProgram, tensors: Sequence[Any], domain: Domain, begin: int, end: int) -> list[Any]:
+def run_block(
+    program: EdgeProgram, tensors: Sequence[Any], domain: Domain, begin: int, end: int
+) -> list[Any]:
     plans, edges = [_part(side, begin, end) for side in domain.sides], end - begin
     values: list[Tensor] = []
     for op, width, args, numbers, at, side in program.steps:
@@ -70,7 +76,9 @@ def run_block(program: EdgeProgram, tensors: Sequence[Any], domain: Domain, begi
             if op == "winner":
                 value = (value == torch.arange(begin, end, device=domain.device)[:, None]).float()
         elif op == "noise":
-            value = dropout_factors(value.reshape(()), end, width, numbers[0], torch.float32, begin).sign()
+            value = dropout_factors(
+                value.reshape(()), end, width, numbers[0], torch.float32, begin
+            ).sign()
         elif op == "slice":
             value = own[0].reshape(edges, groups, -1).narrow(2, numbers[1], width // groups)
         elif op == "cat":

@@ -16,7 +16,15 @@ from torch import Tensor
 
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import BuiltSide, Plan
-from gnnreduce._base.torch_private import owner_of, saved_tensor_hooks, tree_leaves, tree_map, version_of, wrapper_tensor, without_subclasses
+from gnnreduce._base.torch_private import (
+    owner_of,
+    saved_tensor_hooks,
+    tree_leaves,
+    tree_map,
+    version_of,
+    wrapper_tensor,
+    without_subclasses,
+)
 from gnnreduce._core import gather, total
 from gnnreduce._fusion import notes, running
 from gnnreduce._fusion.program import Domain, Goal, written_out
@@ -94,7 +102,9 @@ def made_real(value: Any) -> Any:
 class Pending:
     """Reductions that have been asked for, and what makes the caller's result from theirs."""
 
-    def __init__(self, capture: Capture, edges: int, goals: list[Goal], finish: Callable[..., Any]) -> None:
+    def __init__(
+        self, capture: Capture, edges: int, goals: list[Goal], finish: Callable[..., Any]
+    ) -> None:
         self.capture, self.edges, self.goals, self.finish = capture, edges, goals, finish
         self.result: Any = None
         self.place = notes.place()
@@ -122,14 +132,24 @@ class Capture:
         # The caller's tensors that values read, with their versions then.
         self._lent: dict[int, tuple[Tensor, int]] = {}
 
-    def tensor(self, value: Value, edges: int, row: Sequence[int], *like: Any, is_bool: bool = False) -> EdgeTensor:
+    def tensor(
+        self, value: Value, edges: int, row: Sequence[int], *like: Any, is_bool: bool = False
+    ) -> EdgeTensor:
         """The tensor of a value that was made from the operands `like`."""
-        is_learned = self.has_grad and not is_bool and any(
-            each.is_learned if type(each) is EdgeTensor else getattr(each, "requires_grad", False)
-            for each in like
+        is_learned = (
+            self.has_grad
+            and not is_bool
+            and any(
+                each.is_learned
+                if type(each) is EdgeTensor
+                else getattr(each, "requires_grad", False)
+                for each in like
+            )
         )
         dtype = torch.bool if is_bool else self.dtype
-        made = wrapper_tensor(EdgeTensor, (edges, *row), dtype=dtype, device=self.device, requires_grad=is_learned)
+        made = wrapper_tensor(
+            EdgeTensor, (edges, *row), dtype=dtype, device=self.device, requires_grad=is_learned
+        )
         made.capture, made.value, made.edges, made.row = self, value, edges, tuple(row)
         made.is_bool, made.is_learned = is_bool, is_learned
         self._made.append(ref(made))
@@ -218,7 +238,9 @@ class Capture:
         tensors = [*tensors, *self.wanted]
         kept = {id(each): each for each in map(_root, tensors) if each.real is None}
         pending, self.pending, self.wanted = self.pending, [], []
-        if (kept or pending) and (others := [each for each in self.alive() if id(each) not in kept]):
+        if (kept or pending) and (
+            others := [each for each in self.alive() if id(each) not in kept]
+        ):
             roots = [goal.values[0] for each in pending for goal in each.goals]
             met = set(in_order([*roots, *(each.value for each in kept.values())]))
             kept |= {id(each): each for each in others if self._is_worth_keeping(each, met)}
@@ -247,7 +269,9 @@ class Capture:
             return False
         if value in met and value.width <= NARROW:
             return True
-        return self.keeps_costly and any(each.op == "linear" and each in met for each in in_order([value]))
+        return self.keeps_costly and any(
+            each.op == "linear" and each in met for each in in_order([value])
+        )
 
     def check_unchanged(self, tensors: Iterable[Tensor | None]) -> None:
         for tensor in tensors:
@@ -269,7 +293,9 @@ class Capture:
             results = running.run(program, tensors, Domain(sides, edges, self.device))
         return [
             (first if after is None else after(first), second)
-            for (_, after), first, second in zip(rewritten, results[::2], results[1::2], strict=True)
+            for (_, after), first, second in zip(
+                rewritten, results[::2], results[1::2], strict=True
+            )
         ]
 
     def _to_save(self, tensor: Tensor) -> Tensor:
@@ -294,7 +320,12 @@ class Capture:
 
 
 def _modes(device: torch.device) -> tuple[Any, ...]:
-    return torch.is_grad_enabled(), is_eager(), torch.is_autocast_enabled(device.type), saved_tensor_hooks()
+    return (
+        torch.is_grad_enabled(),
+        is_eager(),
+        torch.is_autocast_enabled(device.type),
+        saved_tensor_hooks(),
+    )
 
 
 def _root(tensor: EdgeTensor) -> EdgeTensor:

@@ -4,7 +4,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gnnreduce._fusion.program import EXTREMES, EdgeProgram, Goal, written_out
-from gnnreduce._fusion.values import OPERATIONS, Value, apply, constant, folded, joined, repeated, sliced
+from gnnreduce._fusion.values import (
+    OPERATIONS,
+    Value,
+    apply,
+    constant,
+    folded,
+    joined,
+    repeated,
+    sliced,
+)
 
 
 class Gradient(NamedTuple):

@@ -13,24 +13,41 @@ from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import POINTER_ROLES, BuiltSide, Plan
 from gnnreduce._base.tensors import along, pad_like
 from gnnreduce._core import COMBINES, build_plan, counts, index_plan, softmax, unbuilt_plan
-from gnnreduce._fusion.capture import GATHERS, NARROW, RULES, Capture, EdgeTensor, Pending, UnfusedError, made_real
+from gnnreduce._fusion.capture import (
+    GATHERS,
+    NARROW,
+    RULES,
+    Capture,
+    EdgeTensor,
+    Pending,
+    UnfusedError,
+    made_real,
+)
 from gnnreduce._fusion.program import Goal
 from gnnreduce._fusion.rewrites import on_nodes
 from gnnreduce._fusion.rowwise import indexed
 from gnnreduce._fusion.rules import lazy, require, rule, spellings
 
 
-
 def gathered(capture: Capture, x: Tensor, side: BuiltSide) -> EdgeTensor:
-    require(x.dtype is capture.dtype and side.tensor.dtype is torch.int32, f"its rows are {x.dtype}")
+    require(
+        x.dtype is capture.dtype and side.tensor.dtype is torch.int32, f"its rows are {x.dtype}"
+    )
     require(side.edges > 1 and len(x) == side.size, "it has no edges")
     value = on_nodes(capture.lend(x, side.size), side)
     return capture.tensor(value, side.edges, x.shape[1:], x)
 
 
 def _side(capture: Capture, index: Any, size: int) -> BuiltSide:
-    is_plain = type(index) is Tensor and is_eager(index) and index.device == capture.device and index.dim() == 1
-    require(is_plain and index.dtype in (torch.int64, torch.int32), "its index is not a list of ids")
+    is_plain = (
+        type(index) is Tensor
+        and is_eager(index)
+        and index.device == capture.device
+        and index.dim() == 1
+    )
+    require(
+        is_plain and index.dtype in (torch.int64, torch.int32), "its index is not a list of ids"
+    )
     try:
         return index_plan(index, size).built_target
     except BadIndexError:
@@ -51,7 +68,10 @@ def _is_first(dim: Any, x: Tensor) -> bool:
 
 @rule("index_select")
 def _index_select(capture: Capture, x: Any, dim: Any, index: Any) -> EdgeTensor:
-    require(type(x) is not EdgeTensor and x.dim() and _is_first(dim, x), "it is not of the rows of nodes")
+    require(
+        type(x) is not EdgeTensor and x.dim() and _is_first(dim, x),
+        "it is not of the rows of nodes",
+    )
     require(x.dtype is torch.float32, f"its rows are {x.dtype}")
     return gathered(capture, x, _side(capture, index, len(x)))
 
@@ -67,12 +87,19 @@ def _getitem(capture: Capture, x: Any, key: Any) -> Any:
         return indexed(capture, x, key)
     index, *rest = key if isinstance(key, tuple) and key else (key,)
     require(isinstance(x, Tensor) and isinstance(index, Tensor), "it is not a gather")
-    require(all(each is None or each is ... or type(each) is slice for each in rest), "of its index")
+    require(
+        all(each is None or each is ... or type(each) is slice for each in rest), "of its index"
+    )
     return _index_select(capture, x[(slice(None), *rest)] if rest else x, 0, index)
 
 
 def reduced(
-    capture: Capture, x: EdgeTensor, side: BuiltSide, names: list[str], ties: str, finish: Callable[..., Any]
+    capture: Capture,
+    x: EdgeTensor,
+    side: BuiltSide,
+    names: list[str],
+    ties: str,
+    finish: Callable[..., Any],
 ) -> Pending:
     """`finish` gets each reduction, which is 0 for a node with no edges, with its second result."""
     require(side.edges == lazy(x).edges and side.tensor.dtype is torch.int32, "of its index")
@@ -94,27 +121,61 @@ def reduced(
 
 
 def _into(base: Any, dim: Any, src: Any) -> None:
-    is_plain = type(base) is not EdgeTensor and base.dtype is torch.float32 and base.device == lazy(src).device
+    is_plain = (
+        type(base) is not EdgeTensor
+        and base.dtype is torch.float32
+        and base.device == lazy(src).device
+    )
     require(is_plain and base.dim() and _is_first(dim, base), "it does not reduce over the edges")
     require(base.shape[1:] == lazy(src).row, "its rows differ")
 
 
-def _index_add(capture: Capture, base: Any, dim: Any, index: Any, source: Any, *, alpha: Any = 1, add: Any = torch.add) -> Pending:
+def _index_add(
+    capture: Capture,
+    base: Any,
+    dim: Any,
+    index: Any,
+    source: Any,
+    *,
+    alpha: Any = 1,
+    add: Any = torch.add,
+) -> Pending:
     _into(base, dim, source)
-    return reduced(capture, source, _side(capture, index, len(base)), ["sum"], "", lambda sums: add(base, sums[0], alpha=alpha))
+    return reduced(
+        capture,
+        source,
+        _side(capture, index, len(base)),
+        ["sum"],
+        "",
+        lambda sums: add(base, sums[0], alpha=alpha),
+    )
 
 
-def _scatter_add(capture: Capture, base: Any, dim: Any, index: Any, src: Any, add: Any = torch.add) -> Pending:
+def _scatter_add(
+    capture: Capture, base: Any, dim: Any, index: Any, src: Any, add: Any = torch.add
+) -> Pending:
     return _index_add(capture, base, dim, _line(index, lazy(src).shape), src, add=add)
 
 
-def _scatter_reduce(capture: Capture, base: Any, dim: Any, index: Any, src: Any, reduce: str, *, include_self: bool = True) -> Pending:
+def _scatter_reduce(
+    capture: Capture,
+    base: Any,
+    dim: Any,
+    index: Any,
+    src: Any,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Pending:
     if reduce == "sum" and include_self:
         return _scatter_add(capture, base, dim, index, src)
     _into(base, dim, src)
     name, side = reduce.removeprefix("a"), _side(capture, _line(index, src.shape), len(base))
     require(name == "mean" or side.backend is CPU, "it shares the gradient of a tie")
-    require(not (base.requires_grad and capture.has_grad), "it competes with a tensor that has a gradient")
+    require(
+        not (base.requires_grad and capture.has_grad),
+        "it competes with a tensor that has a gradient",
+    )
 
     def joined(found: tuple[Tensor, Any]) -> Tensor:
         (rows, ties), sizes = found, along(counts(Plan(side)), base.dim(), 0)
@@ -125,7 +186,9 @@ def _scatter_reduce(capture: Capture, base: Any, dim: Any, index: Any, src: Any,
         if include_self and name == "mean":
             rows = (rows * sizes + base) / (sizes + 1)
         elif include_self:
-            rows = torch.where((base > rows if name == "max" else base < rows) | base.isnan(), base, rows)
+            rows = torch.where(
+                (base > rows if name == "max" else base < rows) | base.isnan(), base, rows
+            )
         return torch.where(sizes == 0, base, rows)
 
     return reduced(capture, src, side, [name], "even", joined)
@@ -148,8 +211,16 @@ rule("index_add")(_index_add)
 rule("scatter_add")(_scatter_add)
 rule("scatter_reduce")(_scatter_reduce)
 # In place, the result is wanted at once.
-rule("index_add_")(lambda capture, *args, **kwargs: RULES[torch.index_add](capture, *args, **kwargs, add=Tensor.add_).wait())
-rule("scatter_add_")(lambda capture, *args, **kwargs: RULES[torch.scatter_add](capture, *args, **kwargs, add=Tensor.add_).wait())
+rule("index_add_")(
+    lambda capture, *args, **kwargs: RULES[torch.index_add](
+        capture, *args, **kwargs, add=Tensor.add_
+    ).wait()
+)
+rule("scatter_add_")(
+    lambda capture, *args, **kwargs: RULES[torch.scatter_add](
+        capture, *args, **kwargs, add=Tensor.add_
+    ).wait()
+)
 
 
 @rule("scatter_reduce_")
@@ -163,9 +234,14 @@ def _ours(name: str) -> Callable[[Any], Any]:
 
     def register(function: Any) -> Any:
         def on_plan(capture: Capture, *args: Any) -> Any:
-            require(args[4] not in POINTER_ROLES and args[0].device == capture.device, "it takes pointers")
+            require(
+                args[4] not in POINTER_ROLES and args[0].device == capture.device,
+                "it takes pointers",
+            )
             require(args[1] is None, "it is fused already")
-            return function(capture, build_plan(unbuilt_plan(*args[:5]), args[0]).built_target, *args[5:])
+            return function(
+                capture, build_plan(unbuilt_plan(*args[:5]), args[0]).built_target, *args[5:]
+            )
 
         RULES[getattr(torch.ops.gnnreduce, name).default] = on_plan
         return function
@@ -180,14 +256,24 @@ def _our_gather(capture: Capture, side: BuiltSide, x: Any, dim: int) -> EdgeTens
 
 
 def _messages(x: Any, weight: Any, attr: Any, dim: int, combine: str) -> EdgeTensor:
-    require(dim == 0 and any(type(each) is EdgeTensor for each in (x, weight, attr)), "it is not on the edges")
+    require(
+        dim == 0 and any(type(each) is EdgeTensor for each in (x, weight, attr)),
+        "it is not on the edges",
+    )
     x = x if attr is None else COMBINES[combine](x, pad_like(attr, x))
     return x if weight is None else x * pad_like(weight, x)
 
 
 @_ours("sum")
 def _our_sum(capture: Capture, side: BuiltSide, *args: Any) -> Pending:
-    return reduced(capture, _messages(*args[:5]), side, ["mean" if args[5] else "sum"], "", lambda found: found[0])
+    return reduced(
+        capture,
+        _messages(*args[:5]),
+        side,
+        ["mean" if args[5] else "sum"],
+        "",
+        lambda found: found[0],
+    )
 
 
 @_ours("reduce")
@@ -199,7 +285,9 @@ def _our_reduce(capture: Capture, side: BuiltSide, *args: Any) -> Any:
         for name, (rows, winners) in zip(names, found, strict=True):
             if name == "var":
                 deviations = x - gathered(capture, rows, side)
-                rows = reduced(capture, deviations * deviations, side, ["mean"], "", lambda own: own[0]).wait()
+                rows = reduced(
+                    capture, deviations * deviations, side, ["mean"], "", lambda own: own[0]
+                ).wait()
             out.append(rows)
             if winners is not None and arg_bits:
                 winners = winners.masked_fill(winners < 0, side.edges)
@@ -217,7 +305,11 @@ def _our_softmax(capture: Capture, side: BuiltSide, x: Any, dim: int, log: bool)
         return capture.on_edges(softmax(Plan(side), made_real(x), 0, log))
 
     def at_edges(values: Any, name: str) -> EdgeTensor:
-        return gathered(capture, reduced(capture, values, side, [name], "first", lambda own: own[0]).wait(), side)
+        return gathered(
+            capture,
+            reduced(capture, values, side, [name], "first", lambda own: own[0]).wait(),
+            side,
+        )
 
     peak = at_edges(x.detach(), "max")
     # Equal infinities are no gap apart, but a masked score stays masked.
@@ -227,5 +319,9 @@ def _our_softmax(capture: Capture, side: BuiltSide, x: Any, dim: int, log: bool)
     return gaps - total.log() if log else gaps.exp() / total
 
 
-GATHERS.update(func for name in ("index_select", "gather", "getitem", "__getitem__") for func in spellings(name))
+GATHERS.update(
+    func
+    for name in ("index_select", "gather", "getitem", "__getitem__")
+    for func in spellings(name)
+)
 GATHERS.add(torch.ops.gnnreduce.gather.default)

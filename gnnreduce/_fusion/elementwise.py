@@ -17,17 +17,25 @@ def where(condition: Value, a: Value | float, b: Value | float) -> Value:
 
 
 def _is_float(x: Any) -> bool:
-    return not x.is_bool if type(x) is EdgeTensor else isinstance(x, Tensor) and x.dtype is torch.float32
+    return (
+        not x.is_bool
+        if type(x) is EdgeTensor
+        else isinstance(x, Tensor) and x.dtype is torch.float32
+    )
 
 
-def mapped(capture: Capture, formula: Callable[..., Value], *given: Any, is_bool: bool = False) -> EdgeTensor:
+def mapped(
+    capture: Capture, formula: Callable[..., Value], *given: Any, is_bool: bool = False
+) -> EdgeTensor:
     """`formula` of the broadcast operands."""
     require(is_bool or any(map(_is_float, given)), "it is not on floats")
     values, edges, row = operands(capture, *given)
     return capture.tensor(formula(*values), edges, row, *given, is_bool=is_bool)
 
 
-def _define(names: str, formula: Callable[..., Value], in_place: str = "", is_bool: bool = False) -> None:
+def _define(
+    names: str, formula: Callable[..., Value], in_place: str = "", is_bool: bool = False
+) -> None:
     """For a function that has only operands. Each of its names also stands for one in place."""
 
     def unary(capture: Capture, x: Any, inplace: bool = False) -> EdgeTensor:
@@ -84,7 +92,9 @@ for _names, _formula in {
     _define(_names, _formula, is_bool=True)
 
 
-def _activation(capture: Capture, x: Any, inplace: bool, formula: Callable[[Value], Value], *numbers: Any) -> EdgeTensor:
+def _activation(
+    capture: Capture, x: Any, inplace: bool, formula: Callable[[Value], Value], *numbers: Any
+) -> EdgeTensor:
     require(all(isinstance(each, (int, float)) for each in numbers), "a setting is not a number")
     out = mapped(capture, formula, lazy(x))
     return overwritten(x, out) if inplace else out
@@ -92,7 +102,9 @@ def _activation(capture: Capture, x: Any, inplace: bool, formula: Callable[[Valu
 
 @rule("leaky_relu", "leaky_relu_")
 def _leaky_relu(capture: Capture, x: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
-    return _activation(capture, x, inplace, lambda a: where(a > 0, a, a * negative_slope), negative_slope)
+    return _activation(
+        capture, x, inplace, lambda a: where(a > 0, a, a * negative_slope), negative_slope
+    )
 
 
 def _exponential(a: Value, alpha: float, rate: float = 1) -> Value:
@@ -137,7 +149,9 @@ def _gelu(capture: Capture, x: Any, approximate: str = "none") -> Any:
 
 @rule("prelu")
 def _prelu(capture: Capture, x: Any, weight: Any) -> Any:
-    require(type(weight) is not EdgeTensor and weight.dim() <= 1 <= len(lazy(x).row), "of its shape")
+    require(
+        type(weight) is not EdgeTensor and weight.dim() <= 1 <= len(lazy(x).row), "of its shape"
+    )
     slope = weight.reshape(-1, *[1] * (len(x.row) - 1))
     return mapped(capture, lambda a, b: where(a > 0, a, a * b), x, slope)
 
@@ -160,7 +174,10 @@ rule("clamp_max", "clamp_max_")(lambda capture, x, max: _clamp(capture, x, None,
 @rule("pow __pow__", "pow_ ipow __ipow__")
 def _power(capture: Capture, x: Any, exponent: Any) -> Any:
     is_number = isinstance(exponent, (int, float))
-    require(is_number and 0 < abs(exponent) <= 16 and (exponent % 1 == 0 or abs(exponent) == 0.5), "of its exponent")
+    require(
+        is_number and 0 < abs(exponent) <= 16 and (exponent % 1 == 0 or abs(exponent) == 0.5),
+        "of its exponent",
+    )
 
     def formula(a: Value) -> Value:
         out = apply("sqrt", a) if exponent % 1 else a
@@ -189,7 +206,9 @@ def _masked_fill(capture: Capture, x: Any, mask: Any, value: Any) -> Any:
 
 
 @rule("dropout", "dropout_")
-def _dropout(capture: Capture, x: Any, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Any:
+def _dropout(
+    capture: Capture, x: Any, p: Any = 0.5, training: bool = True, inplace: bool = False
+) -> Any:
     require(isinstance(p, (int, float)) and 0 <= p < 1, f"its p is {p!r}")
     if not training or p == 0:
         return x

@@ -24,8 +24,11 @@ def covers(program: EdgeProgram, domain: Domain) -> bool:
     return (
         all(step.op != "linear" and step.width <= _WIDEST for step in program.steps)
         and all(goal.kind != "outer" for goal in program.goals)
-        and sum(step.tensor is not None for step in program.steps) + 3 * len(program.goals) < _MOST_FIELDS
-        and not any(has_hub(domain.sides[goal.side]) for goal in program.goals if goal.side is not None)
+        and sum(step.tensor is not None for step in program.steps) + 3 * len(program.goals)
+        < _MOST_FIELDS
+        and not any(
+            has_hub(domain.sides[goal.side]) for goal in program.goals if goal.side is not None
+        )
     )
 
 
@@ -35,7 +38,10 @@ def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain, backend
     results: list[Any] = [None] * (2 * len(program.goals))
     for side, numbers, source, team in _launches(program, len(sides), len(tensors)):
         if side is None:
-            indptr, order = torch.arange(0, edges + _RUN, _RUN, device=device).clamp_(max=edges), None
+            indptr, order = (
+                torch.arange(0, edges + _RUN, _RUN, device=device).clamp_(max=edges),
+                None,
+            )
         else:
             indptr, order = sides[side].grouped()
         rows, outputs = len(indptr) - 1, []
@@ -46,7 +52,9 @@ def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain, backend
                 outputs.append(torch.empty(shape, dtype=dtype, device=device))
                 results[2 * at + place] = outputs[-1]
         addresses = (tensor.data_ptr() for tensor in (*operands, *outputs))
-        backend.engine.launch(("Fused", source), rows * team, indptr.data_ptr(), *ids_of(order), *addresses)
+        backend.engine.launch(
+            ("Fused", source), rows * team, indptr.data_ptr(), *ids_of(order), *addresses
+        )
     for at, goal in enumerate(program.goals):
         if goal.kind == "total":
             results[2 * at] = results[2 * at].sum(0, keepdim=True)
@@ -54,9 +62,13 @@ def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain, backend
 
 
 @lru_cache(maxsize=512)
-def _launches(program: EdgeProgram, sides: int, tensors: int) -> list[tuple[Any, list[int], str, int]]:
+def _launches(
+    program: EdgeProgram, sides: int, tensors: int
+) -> list[tuple[Any, list[int], str, int]]:
     """For each: its side, the numbers of its goals, its text, and the threads of a team."""
-    reduced = [*dict.fromkeys(goal.side for goal in program.goals if goal.side is not None)] or [None]
+    reduced = [*dict.fromkeys(goal.side for goal in program.goals if goal.side is not None)] or [
+        None
+    ]
     found = []
     for side in reduced:
         own = (side, None) if side == reduced[0] else (side,)
@@ -98,7 +110,9 @@ def _step_text(out: str, step: Instruction, widths: list[int]) -> Iterator[str]:
         bits = torch.tensor(float.fromhex(numbers[0]), dtype=torch.float64, device="cpu").float()
         formula = f"reinterpret<float>(int({bits.view(torch.int32).item()}))"
     elif op == "noise":
-        formula = f"dropout_draw(dropout_key(*t{tensor}, e), unsigned(c)) >= {int(numbers[0] * 2**24)}u"
+        formula = (
+            f"dropout_draw(dropout_key(*t{tensor}, e), unsigned(c)) >= {int(numbers[0] * 2**24)}u"
+        )
     elif not args:
         row = {"shared": "0", "edge": "e"}.get(op, f"int64(side{side}[e])")
         formula = f"t{tensor}[{row} * {width} + c]" + (" == e" if op == "winner" else "")

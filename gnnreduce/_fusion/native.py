@@ -89,7 +89,14 @@ class Code:
                     self.tiles.free.setdefault(steps[done].width, []).append(self.places[done])
 
     def _emit(
-        self, phase: int, op: str, width: int, out: int, ins: Sequence[int], *numbers: int, **at: int
+        self,
+        phase: int,
+        op: str,
+        width: int,
+        out: int,
+        ins: Sequence[int],
+        *numbers: int,
+        **at: int,
     ) -> None:
         words = OPCODES[op], width, out, *ins, *[0] * (3 - len(ins))
         places = at.get("tensor", 0), at.get("side", 0)
@@ -154,7 +161,9 @@ def _code_for(program: EdgeProgram, is_long: tuple[bool, ...]) -> Code:
 def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> list[Any]:
     sides, edges, _ = domain
     code = _code_for(program, tuple(map(has_hub, sides)))
-    operands = [(tensors[at].t() if turned else tensors[at]).contiguous() for at, turned in code.operands]
+    operands = [
+        (tensors[at].t() if turned else tensors[at]).contiguous() for at, turned in code.operands
+    ]
     results: list[Any] = []
     for kind, values, side, _ in program.goals:
         shape, first, second = (edges, program.steps[values[0]].width), None, None

@@ -14,8 +14,12 @@ from typing import Any, NamedTuple
 import torch
 
 # No place in these is the user's.
-_LIBRARIES = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(torch.__file__).parent))
-_HELPERS = re.compile(r"torch_geometric.(utils|experimental|nn.(dense|aggr))|_(propagate|edge_updater)_\w+\.py")
+_LIBRARIES = tuple(
+    f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(torch.__file__).parent)
+)
+_HELPERS = re.compile(
+    r"torch_geometric.(utils|experimental|nn.(dense|aggr))|_(propagate|edge_updater)_\w+\.py"
+)
 
 
 class Place(NamedTuple):
@@ -27,7 +31,9 @@ class Place(NamedTuple):
     reason: str = ""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}: " + ("fused" if self.fused else f"not fused: {self.reason}")
+        return f"{self.file}:{self.line}: " + (
+            "fused" if self.fused else f"not fused: {self.reason}"
+        )
 
 
 @dataclass

@@ -43,7 +43,11 @@ def fusion_report(model: Callable[..., Any], *inputs: Any, **keywords: Any) -> F
     """
     if not callable(model):
         raise BadTypeError(f"model is a {type(model).__name__}; expected a module or a function")
-    buffers = [each for each in model.buffers() if not is_lazy(each)] if isinstance(model, nn.Module) else []
+    buffers = (
+        [each for each in model.buffers() if not is_lazy(each)]
+        if isinstance(model, nn.Module)
+        else []
+    )
     before, notebook = [each.clone() for each in buffers], Notebook()
     token = NOTEBOOK.set(notebook)
     try:

@@ -70,7 +70,9 @@ def linear(value: Value, groups: int, weight: Tensor, bias: Tensor | None) -> Va
             moved[leaf] = moved[leaf] + signed if leaf in moved else signed
     tables: dict[BuiltSide, Tensor] = {}
     for leaf, block in moved.items():
-        rows = functional.linear(_read_rows(leaf).view(-1, block.shape[1]), block, None if bias is None else bias[0])
+        rows = functional.linear(
+            _read_rows(leaf).view(-1, block.shape[1]), block, None if bias is None else bias[0]
+        )
         tables[leaf.side] = tables[leaf.side] + rows if leaf.side in tables else rows
         bias = None
     terms = [on_nodes(table, side) for side, table in tables.items()]
@@ -79,7 +81,9 @@ def linear(value: Value, groups: int, weight: Tensor, bias: Tensor | None) -> Va
     if not left:
         return start[0]
     matrix = torch.cat(left_blocks, 1) if left[1:] else left_blocks[0]
-    return Value("linear", groups * len(weight), (joined(left, groups), *start), (groups, True), matrix)
+    return Value(
+        "linear", groups * len(weight), (joined(left, groups), *start), (groups, True), matrix
+    )
 
 
 def summed_first(goals: Sequence[Goal]) -> list[tuple[Goal, Callable[[Tensor], Tensor] | None]]:

@@ -26,7 +26,14 @@ def _any(x: Any) -> EdgeTensor:
     return x
 
 
-def _view(capture: Capture, x: EdgeTensor, value: Value, row: Sequence[int], again: Callable[[Tensor], Tensor], *like: Any) -> EdgeTensor:
+def _view(
+    capture: Capture,
+    x: EdgeTensor,
+    value: Value,
+    row: Sequence[int],
+    again: Callable[[Tensor], Tensor],
+    *like: Any,
+) -> EdgeTensor:
     require(all(row), "its rows are empty")
     out = capture.tensor(value, x.edges, row, *(like or (x,)), is_bool=x.is_bool)
     out.view_of, x.has_views = (x, again), True
@@ -55,7 +62,16 @@ def _reshaping(func: Any, expands: bool) -> Any:
     return reshape
 
 
-for _name in "view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous", "expand":
+for _name in (
+    "view",
+    "reshape",
+    "flatten",
+    "unflatten",
+    "squeeze",
+    "unsqueeze",
+    "contiguous",
+    "expand",
+):
     RULES.update({func: _reshaping(func, _name == "expand") for func in spellings(_name)})
 
 
@@ -106,7 +122,10 @@ def _to(capture: Capture, x: Any, *args: Any, **kwargs: Any) -> Any:
         return x.to(*wanted, **kwargs)
     sample = torch.empty(0, dtype=x.dtype, device=capture.device)
     found = sample.to(*wanted, **kwargs)
-    require(found is sample or (found.dtype is torch.float32 and found.device == sample.device), f"it gives {found.dtype}")
+    require(
+        found is sample or (found.dtype is torch.float32 and found.device == sample.device),
+        f"it gives {found.dtype}",
+    )
     return x if found is sample else capture.tensor(capture.value_of(x), x.edges, x.row, x)
 
 
@@ -116,7 +135,10 @@ rule("float")(lambda capture, x: _to(capture, x, torch.float32))
 @rule("narrow")
 def _narrow(capture: Capture, x: Any, dim: Any, start: Any, length: Any) -> EdgeTensor:
     axis, row = axis_of(_any(x), dim), [*x.row]
-    require(type(start) is type(length) is int and 0 <= start <= row[axis] - length and length > 0, "of its range")
+    require(
+        type(start) is type(length) is int and 0 <= start <= row[axis] - length and length > 0,
+        "of its range",
+    )
     inner, row[axis] = prod(row[axis + 1 :]), length
     value = sliced(capture.value_of(x), prod(row[:axis]), start * inner, length * inner)
     return _view(capture, x, value, row, lambda real: real.narrow(dim, start, length))
@@ -135,7 +157,9 @@ def _split(capture: Capture, x: Any, split_size: Any, dim: Any = 0) -> Any:
     if type(split_size) is int and split_size > 0:
         split_size = [min(split_size, size - at) for at in range(0, size, split_size)]
     require(isinstance(split_size, (list, tuple)) and sum(split_size) == size, "of its sizes")
-    return tuple(_narrow(capture, x, dim, sum(split_size[:at]), own) for at, own in enumerate(split_size))
+    return tuple(
+        _narrow(capture, x, dim, sum(split_size[:at]), own) for at, own in enumerate(split_size)
+    )
 
 
 @rule("chunk")
@@ -152,7 +176,10 @@ def _unbind(capture: Capture, x: Any, dim: Any = 0) -> Any:
 def indexed(capture: Capture, x: EdgeTensor, key: Any) -> Any:
     """`x[key]`, where the key takes every edge."""
     key = [*key] if isinstance(key, tuple) else [key]
-    require(all(each is None or each is ... or type(each) in (int, slice) for each in key), "of its index")
+    require(
+        all(each is None or each is ... or type(each) in (int, slice) for each in key),
+        "of its index",
+    )
     if ... in key:
         at, named = key.index(...), sum(each is not None for each in key) - 1
         key[at : at + 1] = [slice(None)] * (len(x.row) + 1 - named)
@@ -180,7 +207,10 @@ def _cat(capture: Capture, tensors: Any, dim: Any = 0, *, axis: Any = None) -> E
     others = {(*shape[: at + 1], *shape[at + 2 :]) for shape in rows}
     require(len(others) == 1 and len(set(map(len, rows))) == 1, "its shapes differ")
     assert first is not None
-    parts = [capture.value_of(each if type(each) is EdgeTensor else capture.on_edges(each)) for each in tensors]
+    parts = [
+        capture.value_of(each if type(each) is EdgeTensor else capture.on_edges(each))
+        for each in tensors
+    ]
     row = [*first.row]
     row[at] = sum(shape[at + 1] for shape in rows)
     return capture.tensor(joined(parts, prod(row[:at])), first.edges, row, *tensors)
@@ -195,7 +225,9 @@ def _stack(capture: Capture, tensors: Any, dim: Any = 0) -> EdgeTensor:
 @rule("repeat")
 def _repeat(capture: Capture, x: Any, *sizes: Any) -> EdgeTensor:
     sizes = tuple(sizes[0]) if len(sizes) == 1 and not isinstance(sizes[0], int) else sizes
-    require(len(sizes) == len(lazy(x).row) + 1 and sizes[0] == 1 and min(sizes) > 0, "it repeats edges")
+    require(
+        len(sizes) == len(lazy(x).row) + 1 and sizes[0] == 1 and min(sizes) > 0, "it repeats edges"
+    )
     value, row = capture.value_of(x), [*x.row]
     for axis, times in enumerate(sizes[1:]):
         value = repeated(value, prod(row[:axis]), times)
@@ -204,7 +236,15 @@ def _repeat(capture: Capture, x: Any, *sizes: Any) -> EdgeTensor:
 
 
 @rule("sum")
-def _sum(capture: Capture, x: Any, dim: Any = None, keepdim: bool = False, *, axis: Any = None, keepdims: bool = False) -> EdgeTensor:
+def _sum(
+    capture: Capture,
+    x: Any,
+    dim: Any = None,
+    keepdim: bool = False,
+    *,
+    axis: Any = None,
+    keepdims: bool = False,
+) -> EdgeTensor:
     dim = dim if axis is None else axis
     require(dim not in (None, (), []), "it works across the edges")
     axes = [axis_of(lazy(x), each) for each in (dim if isinstance(dim, (tuple, list)) else [dim])]
@@ -228,7 +268,17 @@ def _root(a: Value) -> Value:
 
 
 @rule("norm vector_norm")
-def _norm(capture: Capture, x: Any, p: Any = None, dim: Any = None, keepdim: bool = False, *, ord: Any = None, out: Any = None, dtype: Any = None) -> Any:
+def _norm(
+    capture: Capture,
+    x: Any,
+    p: Any = None,
+    dim: Any = None,
+    keepdim: bool = False,
+    *,
+    ord: Any = None,
+    out: Any = None,
+    dtype: Any = None,
+) -> Any:
     p = p if ord is None else ord
     require(p in (None, "fro", 1, 2) and out is None and dtype is None, f"its order is {p!r}")
     require(type(dim) is int, "it is not along one axis")
@@ -238,7 +288,9 @@ def _norm(capture: Capture, x: Any, p: Any = None, dim: Any = None, keepdim: boo
 
 
 @rule("normalize")
-def _normalize(capture: Capture, x: Any, p: Any = 2.0, dim: Any = 1, eps: float = 1e-12, out: Any = None) -> Any:
+def _normalize(
+    capture: Capture, x: Any, p: Any = 2.0, dim: Any = 1, eps: float = 1e-12, out: Any = None
+) -> Any:
     return x / _norm(capture, x, p, dim, True, out=out).clamp_min(eps)
 
 
@@ -261,7 +313,9 @@ def _cross(capture: Capture, x: Any, other: Any, dim: Any = -1) -> Any:
 
 
 @rule("softmax")
-def _softmax(capture: Capture, x: Any, dim: Any = None, _stacklevel: int = 3, dtype: Any = None) -> Any:
+def _softmax(
+    capture: Capture, x: Any, dim: Any = None, _stacklevel: int = 3, dtype: Any = None
+) -> Any:
     require(dtype is None and type(_stacklevel) is int, "it changes the dtype")
     require(x.row[axis_of(lazy(x), dim)] <= 16, "its axis is long")
     peak, *others = x.detach().unbind(dim)
@@ -272,7 +326,14 @@ def _softmax(capture: Capture, x: Any, dim: Any = None, _stacklevel: int = 3, dt
 
 
 @rule("layer_norm")
-def _layer_norm(capture: Capture, x: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5) -> Any:
+def _layer_norm(
+    capture: Capture,
+    x: Any,
+    normalized_shape: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: Any = 1e-5,
+) -> Any:
     count = len(normalized_shape)
     require(lazy(x).row[-count:] == tuple(normalized_shape), "it works across the edges")
     dims = list(range(-count, 0))
@@ -289,12 +350,17 @@ _LARGEST_WEIGHT = 2**18
 @rule("linear")
 def _linear(capture: Capture, x: Any, weight: Any, bias: Any = None) -> EdgeTensor:
     for each in (weight, bias)[: 1 + (bias is not None)]:
-        require(type(each) is not EdgeTensor and each.dtype is torch.float32, "its weights are not plain float32")
+        require(
+            type(each) is not EdgeTensor and each.dtype is torch.float32,
+            "its weights are not plain float32",
+        )
     require(weight.dim() == 2 and lazy(x).row[-1:] == weight.shape[1:], "of its shapes")
     require(bias is None or bias.shape == weight.shape[:1], "of its bias")
     require(weight.numel() <= _LARGEST_WEIGHT, "its weight is large, and so is best left to BLAS")
     own = None if bias is None else capture.lend(bias, 1)
-    value = rewrites.linear(capture.value_of(x), prod(x.row[:-1]), capture.lend(weight, len(weight)), own)
+    value = rewrites.linear(
+        capture.value_of(x), prod(x.row[:-1]), capture.lend(weight, len(weight)), own
+    )
     return capture.tensor(value, x.edges, (*x.row[:-1], len(weight)), x, weight, bias)
 
 

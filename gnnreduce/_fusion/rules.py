@@ -88,7 +88,9 @@ def operands(capture: Capture, *given: Any) -> tuple[list[Value], int, tuple[int
             rows, *sizes = (1,) * (rank - each.dim()) + tuple(each.shape)
             require(rows in (1, edges), "its operands have other numbers of rows")
             shape = tuple(sizes)
-            value = Value("shared" if rows == 1 else "edge", prod(shape), tensor=capture.lend(each, rows))
+            value = Value(
+                "shared" if rows == 1 else "edge", prod(shape), tensor=capture.lend(each, rows)
+            )
         else:
             require(isinstance(each, (int, float)), f"it takes a {type(each).__name__}")
             value, shape = constant(each, 1), (1,) * (rank - 1)

@@ -17,7 +17,10 @@ from gnnreduce._fusion.values import Value
 def _scaled(capture: Capture, *args: Any, **kwargs: Any) -> EdgeTensor:
     require(len(args) == 2 and not kwargs, "of its arguments")
     rows, weight = args if type(args[0]) is EdgeTensor else args[::-1]
-    require(type(weight) is not EdgeTensor and rows.real is None and rows.value.op == "node", "of its operands")
+    require(
+        type(weight) is not EdgeTensor and rows.real is None and rows.value.op == "node",
+        "of its operands",
+    )
     is_column = isinstance(weight, Tensor) and weight.shape == (rows.edges, *[1] * len(rows.row))
     require(is_column and weight.dtype is capture.dtype, "of its weight")
     width, column = rows.value.width, Value("edge", 1, tensor=capture.lend(weight, rows.edges))
@@ -47,7 +50,11 @@ def scaled_rows(tensor: Any, plan: Plan) -> tuple[Tensor, Tensor | None] | None:
     if type(tensor) is not EdgeTensor or tensor.real is not None:
         return None
     rows, weight = as_weighted(tensor.capture.value_of(tensor))
-    if rows.op != "node" or rows.side is not plan.source or (weight is not None and weight.shape[1] > 1):
+    if (
+        rows.op != "node"
+        or rows.side is not plan.source
+        or (weight is not None and weight.shape[1] > 1)
+    ):
         return None
     tensor.capture.check_unchanged((rows.tensor, weight))
     table = rows.tensor if len(tensor.row) == 1 else rows.tensor.reshape(-1, *tensor.row)

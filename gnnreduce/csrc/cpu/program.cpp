@@ -151,7 +151,8 @@ struct Stretch {
 
   void run(const Step& step) const {
     namespace of = elementary;
-    float *const a = tiles + step.in[0], *const b = tiles + step.in[1], *const out = tiles + step.out;
+    float *const a = tiles + step.in[0], *const b = tiles + step.in[1],
+                 *const out = tiles + step.out;
     const int64_t width = step.width, floats = count * width, *const n = step.n;
     const auto flag = [](I holds) GNNREDUCE_LAMBDA { return holds ? all(1) : all(0); };
     switch (step.op) {
@@ -175,9 +176,11 @@ struct Stretch {
         return repeat(step);
       case Opcode::kFold:
         return fold(out, a, count * n[0], n[1], n[2], false);
-      case Opcode::kLinear: {  // n[0] rows for each edge, from n[1] columns to n[2]; plus b if n[3].
+      case Opcode::kLinear: {  // n[0] rows for each edge, from n[1] columns to n[2]; plus b if
+                               // n[3].
         const Strided weight{at<float>(step.tensor), n[2], 1}, start{n[3] ? b : nullptr, n[2], 1};
-        return multiply_normals({count * n[0], n[2], n[1], {a, n[1], 1}, weight, start, {out, n[2], 1}, {}});
+        return multiply_normals(
+            {count * n[0], n[2], n[1], {a, n[1], 1}, weight, start, {out, n[2], 1}, {}});
       }
       case Opcode::kKeep:
         return copy(at<float>(step.tensor) + begin * width, a, floats);
@@ -187,9 +190,10 @@ struct Stretch {
         return fold(totals + step.out, a, 1, count, width, true);
       case Opcode::kOuter: {  // a' b, of n[0] rows for each edge, and n[1] and n[2] columns.
         const Strided sum{totals + step.out, n[2], 1};
-        return multiply_normals({n[1], n[2], count * n[0], {a, 1, n[1]}, {b, n[2], 1}, sum, sum, {}});
+        return multiply_normals(
+            {n[1], n[2], count * n[0], {a, 1, n[1]}, {b, n[2], 1}, sum, sum, {}});
       }
-      // clang-format off
+        // clang-format off
       case Opcode::kAdd: return each<2>(step, [](V x, V y) { return x + y; });
       case Opcode::kSub: return each<2>(step, [](V x, V y) { return x - y; });
       case Opcode::kMul: return each<2>(step, [](V x, V y) { return x * y; });
@@ -259,18 +263,19 @@ struct Stretch {
   void receive_extreme(const Step& step, int64_t share, int64_t shares) const {
     float* const bests = at<float>(step.tensor);
     int32_t* const seconds = at<int32_t>(step.n[0]);
-    receive<float>(step, share, shares, [=]<class F>(int64_t k, F value, int32_t edge) GNNREDUCE_LAMBDA {
-      using J = Vec<int32_t, kLanes<F>>;
-      const F best = load_raw<F>(bests + k);
-      const J second = load_raw<J>(seconds + k);
-      const auto stays = (kLargest ? value <= best : value >= best) | (best != best);
-      store_raw(bests + k, F(stays ? best : value));
-      if constexpr (kFirst) {
-        store_raw(seconds + k, J(stays & (second >= 0) ? second : J{} + edge));
-      } else {
-        store_raw(seconds + k, J(value == best ? second + 1 : stays ? second : J{} + 1));
-      }
-    });
+    receive<float>(
+        step, share, shares, [=]<class F>(int64_t k, F value, int32_t edge) GNNREDUCE_LAMBDA {
+          using J = Vec<int32_t, kLanes<F>>;
+          const F best = load_raw<F>(bests + k);
+          const J second = load_raw<J>(seconds + k);
+          const auto stays = (kLargest ? value <= best : value >= best) | (best != best);
+          store_raw(bests + k, F(stays ? best : value));
+          if constexpr (kFirst) {
+            store_raw(seconds + k, J(stays & (second >= 0) ? second : J{} + edge));
+          } else {
+            store_raw(seconds + k, J(value == best ? second + 1 : stays ? second : J{} + 1));
+          }
+        });
   }
 
   void finish(const Step& step, int64_t share, int64_t shares) const {
@@ -286,7 +291,8 @@ struct Stretch {
 }  // namespace
 
 void run_program(const ProgramJob& job) {
-  const int64_t round = job.parts * job.part_edges, work = job.edges * job.tile_floats / job.tile_edges;
+  const int64_t round = job.parts * job.part_edges,
+                work = job.edges * job.tile_floats / job.tile_edges;
   const int64_t threads = std::min(threads_for(work), job.parts);
   const int64_t shares = std::bit_floor(uint64_t(threads));
   // Zeroed, as a vector's lanes past the end of a tile are computed too.
@@ -297,20 +303,27 @@ void run_program(const ProgramJob& job) {
   for (int64_t i = job.first_of_tile; i < job.first_of_round; ++i) {
     const Step& step = job.steps[i];
     if (step.op != Opcode::kKeep) continue;
-    prefer_huge_pages(reinterpret_cast<void*>(job.addresses[step.tensor]), 4 * job.edges * step.width);
+    prefer_huge_pages(reinterpret_cast<void*>(job.addresses[step.tensor]),
+                      4 * job.edges * step.width);
   }
 
   for (int64_t first = 0; first < job.edges; first += round) {
     const int64_t count = std::min(round, job.edges - first);
     const int64_t parts = (count + job.part_edges - 1) / job.part_edges;
     parallel_tasks(parts, threads, [&](int64_t part, int64_t thread) {
-      Stretch edges{job, tiles + thread * job.tile_floats, job.totals + part * job.total_floats,
-                    sent.get(), first, 0, job.tile_edges};
+      Stretch edges{job,
+                    tiles + thread * job.tile_floats,
+                    job.totals + part * job.total_floats,
+                    sent.get(),
+                    first,
+                    0,
+                    job.tile_edges};
       if (!std::exchange(is_ready[thread], true)) {
         for (int64_t i = 0; i < job.first_of_tile; ++i) edges.run(job.steps[i]);
       }
       const int64_t end = first + std::min(count, (part + 1) * job.part_edges);
-      for (edges.begin = first + part * job.part_edges; edges.begin < end; edges.begin += edges.count) {
+      for (edges.begin = first + part * job.part_edges; edges.begin < end;
+           edges.begin += edges.count) {
         edges.count = std::min(job.tile_edges, end - edges.begin);
         for (int64_t i = job.first_of_tile; i < job.first_of_round; ++i) edges.run(job.steps[i]);
       }
@@ -318,7 +331,8 @@ void run_program(const ProgramJob& job) {
     if (job.first_of_round == job.count) continue;
     parallel_tasks(shares, shares, [&](int64_t share, int64_t) {
       const Stretch edges{job, nullptr, nullptr, sent.get(), first, first, count};
-      for (int64_t i = job.first_of_round; i < job.count; ++i) edges.finish(job.steps[i], share, shares);
+      for (int64_t i = job.first_of_round; i < job.count; ++i)
+        edges.finish(job.steps[i], share, shares);
     });
   }
 }

@@ -18,7 +18,7 @@ enum class Opcode : int64_t {
 struct Step {
   Opcode op;
   int64_t width;
-  int64_t out, in[3];  // places in a thread's tiles, or for a result in its own buffer
+  int64_t out, in[3];    // places in a thread's tiles, or for a result in its own buffer
   int64_t tensor, side;  // places in `addresses`
   int64_t n[5];          // each step's own numbers
 };

@@ -19,8 +19,8 @@
   int64 e;
 
 // A team whose row has ended keeps in step with its warp, on edge 0, and writes nothing.
-#define FOR_EDGES                                                                          \
-  for (int64 at = indptr[row], end = indptr[row + 1];                                      \
+#define FOR_EDGES                                     \
+  for (int64 at = indptr[row], end = indptr[row + 1]; \
        is_edge = at < end, e = is_edge ? order.get(at) : 0, anywhere_in_warp(is_edge); ++at)
 
 #define SHARE(width) (width + kTeam - 1) / kTeam

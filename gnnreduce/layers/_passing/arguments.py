@@ -83,7 +83,11 @@ class Arguments:
 
     def _is_on_edges(self, value: Any) -> bool:
         is_float = type(value) is Tensor and value.dtype is torch.float32 and value.numel() > 0
-        return is_float and value.shape[:1] == (self.plan.num_edges,) and value.device == self.plan.target.tensor.device
+        return (
+            is_float
+            and value.shape[:1] == (self.plan.num_edges,)
+            and value.device == self.plan.target.tensor.device
+        )
 
     def may_be_scaled(self) -> bool:
         """Whether `message` takes no more than the sources' rows and a number for each edge."""

@@ -63,7 +63,9 @@ def _capture_for(layer: Any, arguments: Arguments) -> Capture | str:
     if layer in _GIVEN_UP and saved_tensor_hooks() is None:
         return _GIVEN_UP[layer]
     dtype, width = floats[0].dtype, max(each.shape[1:].numel() for each in floats)
-    cause = cause_not_to_fuse(device, edges, width) if dtype is torch.float32 else f"it is in {dtype}"
+    cause = (
+        cause_not_to_fuse(device, edges, width) if dtype is torch.float32 else f"it is in {dtype}"
+    )
     if cause is None and any(is_watched(each) for each in layer.modules() if each is not layer):
         cause = "a module in it has a hook"
     if cause is None:
@@ -78,9 +80,16 @@ class _State:
 
     def __init__(self, modules: list[nn.Module], device: torch.device) -> None:
         self.tables = [(vars(each), dict(vars(each))) for each in modules]
-        self.lists = [(each, each.copy()) for _, own in self.tables for each in own.values() if type(each) is list]
+        self.lists = [
+            (each, each.copy())
+            for _, own in self.tables
+            for each in own.values()
+            if type(each) is list
+        ]
         buffers = (each for module in modules for each in tensor_tables(module)[1].values())
-        self.buffers = [(each, each.clone()) for each in buffers if each is not None and not is_lazy(each)]
+        self.buffers = [
+            (each, each.clone()) for each in buffers if each is not None and not is_lazy(each)
+        ]
         self.generators = [torch.default_generator]
         if device.type == "cuda":
             self.generators.append(torch.cuda.default_generators[device.index])
