@@ -1,0 +1,309 @@
+"""Message code that a compiler could easily get wrong."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from fusion.programs import assert_alike, derivatives, edges_of
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+from torch_geometric import nn as pyg
+
+import gnnreduce as gr
+
+NODES, WIDTH = 13, 16
+DOORS = {
+    "accelerate": gr.accelerate,
+    "backend": lambda model: torch.compile(model, backend="gnnreduce", dynamic=True),
+    "both": lambda model: torch.compile(gr.accelerate(model), backend="gnnreduce"),
+}
+
+
+@pytest.fixture(params=DOORS)
+def door(request):
+    return DOORS[request.param]
+
+
+@pytest.fixture
+def inputs():
+    torch.manual_seed(0)
+    ends = edges_of("loops", NODES, NODES)
+    return torch.randn(NODES, WIDTH), ends, torch.randn(ends.shape[1], WIDTH)
+
+
+class Layer(pyg.MessagePassing):
+    def __init__(self, code=None, aggr="sum", net=None):
+        super().__init__(aggr)
+        self.code, self.scale = code or _usual, 1.0
+        self.net = net or nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh(), nn.Linear(WIDTH, WIDTH))
+
+    def forward(self, x, ends, attr):
+        return self.propagate(ends, x=x, attr=attr)
+
+    def message(self, x_i, x_j, attr):
+        """A docstring is no obstacle."""
+        return self.code(self, x_i, x_j, attr)
+
+
+def _usual(self, x_i, x_j, attr):
+    return self.net(x_i * x_j + attr) * self.scale
+
+
+def is_fused(model, *inputs):
+    report = gr.fusion_report(model, *inputs)
+    return bool(report) and all(place.fused for place in report)
+
+
+def check(door, model, inputs, fuses=True, orders=2):
+    ours = door(copy.deepcopy(model))
+    assert_alike(derivatives(ours, *inputs, orders=orders), derivatives(model, *inputs, orders=orders))
+    assert fuses is None or is_fused(ours, *inputs) == fuses
+    return ours
+
+
+SPELLINGS = {
+    "None": lambda self, x_i, x_j, attr: attr[:, 0][:, None] * x_j,
+    "view": lambda self, x_i, x_j, attr: attr[:, 0].view(-1, 1) * x_j,
+    "unsqueeze": lambda self, x_i, x_j, attr: x_j.mul(attr.sum(1).unsqueeze(-1)),
+    "matmul": lambda self, x_i, x_j, attr: (x_j - x_i) @ self.net[0].weight,
+    "heads": lambda self, x_i, x_j, attr: (
+        (x_i * x_j).view(-1, 2, 8).sum(-1, keepdim=True).sigmoid() * attr.view(-1, 2, 8)
+    ).reshape(-1, WIDTH),
+    "in place": lambda self, x_i, x_j, attr: F.relu(self.net(x_j).add_(x_i), inplace=True),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_spelling_is_fused(door, inputs, name):
+    check(door, Layer(SPELLINGS[name]), inputs)
+
+
+def test_edge_conv_of_pygs_own_mlp(door, inputs):
+    network = pyg.MLP([2 * WIDTH, WIDTH, WIDTH], norm=None)
+    check(door, pyg.EdgeConv(network, "mean"), inputs[:2])
+
+
+@pytest.mark.parametrize("aggr", ["sum", "mean", "max"])
+def test_a_node_with_no_edges_gets_zero_and_not_the_bias(door, inputs, aggr):
+    ours = check(door, Layer(aggr=aggr), inputs)
+    assert not ours(*inputs)[-2:].any()
+
+
+@pytest.mark.parametrize("aggr", ["sum", "max"])
+def test_nan_at_a_node_with_no_edges_reaches_nothing(door, inputs, aggr):
+    inputs[0][-1] = torch.nan
+    model = Layer(lambda self, x_i, x_j, attr: self.net(x_j - x_i) * self.net(x_i), aggr)
+    ours = check(door, model, inputs)
+    assert all(each.isfinite().all() for each in derivatives(ours, *inputs))
+
+
+def test_dropout_has_a_mask_for_each_edge_and_the_same_one_backward(door):
+    model = door(Layer(lambda self, x_i, x_j, attr: F.dropout(x_j, 0.25, self.training) * attr))
+    x, ends = torch.ones(3, WIDTH), torch.tensor([[0], [1]]).repeat(1, 1000)
+    attr = torch.ones(1000, WIDTH, requires_grad=True)
+    assert is_fused(model, x, ends, attr)
+    torch.manual_seed(1)
+    out = model(x, ends, attr)
+    (mask,) = torch.autograd.grad(out.sum(), attr)
+    torch.testing.assert_close(mask.unique(), torch.tensor([0, 4 / 3]))
+    torch.testing.assert_close(mask.sum(0), out[1], rtol=1e-4, atol=0)
+    assert abs((mask == 0).float().mean() - 0.25) < 0.015
+    assert len(mask.unique(dim=0)) > 700
+    assert not torch.equal(model(x, ends, attr), out)
+    torch.manual_seed(1)
+    assert torch.equal(model(x, ends, attr), out)
+    assert model.eval()(x, ends, attr)[1].tolist() == [1000] * WIDTH
+
+
+def test_batch_norm_sees_all_edges_once(door, inputs):
+    model = Layer(net=nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH), nn.SiLU()))
+    ours = check(door, model, inputs, fuses=False)
+    for found, expected in zip(ours.buffers(), model.buffers(), strict=True):
+        torch.testing.assert_close(found, expected)
+    check(door, model.eval(), inputs)
+
+
+CHANGES = {
+    "attribute": lambda model: setattr(model, "scale", -2.0),
+    "submodule": lambda model: model.net.__setitem__(1, nn.Softplus()),
+    "weights": lambda model: model.net[0].weight.data.mul_(2),
+    "frozen": lambda model: model.net[0].requires_grad_(False),
+    "hook": lambda model: model.net[0].register_forward_hook(lambda _, __, out: out.flip(0)),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_between_calls_is_seen(door, inputs, name):
+    theirs = Layer()
+    ours = copy.deepcopy(theirs)
+    run = door(ours)
+    derivatives(run, *inputs)
+    CHANGES[name](ours), CHANGES[name](theirs)
+    assert_alike(derivatives(run, *inputs), derivatives(theirs, *inputs))
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = Layer()
+
+    def forward(self, x, ends, attr):
+        x, attr = x * 1, attr * 1
+        for _ in range(2):
+            out = self.layer(x, ends, attr)
+            x += out.tanh() / 4
+            attr += 1
+        return x
+
+
+def test_inputs_may_be_changed_in_place_after_the_block(door, inputs):
+    check(door, Residual(), inputs)
+
+
+def test_the_caller_may_change_inputs_and_results_in_place(door, inputs):
+    def gradients(layer):
+        leaves = [inputs[0].requires_grad_(), inputs[2].requires_grad_()]
+        x, ends, attr = leaves[0] * 1, inputs[1], leaves[1] * 1
+        out = layer(x, ends, attr)
+        out *= 2
+        x += out
+        attr += 1
+        return torch.autograd.grad(x.square().sum(), [*leaves, *layer.parameters()])
+
+    model = Layer()
+    assert_alike(gradients(door(copy.deepcopy(model))), gradients(model))
+
+
+class _Doubling(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.sin()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 2 * grad
+
+
+def _without_grad(self, x_i, x_j, attr):
+    with torch.no_grad():
+        gate = (x_i * x_j).sigmoid()
+    return gate * self.net(x_j)
+
+
+def _through_a_view(self, x_i, x_j, attr):
+    m = x_i + x_j
+    m[:, :3] *= 2
+    m[:, 5] = 1
+    return m * attr
+
+
+def _changing_a_table(self, x_i, x_j, attr):
+    row = self.net[0].bias * 1
+    m = x_j + row
+    row += 1
+    return m * row
+
+
+def _with_a_gradient_hook(self, x_i, x_j, attr):
+    m = x_i * x_j
+    if m.requires_grad:
+        m.register_hook(lambda grad: None if grad is None else 3 * grad)
+    return m + attr
+
+
+UNUSUAL = {
+    "mean of all edges": lambda self, x_i, x_j, attr: x_j - (x_i * attr).mean(0),
+    "unknown operation": lambda self, x_i, x_j, attr: (x_i + x_j).cumsum(1).tanh(),
+    "branch on data": lambda self, x_i, x_j, attr: x_j * (2 if (x_i - attr).sum() > 0 else 3),
+    "other edges": lambda self, x_i, x_j, attr: (x_i * x_j).roll(1, 0) + attr,
+    "function": lambda self, x_i, x_j, attr: _Doubling.apply(x_i * x_j) + attr,
+    "float64": lambda self, x_i, x_j, attr: (x_i.double() * x_j).float(),
+    "no_grad": _without_grad,
+    "view": _through_a_view,
+    "table": _changing_a_table,
+    "gradient hook": _with_a_gradient_hook,
+    "checkpoint": lambda self, x_i, x_j, attr: checkpoint(self.net, x_i * x_j, use_reentrant=False),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_what_cannot_be_fused_gives_the_same_result(door, inputs, name):
+    check(door, Layer(UNUSUAL[name]), inputs, fuses=None, orders=1)
+
+
+def _keeping(self, x_i, x_j, attr):
+    self.alpha = (x_i * x_j).sum(1).sigmoid()
+    return self.alpha[:, None] * x_j
+
+
+def test_a_value_that_the_layer_keeps_is_a_plain_tensor(door, inputs):
+    theirs = Layer(_keeping)
+    ours, x = copy.deepcopy(theirs), inputs[0].requires_grad_()
+    door(ours)(*inputs), theirs(*inputs)
+    assert type(ours.alpha) is torch.Tensor
+    found, expected = ([m.alpha, *torch.autograd.grad(m.alpha.sum(), x)] for m in (ours, theirs))
+    assert_alike([each.detach() for each in found], [each.detach() for each in expected])
+
+
+def test_float64_and_autocast_give_eager_results(door, inputs):
+    x, ends, attr = inputs
+    wide, model = (x.double(), ends, attr.double()), Layer().double()
+    assert_alike(derivatives(door(copy.deepcopy(model)), *wide), derivatives(model, *wide), 1e-12)
+    ours = door(copy.deepcopy(model.float()))
+    with torch.autocast("cpu", torch.bfloat16):
+        found, expected = ours(*inputs), model(*inputs)
+    assert found.dtype == expected.dtype
+    assert_alike([found.detach()], [expected.detach()], 0.05)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inference(door, inputs, mode):
+    model = Layer()
+    with mode():
+        own = [each.clone() for each in inputs]
+        assert_alike([door(copy.deepcopy(model))(*own)], [model(*own)])
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_around_the_layer(door, inputs, is_reentrant):
+    theirs, grads = Layer(), []
+    for model in door(copy.deepcopy(theirs)), theirs:
+        x = inputs[0].clone().requires_grad_()
+        checkpoint(model, x, *inputs[1:], use_reentrant=is_reentrant).square().sum().backward()
+        grads.append([x.grad, *(each.grad for each in model.parameters())])
+    assert_alike(*grads)
+
+
+def test_a_batch_of_gradients(door, inputs):
+    theirs, x, seeds = Layer(), inputs[0].requires_grad_(), torch.randn(3, NODES, WIDTH)
+    found, expected = (
+        torch.autograd.grad(model(*inputs), x, seeds, is_grads_batched=True)
+        for model in (door(copy.deepcopy(theirs)), theirs)
+    )
+    assert_alike(found, expected)
+
+
+def test_a_bad_id_is_an_error(door, inputs):
+    inputs[1][0, 7] = NODES
+    with pytest.raises((IndexError, RuntimeError), match=str(NODES)):
+        door(Layer())(*inputs)
+
+
+def test_a_layer_that_has_run_can_be_saved(inputs):
+    model = gr.accelerate(Layer())
+    out = model(*inputs)
+    assert torch.equal(pickle.loads(pickle.dumps(model))(*inputs), out)
+
+
+def test_the_report_names_the_line_and_the_cause(door, inputs):
+    code = UNUSUAL["unknown operation"]
+    (place,) = (each for each in gr.fusion_report(door(Layer(code)), *inputs) if not each.fused)
+    assert (place.file, place.line) == (__file__, code.__code__.co_firstlineno)
+    assert "cumsum" in place.reason
+
+
+def test_a_report_on_a_model_that_went_through_no_door_says_so(inputs):
+    report = gr.fusion_report(Layer(), *inputs)
+    assert not report and "accelerate(model)" in str(report)

@@ -1,0 +1,181 @@
+"""Random programs give eager torch's values and derivatives, through both doors."""
+
+import copy
+import random
+
+import pytest
+import torch
+from fusion.programs import (
+    GRAPHS,
+    RandomCode,
+    assert_alike,
+    by_loop,
+    derivatives,
+    edges_of,
+    in_float64,
+)
+from torch import nn
+from torch_geometric.utils import scatter, softmax
+
+import gnnreduce as gr
+from gnnreduce._fusion import blocks
+from gnnreduce.layers import MessagePassing
+
+REDUCTIONS = "sum", "mean", "min", "max"
+
+
+class Layer(MessagePassing):
+    def __init__(self, code, reductions, flow):
+        super().__init__(reductions[0] if len(reductions) == 1 else reductions, flow=flow)
+        self.code = code
+
+    def forward(self, sources, targets, attr, ends):
+        ends = ends if self.flow == "source_to_target" else ends.flip(0)
+        return self.propagate(ends, x=(sources, targets), attr=attr)
+
+    def message(self, x_j, x_i, attr):
+        return self.code(x_j, x_i, attr)
+
+
+class Loop(nn.Module):
+    def __init__(self, code, reductions):
+        super().__init__()
+        self.code, self.reductions = copy.deepcopy(code).cpu().double(), reductions
+
+    def forward(self, sources, targets, attr, ends):
+        messages = self.code(sources[ends[0]], targets[ends[1]], attr)
+        parts = [by_loop(messages, ends[1], len(targets), name) for name in self.reductions]
+        return torch.cat(parts, 1)
+
+
+def inputs_for(code, seed, kind=None):
+    sizes = (13, 13) if seed % 3 else (17, 9)
+    ends = edges_of(kind or GRAPHS[seed % len(GRAPHS)], *sizes)
+    rows = *sizes, ends.shape[1]
+    return [*(torch.randn(shape) for shape in zip(rows, code.widths, strict=True)), ends]
+
+
+def check_layer(seed, device="cpu", is_dense=True, kind=None):
+    torch.manual_seed(seed)
+    draw, code = random.Random(seed), RandomCode(seed, is_dense)
+    reductions = draw.sample(REDUCTIONS, draw.choice([1, 1, 1, 2]))
+    layer = Layer(code, reductions, draw.choice(["source_to_target", "target_to_source"]))
+    inputs = inputs_for(code, seed, kind)
+    expected = derivatives(Loop(code, reductions), *in_float64(inputs))
+    layer, inputs = layer.to(device), [each.to(device) for each in inputs]
+    assert_alike(derivatives(layer, *inputs), expected, 1e-3)
+    if inputs[-1].shape[1] > 1:
+        report = gr.fusion_report(layer, *inputs)
+        assert report and all(place.fused for place in report), report
+
+
+@pytest.mark.parametrize("seed", range(140))
+def test_a_layer(seed):
+    check_layer(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1000, 2000))
+def test_many_more_layers(seed):
+    check_layer(seed)
+
+
+@pytest.mark.parametrize("seed", range(200, 214))
+def test_each_instruction_set(instruction_set, seed):
+    check_layer(seed)
+
+
+@pytest.mark.parametrize("seed", range(301, 305))
+def test_a_dense_program_in_blocks(device, seed, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_NUMBERS", 2**13)
+    check_layer(seed, device, kind="repeats")
+
+
+@pytest.mark.parametrize("seed", range(400, 408))
+def test_a_program_with_no_dense_step(device, seed):
+    check_layer(seed, device, is_dense=False, kind=GRAPHS[seed % 5])
+
+
+GATHERS = [
+    lambda x, ids: x[ids],
+    lambda x, ids: x[ids, :],
+    lambda x, ids: x.index_select(0, ids),
+    lambda x, ids: torch.gather(x, 0, ids[:, None].expand(-1, x.shape[1])),
+    lambda x, ids: gr.gather(x, ids),
+]
+
+
+def _zeros(m, size):
+    return m.new_zeros(size, m.shape[1])
+
+
+def _wide(ids, m):
+    return ids.unsqueeze(1).expand_as(m)
+
+
+SCATTERS = [
+    lambda m, ids, size: _zeros(m, size).index_add_(0, ids, m),
+    lambda m, ids, size: torch.index_add(_zeros(m, size) + 1, 0, ids, m, alpha=0.5),
+    lambda m, ids, size: _zeros(m, size).scatter_add_(0, _wide(ids, m), m),
+    lambda m, ids, size: _zeros(m, size).scatter_reduce(0, _wide(ids, m), m, "amax"),
+    lambda m, ids, size: _zeros(m, size).scatter_reduce_(0, _wide(ids, m), m, "mean"),
+    lambda m, ids, size: scatter(m, ids, 0, size, "mean"),
+    lambda m, ids, size: scatter(m, ids, 0, size, "min"),
+    lambda m, ids, size: scatter(m * softmax(m[:, :1], ids, num_nodes=size), ids, 0, size),
+    lambda m, ids, size: gr.scatter_sum(m, ids, 0, dim_size=size),
+    lambda m, ids, size: gr.scatter_mean(m * gr.scatter_softmax(m, ids, 0, dim_size=size), ids, 0, dim_size=size),
+    lambda m, ids, size: gr.scatter_max(m, ids, 0, dim_size=size)[0],
+]
+
+
+class Plain(nn.Module):
+    """It reduces to both ends, and keeps a value on the edges."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.code = RandomCode(seed)
+        self.gather = GATHERS[seed % len(GATHERS)]
+        self.scatters = SCATTERS[seed % len(SCATTERS)], SCATTERS[seed * 7 // 3 % len(SCATTERS)]
+
+    def forward(self, sources, targets, attr, ends):
+        m = self.code(self.gather(sources, ends[0]), self.gather(targets, ends[1]), attr)
+        received = self.scatters[0](m, ends[1], len(targets))
+        return received, self.scatters[1](m.sin(), ends[0], len(sources)), m[:, :2] * 2
+
+
+def check_plain_code(seed):
+    torch.manual_seed(seed)
+    block = Plain(seed)
+    inputs = inputs_for(block.code, seed)
+    expected = derivatives(copy.deepcopy(block).double(), *in_float64(inputs))
+    compiled = torch.compile(block, backend="gnnreduce", dynamic=seed % 2 == 0, fullgraph=True)
+    assert_alike(derivatives(compiled, *inputs), expected, 1e-3)
+    if inputs[-1].shape[1] > 1:
+        assert any(place.fused for place in gr.fusion_report(compiled, *inputs))
+
+
+@pytest.mark.parametrize("seed", range(22))
+def test_plain_code(seed):
+    check_plain_code(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1000, 1200))
+def test_much_more_plain_code(seed):
+    check_plain_code(seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_thread_count_gives_the_same_bits(seed, set_threads):
+    torch.manual_seed(seed)
+    code = RandomCode(seed)
+    layer = Layer(code, [REDUCTIONS[seed % 4]], "source_to_target")
+    # With as many nodes as edges, no map is moved to the nodes, where torch would run it.
+    inputs = [torch.randn(20_000, width, requires_grad=True) for width in code.widths]
+    ends, leaves, runs = torch.randint(3000, (2, 20_000)), [*inputs, *code.parameters()], []
+    for threads in 1, 2, 2, 3, 7:
+        set_threads(threads)
+        out = layer(*inputs, ends)
+        runs.append([out, *torch.autograd.grad(out, leaves, out, materialize_grads=True)])
+    for run in runs[1:]:
+        assert all(map(torch.equal, run, runs[0]))
