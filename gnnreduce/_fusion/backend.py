@@ -9,23 +9,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-
 from torch.nn import Parameter
 
 from gnnreduce._backends import HOST
 from gnnreduce._base.torch_private import owner_of, tree_map, version_of
 from gnnreduce._fusion import notes
-from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
 from gnnreduce._fusion.capture import (
-    QUERIES,
-    RULES,
     Capture,
     EdgeTensor,
     Pending,
-    RetryError,
-    lazy_among,
     made_real,
 )
+from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
 
 _REDUCTIONS = "index_add", "scatter_add", "scatter_reduce"
 _OUR_REDUCTIONS = "sum.default", "reduce.default"

@@ -15,15 +15,14 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base.modes import is_eager
-from gnnreduce._base.plan import BuiltSide, Plan
+from gnnreduce._base.plan import Plan
 from gnnreduce._base.torch_private import (
     owner_of,
     saved_tensor_hooks,
-    tree_leaves,
     tree_map,
     version_of,
-    wrapper_tensor,
     without_subclasses,
+    wrapper_tensor,
 )
 from gnnreduce._core import gather, total
 from gnnreduce._fusion import notes, running

@@ -24,11 +24,10 @@ def cause_not_to_capture(device: torch.device, tensors: Sequence[Tensor]) -> str
     return None
 
 
-def fewest_edges(device: torch.device, width: int) -> int:
-    return FEWEST_NUMBERS["cpu" if device.type == "cpu" else "other"] // max(width, _LEAST_WIDTH)
-
-
 def cause_not_to_fuse(device: torch.device, edges: int, width: int) -> str | None:
-    if edges < fewest_edges(device, width):
+    if (
+        edges * max(width, _LEAST_WIDTH)
+        < FEWEST_NUMBERS["cpu" if device.type == "cpu" else "other"]
+    ):
         return "there are too few edges for it to pay"
     return "autocast is on" if torch.is_autocast_enabled(device.type) else None

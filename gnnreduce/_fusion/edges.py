@@ -25,8 +25,8 @@ from gnnreduce._fusion.capture import (
 )
 from gnnreduce._fusion.program import Goal
 from gnnreduce._fusion.rewrites import on_nodes
-from gnnreduce._fusion.rowwise import indexed
 from gnnreduce._fusion.rules import lazy, require, rule, spellings
+from gnnreduce._fusion.shapes import indexed
 
 
 def gathered(capture: Capture, x: Tensor, side: BuiltSide) -> EdgeTensor:

@@ -59,6 +59,11 @@ def _larger(a: Value, b: Value, is_least: bool = False) -> Value:
     return where(a > b, low, where(a < b, high, a * 0.5 + b * 0.5))
 
 
+def _between(a: Value, low: float, high: float) -> Value:
+    """Unlike `clamp`, it has no gradient at either limit."""
+    return where(apply("le", a, low), low, where(apply("le", high, a), high, a))
+
+
 for _op in "abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos":
     _define(_op, _named(_op))
 _define("__abs__", _named("abs"))
@@ -72,6 +77,12 @@ _define("silu", lambda x: x * apply("sigmoid", x))
 _define("mish", lambda x: x * apply("tanh", apply("softplus", x)))
 _define("logsigmoid", lambda x: -apply("softplus", -x))
 _define("softsign", lambda x: x / (apply("abs", x) + 1))
+_define("tan", lambda x: apply("sin", x) / apply("cos", x))
+_define("log2", lambda x: apply("log", x) * (1 / math.log(2)))
+_define("log10", lambda x: apply("log", x) * (1 / math.log(10)))
+_define("relu6", lambda x: _between(x, 0, 6))
+_define("hardsigmoid", lambda x: _between(x + 3, 0, 6) / 6)
+_define("hardswish", lambda x: x * _between(x + 3, 0, 6) / 6)
 _define("add __add__ __radd__", lambda a, b: a + b, "iadd __iadd__")
 _define("sub subtract __sub__", lambda a, b: a - b, "isub __isub__")
 _define("rsub __rsub__", lambda a, b: b - a)
@@ -104,6 +115,16 @@ def _activation(
 def _leaky_relu(capture: Capture, x: Any, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
     return _activation(
         capture, x, inplace, lambda a: where(a > 0, a, a * negative_slope), negative_slope
+    )
+
+
+@rule("hardtanh", "hardtanh_")
+def _hardtanh(
+    capture: Capture, x: Any, min_val: Any = -1.0, max_val: Any = 1.0, inplace: bool = False
+) -> Any:
+    require(min_val <= max_val, "its limits cross")
+    return _activation(
+        capture, x, inplace, lambda a: _between(a, min_val, max_val), min_val, max_val
     )
 
 

@@ -1,7 +1,6 @@
 """Says what fusion does with a model."""
 
 from collections.abc import Callable
-
 from typing import Any
 
 import torch

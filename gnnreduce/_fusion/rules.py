@@ -1,9 +1,7 @@
 """What the rules share: their registry, and the reading of their operands."""
 
-import inspect
 import operator
 from collections.abc import Callable, Sequence
-from functools import wraps
 from math import prod
 from typing import Any
 

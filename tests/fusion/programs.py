@@ -9,7 +9,10 @@ from torch.nn import functional as F
 UNARY = [
     *(torch.tanh, torch.sigmoid, torch.sin, torch.cos, torch.erf, torch.neg, torch.abs),
     *(F.relu, F.silu, F.gelu, F.elu, F.selu, F.celu, F.mish, F.softplus, F.softsign),
-    *(F.leaky_relu, F.logsigmoid),
+    *(F.leaky_relu, F.logsigmoid, F.relu6, F.hardtanh, F.hardswish),
+    lambda a: a.tanh().tan(),
+    lambda a: (a * a + 1).log2() + (a * a + 1).log10(),
+    lambda a: F.rms_norm(a, a.shape[1:], eps=0.1),
     lambda a: F.gelu(a, approximate="tanh"),
     lambda a: F.softplus(a, beta=2),
     lambda a: (-(a**2)).exp(),
@@ -39,6 +42,7 @@ BINARY = [
     lambda a, b: torch.cat([a, b], -1)[:, :80],
     lambda a, b: torch.cat([a, b], dim=1),
     lambda a, b: a * b[:, :1],
+    lambda a, b: torch.einsum("ei,ej->ej", a[:, :6], b),
     lambda a, b: (a[:, :4, None] * b[:, None, :5]).flatten(1),
     lambda a, b: (a[:, :3].unsqueeze(2) + b.unsqueeze(1)).tanh().mean(1),
 ]

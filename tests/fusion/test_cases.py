@@ -58,7 +58,9 @@ def is_fused(model, *inputs):
 
 def check(door, model, inputs, fuses=True, orders=2):
     ours = door(copy.deepcopy(model))
-    assert_alike(derivatives(ours, *inputs, orders=orders), derivatives(model, *inputs, orders=orders))
+    assert_alike(
+        derivatives(ours, *inputs, orders=orders), derivatives(model, *inputs, orders=orders)
+    )
     assert fuses is None or is_fused(ours, *inputs) == fuses
     return ours
 
@@ -68,6 +70,7 @@ SPELLINGS = {
     "view": lambda self, x_i, x_j, attr: attr[:, 0].view(-1, 1) * x_j,
     "unsqueeze": lambda self, x_i, x_j, attr: x_j.mul(attr.sum(1).unsqueeze(-1)),
     "matmul": lambda self, x_i, x_j, attr: (x_j - x_i) @ self.net[0].weight,
+    "einsum": lambda self, x_i, x_j, attr: torch.einsum("ei,oi->eo", x_j, self.net[0].weight),
     "heads": lambda self, x_i, x_j, attr: (
         (x_i * x_j).view(-1, 2, 8).sum(-1, keepdim=True).sigmoid() * attr.view(-1, 2, 8)
     ).reshape(-1, WIDTH),

@@ -123,7 +123,9 @@ SCATTERS = [
     lambda m, ids, size: scatter(m, ids, 0, size, "min"),
     lambda m, ids, size: scatter(m * softmax(m[:, :1], ids, num_nodes=size), ids, 0, size),
     lambda m, ids, size: gr.scatter_sum(m, ids, 0, dim_size=size),
-    lambda m, ids, size: gr.scatter_mean(m * gr.scatter_softmax(m, ids, 0, dim_size=size), ids, 0, dim_size=size),
+    lambda m, ids, size: gr.scatter_mean(
+        m * gr.scatter_softmax(m, ids, 0, dim_size=size), ids, 0, dim_size=size
+    ),
     lambda m, ids, size: gr.scatter_max(m, ids, 0, dim_size=size)[0],
 ]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Optional
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -23,7 +23,6 @@ from gnnreduce.layers._aggregation import (
     grouped,
     in_pygs_words,
     keeps_input,
-    reduction_of,
     rule_of,
     writes_out,
 )
