@@ -1,4 +1,4 @@
-"""Each accelerated layer against the untouched one, both under Inductor: a step, and what it keeps.
+"""A step of each layer, accelerated and under Inductor, against either of the two alone.
 
 python -m benchmarks.compiled [NAME ...]
 """
@@ -10,9 +10,10 @@ import copy
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from benchmarks.graphs import power_law
 from benchmarks.timing import Call, disagreement, interleave
@@ -21,10 +22,10 @@ from gnnreduce import accelerate
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 
-def step_of(model: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Call, int]:
-    """A compiled training step, and the bytes that it saves, apart from inputs and weights."""
-    fast, saved = torch.compile(model), {}
-    leaves = [t for t in (inputs[0], *model.parameters()) if t.requires_grad]
+def step_of(fast: Any, inputs: tuple[Tensor, ...]) -> tuple[Call, int]:
+    """A training step, and the bytes that it saves, apart from inputs and weights."""
+    saved = {}
+    leaves = [t for t in (inputs[0], *fast.parameters()) if t.requires_grad]
 
     def step() -> Tensor:
         out = fast(*inputs)
@@ -38,7 +39,7 @@ def step_of(model: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Call, int]:
     step()
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         step()
-    for tensor in *inputs, *model.parameters():
+    for tensor in *inputs, *fast.parameters():
         saved.pop(tensor.untyped_storage().data_ptr(), None)
     return step, sum(saved.values())
 
@@ -63,14 +64,21 @@ def main() -> None:
             subject.inputs_on(edge_index, args.nodes, args.width),
         )
         inputs[0].requires_grad_()
-        models = {"ours": accelerate(copy.deepcopy(theirs)), "PyG": theirs}
+        models = {
+            "both": torch.compile(accelerate(copy.deepcopy(theirs))),
+            "Inductor": torch.compile(theirs),
+            "accelerate": accelerate(copy.deepcopy(theirs)),
+        }
         steps = {name: step_of(model, inputs) for name, model in models.items()}
-        if (gap := disagreement(*(step() for step, _ in steps.values()))) > 2e-3:
+        if (gap := disagreement(steps["both"][0](), steps["Inductor"][0]())) > 2e-3:
             print(f"{subject.name}: RESULTS DIFFER by {gap:.1e}")
         times = interleave({name: step for name, (step, _) in steps.items()}, 3)
-        ours, plain = (times[name].ms for name in models)
-        kept = " against ".join(f"{steps[name][1] / 1e6:.1f}" for name in models)
-        print(f"{subject.name:50}{plain / ours:6.2f}× of {plain:7.1f} ms   {kept} MB", flush=True)
+        ms = times["both"].ms
+        cells = (
+            f"{times[name].ms / ms:5.2f}× {name} ({steps[name][1] / 1e6:5.1f} MB)"
+            for name in ("Inductor", "accelerate")
+        )
+        print(f"{subject.name:40}{ms:7.1f} ms {steps['both'][1] / 1e6:6.1f} MB", *cells, flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from torch.utils._pytree import tree_flatten as tree_flatten
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map as tree_map
 from torch.utils._pytree import tree_unflatten as tree_unflatten
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+_frames: Any = torch._C._dynamo.eval_frame
 
 # What is watching a call.
 is_tracing = torch._C._is_tracing
@@ -52,6 +55,49 @@ def constant_in_dynamo(function: Callable[[], bool]) -> Callable[[], bool]:
     """As `torch.compiler.assume_constant_result`, which would load Dynamo."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
+
+
+@constant_in_dynamo
+def may_leave_inductors_graph() -> bool:
+    """Whether Dynamo is tracing for Inductor, at a place where a graph break is allowed."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+    from torch._dynamo.utils import _get_error_on_graph_break
+
+    tracer = InstructionTranslator.current_tx()
+    return (
+        getattr(tracer.output.compiler_fn, "_compiler_name", None) == "inductor"
+        and not (tracer.one_graph or tracer.export or _get_error_on_graph_break())
+        and tracer.output.current_tracer is tracer.output.root_tracer
+        and not are_transforms_active()
+    )
+
+
+def break_graph() -> None:
+    torch._dynamo.graph_break("gnnreduce fuses this call")
+
+
+def inlined_or_eager(nor_its_calls: bool) -> Callable[[Method], Method]:
+    """Dynamo may trace into the function, but never starts a graph at it.
+
+    Every class shares it, and would soon use up its share of compilations.
+    """
+
+    def mark(function: Method) -> Method:
+        skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+        strategy = _frames._FrameExecStrategy(skip, skip if nor_its_calls else default)
+        _frames.set_code_exec_strategy(function.__code__, strategy)
+        return function
+
+    return mark
+
+
+def guard_on_hooks() -> None:
+    """From a backend: has Dynamo trace again when a module gets its first hook."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+
+    for guard in list(torch._guards.TracingContext.get().guards_context.dynamo_guards):
+        if guard.create_fn is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
+            install_guard(guard.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH))
 
 
 # Tensors.

@@ -12,7 +12,7 @@ from torch import Tensor, fx
 from torch.nn import Parameter
 
 from gnnreduce._backends import HOST
-from gnnreduce._base.torch_private import owner_of, tree_map, version_of
+from gnnreduce._base.torch_private import guard_on_hooks, owner_of, tree_map, version_of
 from gnnreduce._fusion import notes
 from gnnreduce._fusion.capture import (
     Capture,
@@ -33,6 +33,7 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
 def backend(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+    guard_on_hooks()
     counts = {_size(index) for node in module.graph.nodes if (index := _index_of(node)) is not None}
     if not counts:
         return module.forward
@@ -48,17 +49,15 @@ def backend(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         tensors = [each for each in args if isinstance(each, Tensor)]
         device = next((each.device for each in tensors if not each.is_cpu), HOST)
         ids = [each.shape[-1] for each in tensors if each.dim() and not each.is_floating_point()]
-        # The ids may be made in the graph, from positions.
-        count = (
-            max(ids)
-            if ids and has_given_ids
-            else 16 * max(len(each) for each in tensors if each.dim())
-        )
+        if not (ids and has_given_ids):  # They are made in the graph, perhaps from positions.
+            ids += [16 * len(each) for each in tensors if each.dim()]
         width = max(
             (each.shape[-1] for each in tensors if each.dim() > 1 and each.is_floating_point()),
             default=1,
         )
-        cause = cause_not_to_capture(device, tensors) or cause_not_to_fuse(device, count, width)
+        cause = cause_not_to_capture(device, tensors) or cause_not_to_fuse(
+            device, max(ids, default=0), width
+        )
         if cause is not None:
             _note_whole(schedule, cause)
             return module.forward(*args)

@@ -19,6 +19,7 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._base.torch_private import (
     owner_of,
     saved_tensor_hooks,
+    tree_leaves,
     tree_map,
     version_of,
     without_subclasses,
@@ -65,6 +66,8 @@ class EdgeTensor(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if EdgeIds in types:
+            return NotImplemented
         first = args[0] if args and type(args[0]) is EdgeTensor else None
         own = lazy_among((args, kwargs))[0] if first is None else first
         result = own.capture.call(func, args, kwargs or {})
@@ -78,6 +81,20 @@ class EdgeTensor(Tensor):
         return func(*args, **kwargs)
 
 
+class EdgeIds(Tensor):
+    """Real integers, one for each edge. A capture sees where they are used, as it may be to gather."""
+
+    capture: Capture
+    plain: Tensor
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        own = next(each for each in tree_leaves((args, kwargs)) if type(each) is EdgeIds)
+        args, kwargs = tree_map(made_plain, (args, kwargs or {}))
+        result = own.capture.call(func, args, kwargs)
+        return result.wait() if type(result) is Pending else result
+
+
 def lazy_among(values: Iterable[Any]) -> list[EdgeTensor]:
     found = []
     for value in values:
@@ -86,6 +103,10 @@ def lazy_among(values: Iterable[Any]) -> list[EdgeTensor]:
         elif isinstance(value, (tuple, list, dict)):
             found += lazy_among(value.values() if isinstance(value, dict) else value)
     return found
+
+
+def made_plain(value: Any) -> Any:
+    return value.plain if type(value) is EdgeIds else value
 
 
 def made_real(value: Any) -> Any:
@@ -127,6 +148,7 @@ class Capture:
         self.changing: set[int] = set()  # the owners that are known to be written to later
         self.pending: list[Pending] = []
         self.wanted: list[EdgeTensor] = []  # computed with the next program
+        self._ids: list[EdgeIds] = []
         self._made: list[ref[EdgeTensor]] = []
         # The caller's tensors that values read, with their versions then.
         self._lent: dict[int, tuple[Tensor, int]] = {}
@@ -180,6 +202,12 @@ class Capture:
         made.real = tensor
         return made
 
+    def watching(self, ids: Tensor) -> EdgeIds:
+        made = ids.as_subclass(EdgeIds)
+        made.capture, made.plain = self, ids
+        self._ids.append(made)
+        return made
+
     def value_of(self, tensor: EdgeTensor) -> Value:
         """A real tensor is read anew each time, as it may have been written to."""
         if _root(tensor).real is None and tensor.capture is self:
@@ -220,10 +248,17 @@ class Capture:
         found = (each() for each in self._made)
         return [each for each in found if each is not None and each.real is None]
 
+    def stop(self) -> None:
+        self.is_open = False
+        while self._ids:
+            ids: Any = self._ids.pop()
+            vars(ids).clear()
+            ids.__class__ = Tensor
+
     def close(self) -> None:
         """Computes whatever is still in use, and turns each stand-in into its plain tensor."""
         self.compute(self.alive())
-        self.is_open = False
+        self.stop()
         left, self._made = [each() for each in self._made], []
         for tensor in left:
             if tensor is not None and tensor.real is not None:

@@ -13,6 +13,7 @@ from torch_geometric import nn as pyg
 
 from gnnreduce import layers
 from gnnreduce._base.errors import BadTypeError
+from gnnreduce._base.torch_private import inlined_or_eager
 from gnnreduce.compat._readouts import redirect_readouts
 from gnnreduce.layers._edges import for_pyg
 from gnnreduce.layers._passing.recognition import is_from_pyg, is_ours
@@ -164,6 +165,7 @@ def _taking_graphs(forward: Any) -> Any:
     """A `forward` that was written for PyG, and so may ask whether its edges are a tensor."""
 
     @wraps(forward)
+    @inlined_or_eager(nor_its_calls=False)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return forward(self, *map(_with_tensors, args), **_with_tensors(kwargs))
 
@@ -182,6 +184,7 @@ def _keeping_reversed_pairs(theirs: Any, ours: Any) -> Any:
     # The method that PyG generates also takes the layer's own values by position.
     positions = tuple(inspect.signature(theirs).parameters)[2:]
 
+    @inlined_or_eager(nor_its_calls=True)
     def method(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         for at, value in enumerate(args):
             kwargs[positions[at]] = value

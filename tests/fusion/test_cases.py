@@ -290,7 +290,7 @@ def test_a_batch_of_gradients(door, inputs):
 
 def test_a_bad_id_is_an_error(door, inputs):
     inputs[1][0, 7] = NODES
-    with pytest.raises((IndexError, RuntimeError), match=str(NODES)):
+    with pytest.raises((IndexError, RuntimeError), match=f"{NODES}|out of range"):
         door(Layer())(*inputs)
 
 

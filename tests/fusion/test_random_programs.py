@@ -101,7 +101,7 @@ GATHERS = [
     lambda x, ids: x[ids, :],
     lambda x, ids: x.index_select(0, ids),
     lambda x, ids: torch.gather(x, 0, ids[:, None].expand(-1, x.shape[1])),
-    lambda x, ids: gr.gather(x, ids),
+    lambda x, ids: torch.index_select(x, -2, ids.int()),
 ]
 
 

@@ -77,14 +77,18 @@ class Arguments:
         for name in self.names(method):
             if name not in found:
                 found[name] = value = self.value(method, name)
-                if type(self.capture) is Capture and self._is_on_edges(value):
+                if type(self.capture) is not Capture or not self._is_on_edges(value):
+                    continue
+                if value.dtype is torch.float32:
                     found[name] = self.capture.on_edges(value)
+                elif value.dtype is torch.int64 and value.dim() == 1:
+                    found[name] = self.capture.watching(value)
         return found
 
     def _is_on_edges(self, value: Any) -> bool:
-        is_float = type(value) is Tensor and value.dtype is torch.float32 and value.numel() > 0
         return (
-            is_float
+            type(value) is Tensor
+            and value.numel() > 0
             and value.shape[:1] == (self.plan.num_edges,)
             and value.device == self.plan.target.tensor.device
         )

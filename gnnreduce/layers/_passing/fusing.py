@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from gnnreduce._base.torch_private import is_watched, saved_tensor_hooks, tensor_tables
+from gnnreduce._base.torch_private import (
+    break_graph,
+    is_watched,
+    may_leave_inductors_graph,
+    saved_tensor_hooks,
+    tensor_tables,
+)
 from gnnreduce._fusion import (
     Capture,
     RetryError,
@@ -21,6 +27,20 @@ from gnnreduce.layers._passing.arguments import Arguments
 
 # The layers whose code left what can be captured, and how. They are not tried again.
 _GIVEN_UP: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
+
+
+def leave_inductor(layer: Any, edge_index: Any, values: dict[str, Any]) -> None:
+    """Ends an ordinary `torch.compile`'s graph before a call that is faster when fused."""
+    if not (torch.compiler.is_dynamo_compiling() and may_leave_inductors_graph()):
+        return
+    given = [own for each in values.values() for own in (each if type(each) is tuple else [each])]
+    floats = [each for each in given if isinstance(each, Tensor) and each.is_floating_point()]
+    if not (floats and floats[0].is_cpu and floats[0].dtype is torch.float32):
+        return
+    if isinstance(edge_index, Tensor) and edge_index.layout == torch.strided:
+        edges, width = edge_index.shape[-1], max([each.shape[1:].numel() for each in floats])
+        if cause_not_to_fuse(floats[0].device, edges, width) is None:
+            break_graph()
 
 
 def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any]) -> Any:
@@ -39,7 +59,8 @@ def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any])
             except RetryError as error:
                 _GIVEN_UP[layer] = str(error)
             finally:
-                arguments.capture, capture.is_open = None, False
+                arguments.capture = None
+                capture.stop()
             before.restore()
             capture = _GIVEN_UP[layer]
         notes.note_unfused(capture)

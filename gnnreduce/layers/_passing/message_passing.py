@@ -15,7 +15,7 @@ from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import DTYPES
-from gnnreduce._base.torch_private import tree_map
+from gnnreduce._base.torch_private import inlined_or_eager, tree_map
 from gnnreduce._core import Chunk
 from gnnreduce._fusion import notes, scaled_rows
 from gnnreduce.layers._aggregation import (
@@ -30,7 +30,7 @@ from gnnreduce.layers._edges import Adjacency, Size, for_pyg, is_sparse, node_ax
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._passing.arguments import Arguments
 from gnnreduce.layers._passing.chunks import over_blocks
-from gnnreduce.layers._passing.fusing import fused
+from gnnreduce.layers._passing.fusing import fused, leave_inductor
 from gnnreduce.layers._passing.recognition import is_from_pyg
 from gnnreduce.layers._scripting import disguised
 
@@ -42,8 +42,8 @@ class MessagePassing(pyg.MessagePassing):
 
     `propagate(edge_index, size, **values)` calls `message`, `aggregate` and `update`. A parameter
     `v_j` of theirs receives the rows of `v` at each edge's source, and `v_i` those at its target.
-    The default message, `x_j`, is never written out. Any other is, and its gradient is summed in a
-    fixed order.
+    They are fused, so that no message is written out; `gnnreduce.fusion_report` says where one is.
+    Gradients are summed in a fixed order.
 
     Args:
         aggr: A name such as `"sum"`, `"max"` or `"softmax"`, a list of them, or a module.
@@ -104,12 +104,15 @@ class MessagePassing(pyg.MessagePassing):
                 raise BadValueError(f"chunk_size is {value}; expected at least 1 edge, or None")
         self._chunk_size = value
 
+    @inlined_or_eager(nor_its_calls=True)
     def propagate(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Sends `message` along each edge, and gives `update` of each target's `aggregate`."""
         if self._is_observed(edge_index) or self.decomposed_layers > 1 or self._fuses(edge_index):
             return pyg.MessagePassing.propagate(
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
             )
+        if self._has_own_message():
+            leave_inductor(self, edge_index, kwargs)
         arguments = Arguments(self, _STEPS, edge_index, size, kwargs)
         messages = self._default_messages(arguments)
         if messages is None or self._wants_blocks():
@@ -118,12 +121,14 @@ class MessagePassing(pyg.MessagePassing):
             out = aggregate(self.aggr_module, messages, self.node_dim)
         return self.update(out, **arguments.for_method("update"))
 
+    @inlined_or_eager(nor_its_calls=True)
     def edge_updater(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Gives `edge_update` for each edge, whose parameters are filled like `message`'s."""
         if self._is_observed(edge_index):
             return pyg.MessagePassing.edge_updater(
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
             )
+        leave_inductor(self, edge_index, kwargs)
         arguments = Arguments(self, ("edge_update",), edge_index, size, kwargs)
         method = self.edge_update
         return fused(self, arguments, method, lambda: method(**arguments.for_method("edge_update")))
@@ -190,12 +195,15 @@ class MessagePassing(pyg.MessagePassing):
         """Whether a recipe for the messages would be written out whole, despite `chunk_size`."""
         return self._chunk_size is not None and writes_out(self.aggr_module)
 
+    def _has_own_message(self) -> bool:
+        return type(self).message is not pyg.MessagePassing.message or "message" in self.__dict__
+
     def _aggregates_itself(self) -> bool:
         return type(self).aggregate is not MessagePassing.aggregate or "aggregate" in self.__dict__
 
     def _default_messages(self, arguments: Arguments) -> Messages | None:
         """The sources' rows, if the layer has no `message` of its own."""
-        if type(self).message is not pyg.MessagePassing.message or "message" in self.__dict__:
+        if self._has_own_message():
             return None
         x = arguments.nodes.get("x_j")
         if self._aggregates_itself() or not isinstance(x, Tensor) or x.dtype not in DTYPES:
