@@ -133,3 +133,21 @@ def test_generators_name_a_bad_argument(generator, name, value, error):
 def test_generators_take_numpy_numbers():
     data = block_model(np.uint8(200), np.int64(2), degree=np.float32(10), seed=np.int32(3))
     assert data.edge_index.equal(block_model(200, 2, seed=3).edge_index)
+
+
+@pytest.mark.parametrize("sep", [" ", ",", "\t"])
+@pytest.mark.parametrize("header", [None, True])
+def test_rows_that_are_longer_than_the_header_are_reported(sep, header, write, edges_of):
+    text = "source target weight k\n10 6 a b 1\n10 7 a b 1\n".replace(" ", sep)
+    data = load(write(text), directed=True, header=header)
+    assert set(edges_of(data)) == {("10", "6"), ("10", "7")}
+    assert "short row: line 1 has 4 cells where the other rows have 5" in data.notes[0]
+    with pytest.raises(DatasetError, match="line 4: 5 cells where the other rows have 4"):
+        load(write("source target weight k\n1 2 3 x\n2 3 1 x\n10 6 a b 1\n".replace(" ", sep)))
+
+
+def test_a_short_first_edge_or_node_header_is_reported(write):
+    assert "line 1 has 2 cells" in load(write("5 6\n6 7 2\n7 5 3\n")).notes[0]
+    nodes = write("id label\nann New York\nbo Los Angeles\n", "nodes.txt")
+    assert "line 1 has 2 cells" in load(write("from,to\nann,bo\n"), nodes=nodes).notes[0]
+    assert load(write("from,to\nann,bo,\nbo,cy,\n")).notes == []

@@ -92,13 +92,18 @@ def _edge_table(
     ):
         request.notes.append(f"took the first cell of each row of {name} as the row's name")
         return parsed.with_row_names().table(True)
+    what = None
+    if request.header is None and not (has_known_names or parsed.underlined):
+        what = what_precedes_edges(parsed, nodes)
+    if not what:
+        parsed.note_short_row(request.notes)
     if request.header is not None:
         numbers = first[0].isdecimal() and "".join(first).isdecimal()
         names_nothing = request.header and numbers and not (request.source or request.weight)
         return parsed.without_first_row() if names_nothing else parsed.table(request.header)
     if has_known_names or parsed.underlined:
         return parsed.table(True)
-    if what := what_precedes_edges(parsed, nodes):
+    if what:
         request.notes.append(
             f"took {quoted(filter(None, first))} at the top of {name} as {what} (see --no-header)"
         )

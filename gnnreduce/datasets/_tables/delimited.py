@@ -21,7 +21,7 @@ from gnnreduce.datasets._tables.integer_columns import (
     parse_integer_rows,
 )
 from gnnreduce.datasets._tables.numbers import looks_numeric
-from gnnreduce.datasets._tables.table import Table
+from gnnreduce.datasets._tables.table import Table, as_text
 
 MAX_COLUMNS = 100_000
 _SAMPLE_BYTES = 1 << 18
@@ -52,6 +52,16 @@ class Delimited:
     def with_row_names(self) -> "Delimited":
         """The file with its first row as the header of all columns but the first."""
         return replace(self, first_row=["", *self.first_row[:-1]], underlined=True, is_short=False)
+
+    def note_short_row(self, notes: list[str]) -> None:
+        """For a first row that is taken to lack its last cell, where the others fill it."""
+        body, width = self.body, len(self.first_row)
+        if self.is_short and pc.any(pc.not_equal(as_text(body.columns[-1]), "")).as_py():
+            notes.append(
+                f"{body.path.name} starts with a short row: {body.locate(0)} has {width - 1} cells "
+                f"where the other rows have {width}; its last cell counts as empty, so check that "
+                "no cell holds the separator"
+            )
 
     def without_first_row(self) -> Table:
         body = self.body

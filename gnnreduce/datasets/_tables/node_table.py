@@ -71,6 +71,7 @@ class NodeFile:
             name = parsed.body.path.name
             self._notes.append(f"took the first cell of each row of {name} as the row's name")
             return parsed.with_row_names().table(True).tidy()
+        parsed.note_short_row(self._notes)
         if is_numbering(first) and (
             is_unlike_the_rest(parsed) or holds(parsed.body.columns[:1], "0")
         ):
