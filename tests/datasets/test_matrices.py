@@ -136,9 +136,10 @@ def test_a_node_that_may_be_of_either_kind(write):
 
 @pytest.mark.parametrize(("save", "name"), [(scipy.io.mmwrite, "m.mtx"), (sp.save_npz, "m.npz")])
 @pytest.mark.parametrize(("shape", "bipartite"), [((3, 5), None), ((5, 3), None), ((3, 3), True)])
-def test_rows_and_columns_are_different_nodes(save, name, shape, bipartite, tmp_path):
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_rows_and_columns_are_different_nodes(save, name, shape, bipartite, layout, tmp_path):
     matrix = sp.coo_array(([1.0, 2, 3], ([0, 1, 2], [0, 0, 1])), shape)
-    save(tmp_path / name, matrix)
+    save(tmp_path / name, matrix.asformat(layout))
     data = load(tmp_path / name, bipartite=bipartite)
     found = sp.coo_array((data.edge_weight, data.edge_index), (data.num_nodes,) * 2)
     assert np.array_equal(found.toarray(), sp.bmat([[None, matrix], [matrix.T, None]]).toarray())

@@ -67,16 +67,16 @@ def _first(arrays: Arrays, *names: str) -> np.ndarray | None:
     return next((arrays[name] for name in names if name in arrays), None)
 
 
-def _csr(arrays: Arrays, prefix: str) -> sp.csr_array:
+def _compressed(arrays: Arrays, prefix: str, kind: Any = sp.csr_array) -> Any:
     parts = tuple(arrays[prefix + part] for part in ("data", "indices", "indptr"))
-    matrix = sp.csr_array(parts, shape=tuple(arrays[prefix + "shape"]))
+    matrix = kind(parts, shape=tuple(arrays[prefix + "shape"]))
     matrix.check_format(full_check=True)
     return matrix
 
 
 def _adjacency(arrays: Arrays) -> sp.coo_array | None:
     if "adj_indptr" in arrays:
-        return _csr(arrays, "adj_").tocoo()
+        return _compressed(arrays, "adj_").tocoo()
     if "format" not in arrays and "indptr" not in arrays:
         return None
     layout = str(arrays.get("format", np.array("csr")).astype(str))
@@ -85,15 +85,14 @@ def _adjacency(arrays: Arrays) -> sp.coo_array | None:
         return sp.coo_array(entries, shape=tuple(arrays["shape"]))
     if layout not in ("csr", "csc"):
         raise ValueError(f"holds a matrix in the format {quoted([layout])}; save it as CSR")
-    matrix = _csr(arrays, "").tocoo()
-    return matrix.T if layout == "csc" else matrix
+    return _compressed(arrays, "", sp.csc_array if layout == "csc" else sp.csr_array).tocoo()
 
 
 def _to_graph(path: Path, arrays: Arrays, request: Request) -> RawGraph:
     notes = request.notes
     x: Any = _first(arrays, "attr_matrix", "x", "node_features", "features")
     if "attr_indptr" in arrays:
-        x = _csr(arrays, "attr_")
+        x = _compressed(arrays, "attr_")
     labels = _first(arrays, "labels", "y", "node_labels")
     weight = None
     if (adjacency := _adjacency(arrays)) is not None:
