@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 
 from gnnreduce.datasets import _named
 from gnnreduce.datasets._files import COMPRESSED_SUFFIXES, ZIP_MAGIC, DatasetError, reading
+from gnnreduce.datasets._formats.adjacency import read_typed_adjacency
 from gnnreduce.datasets._formats.edge_list import edges_from_table, read_edge_list
 from gnnreduce.datasets._formats.matrix_market import read_matrix_market
 from gnnreduce.datasets._formats.npz import read_npz
@@ -119,7 +120,7 @@ def _read_file(path: Path, request: Request, nodes: Table | None) -> RawGraph | 
         return graphs
     text = contents(path, request)
     if isinstance(text, Table):
-        return edges_from_table(text, request)
+        return read_typed_adjacency(text, request) or edges_from_table(text, request)
     if text.startswith(ZIP_MAGIC):
         return read_edge_list(path, text, request, nodes)
     if suffix == ".mtx" or text[:4096].lstrip().lower().startswith(b"%%matrixmarket"):

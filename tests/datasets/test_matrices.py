@@ -144,3 +144,49 @@ def test_rows_and_columns_are_different_nodes(save, name, shape, bipartite, layo
     found = sp.coo_array((data.edge_weight, data.edge_index), (data.num_nodes,) * 2)
     assert np.array_equal(found.toarray(), sp.bmat([[None, matrix], [matrix.T, None]]).toarray())
     assert load(tmp_path / name, bipartite=False).num_nodes == max(shape)
+
+
+@pytest.mark.parametrize("nodes", [3, 8])
+@pytest.mark.parametrize("form", ["parquet", "parquet without names", "offset on a sheet"])
+def test_a_matrix_in_parquet_or_off_the_corner(form, nodes, tmp_path, edges_of):
+    graph = nx.relabel_nodes(sample(nodes, True, True), dict(enumerate("ABCDEFGH")))
+    frame, path = nx.to_pandas_adjacency(graph), tmp_path / "matrix.xlsx"
+    if form == "offset on a sheet":
+        frame.to_excel(path, startrow=1, startcol=2)
+    else:
+        frame.to_parquet(path := tmp_path / "matrix.parquet", index=form == "parquet")
+    assert edges_of(load(path)) == expected(graph, True)
+
+
+@pytest.mark.parametrize("first", [0, 1, 101])
+def test_numbers_to_the_left_alone_name_the_nodes(first, write, edges_of):
+    graph = nx.relabel_nodes(sample(8, True, False), lambda node: node + first)
+    data = load(write(nx.to_pandas_adjacency(graph, dtype=int).to_csv(header=False)))
+    assert edges_of(data) == expected(graph, False)
+
+
+@pytest.mark.parametrize("users", [range(7), range(1, 8), range(11, 18), "pqrstuv"])
+@pytest.mark.parametrize("rows", [4, 5, 6, 7])
+@pytest.mark.parametrize("names", ["abcde", [2, 3, 4, 5, 9]])
+def test_a_crosstab_of_numbered_nodes(users, rows, names, write, edges_of):
+    pairs = [(users[i % rows], names[(i + 2) % 5]) for i in range(8)]
+    pairs = pd.DataFrame(sorted(set(pairs)), columns=["user", "film"])
+    path = write(pd.crosstab(pairs["user"], pairs["film"]).to_csv())
+    with pytest.raises(DatasetError, match="--bipartite"):
+        load(path)
+    two, one = (edges_of(load(path, bipartite=b, directed=True)) for b in (True, False))
+    assert set(two) == {(f"row {a}", f"column {b}") for a, b in pairs.to_numpy()}
+    assert set(one) == {(str(a), str(b)) for a, b in pairs.to_numpy()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A,B,C,D\n0,2,0,1\n0,0,3,0\n1,0,0,0\n0,5,0,1\n",
+        "V1,V2,V3,V4,V5\n0,1,0,0,1\n1,0,1,0,0\n0,1,0,0,0\n",
+        "target,weight\nann,1.5\nbo,2\n",
+    ],
+)
+def test_values_are_not_taken_for_nodes(text, write):
+    with pytest.raises(DatasetError, match="--source and --target"):
+        load(write(text))

@@ -4,6 +4,7 @@ import re
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +12,14 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._formats.ends import OTHERS, WEIGHTS, is_blank, numbered_pair
+from gnnreduce.datasets._formats.ends import OTHERS, WEIGHTS, ends_by_name, is_blank, numbered_pair
 from gnnreduce.datasets._raw import RawGraph, between, numbered_ids
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.delimited import Delimited
 from gnnreduce.datasets._tables.first_row import counts_rows, is_numbering
 from gnnreduce.datasets._tables.ids import positions_in
 from gnnreduce.datasets._tables.numbers import looks_numeric
-from gnnreduce.datasets._tables.table import Table, plain_name
+from gnnreduce.datasets._tables.table import Table, as_text, plain_name
 
 # Up to this width, rows of numbers may as well be edges with a weight and a time.
 _WIDEST_LIST = 4
@@ -40,6 +41,12 @@ class _Grid:
         return len(self.cells) == len(self.cells.columns)
 
     @cached_property
+    def has_row_names(self) -> bool:
+        """1, 2, 3 only count the rows, unless the corner says what they are, as in a crosstab."""
+        is_titled = plain_name(self.corner or "") not in OTHERS
+        return bool(self.rows) and (is_titled or not counts_rows(self.rows or []))
+
+    @cached_property
     def shares_names(self) -> bool:
         """Whether the rows and the columns name the same nodes."""
         if self.rows is None or self.columns is None:
@@ -59,7 +66,7 @@ class _Grid:
     @property
     def is_of_one_kind(self) -> bool:
         """Whether it is a square with at most one list of names."""
-        return self.is_square and (not self.rows or not self.columns or counts_rows(self.rows))
+        return self.is_square and not (self.has_row_names and self.columns)
 
     @property
     def may_be_a_matrix(self) -> bool:
@@ -69,9 +76,8 @@ class _Grid:
         # `user1,user2,since` is a list, but `V1,V2,V3` and `A,B,C` are not.
         if len(names) <= _WIDEST_LIST and numbered_pair(names) and len({*map(len, names)}) > 1:
             return False
-        has_words = self.rows is not None and not counts_rows(self.rows)
         is_distinct = all(len(set(own)) == len(own) for own in (names, self.rows or []))
-        return is_distinct and (len(self.cells.columns) > 2 or (has_words and bool(names)))
+        return is_distinct and (len(self.cells.columns) > 2 or (self.has_row_names and bool(names)))
 
 
 def read_adjacency(parsed: Delimited, request: Request) -> RawGraph | None:
@@ -86,7 +92,31 @@ def read_adjacency(parsed: Delimited, request: Request) -> RawGraph | None:
             values = _values(grid.cells, request, strict=grid.shares_names)
             if values is not None and (grid.shares_names or _is_matrix(grid, values, request)):
                 return _to_graph(grid, values, request)
-    return None
+    # On a sheet, a matrix often stands to the right of empty columns.
+    body = parsed.body
+    margin = next((i for i in range(width) if parsed.first_row[i] or not is_blank(body, i)), 0)
+    if not margin:
+        return None
+    body = _narrowed(body, slice(margin, None))
+    return read_adjacency(replace(parsed, first_row=parsed.first_row[margin:], body=body), request)
+
+
+def read_typed_adjacency(table: Table, request: Request) -> RawGraph | None:
+    """As `read_adjacency`, for a table of Parquet."""
+    is_long = len(table) > max(_LONG, 2 * len(table.names)) and not request.two_kinds()
+    if is_long or names_a_list(request) or ends_by_name(table.names):
+        return None
+    names, columns = table.names, table.columns
+    is_text = ["string" in str(column.type) for column in columns]
+    if not names[-1] or (is_text[-1] and not is_text[0]):  # pandas writes its index last.
+        names, columns = names[-1:] + names[:-1], columns[-1:] + columns[:-1]
+    body = replace(table, names=names, columns=columns, locate=lambda row: table.locate(row - 1))
+    return read_adjacency(Delimited([], names, body, underlined=True), request)
+
+
+def names_a_list(request: Request) -> bool:
+    """Whether the options name a column that only a list of edges has."""
+    return any((request.source, request.weight, request.graph, request.remembered("source")))
 
 
 def _narrowed(table: Table, columns: slice) -> Table:
@@ -99,9 +129,10 @@ def _grids(parsed: Delimited, request: Request) -> list[_Grid]:
     first, grids = parsed.first_row, []
     corner = first[0]
     is_header = parsed.underlined or not all(_is_value(cell, request) for cell in first[1:])
-    is_header = is_header or (not corner and counts_rows(first[1:]))
+    is_crosstab = _heads_numbered_columns(parsed)
+    is_header = is_header or is_crosstab or (not corner and counts_rows(first[1:]))
     for has_header in (False, True) if request.header is None else (request.header,):
-        if is_header and not has_header:
+        if is_header and not has_header and not (is_crosstab and request.header is False):
             continue
         table = parsed.table(has_header)
         # A separator at the end of each line makes a column of nothing.
@@ -110,13 +141,28 @@ def _grids(parsed: Delimited, request: Request) -> list[_Grid]:
         table = table.tidy()
         header = table.names if has_header else None
         rows = table.columns[0].to_pylist()
+        is_one_wider = len(table) == len(table.names) - 1 >= _WIDEST_LIST
         if not looks_numeric(corner) and (has_header or corner):
             columns = header and _as_in_rows(header[1:], rows)
             grids.append(_Grid(_narrowed(table, slice(1, None)), rows, columns, corner))
-        if (corner or not has_header) and all(_is_value(cell, request) for cell in rows[:100]):
+        elif is_one_wider and not has_header and all(map(str.isdecimal, rows)):
+            grids.append(_Grid(_narrowed(table, slice(1, None)), rows, None))
+        may_lack_names = (corner and not is_crosstab) or not has_header
+        if may_lack_names and all(_is_value(cell, request) for cell in rows[:100]):
             grids.append(_Grid(table, None, header))
     # A first row or column of numbers may be names or values, so the likelier goes first.
     return sorted(grids, key=lambda grid: (not grid.shares_names, not grid.is_square))
+
+
+def _heads_numbered_columns(parsed: Delimited) -> bool:
+    """Whether the first row is a word and rising ids, as in a crosstab, and not a node's edges."""
+    corner, *ids = parsed.first_row
+    if not corner or looks_numeric(corner) or len(ids) < 3 or not all(map(str.isdecimal, ids)):
+        return False
+    may_be_a_hub = ids[0] == "0" and len(ids) == len(parsed.body) + 1
+    if may_be_a_hub and not looks_numeric(as_text(parsed.body.columns[0][:1])[0].as_py()):
+        return False
+    return all((len(a), a) < (len(b), b) for a, b in pairwise(ids))
 
 
 def _as_in_rows(columns: list[str], rows: list[str]) -> list[str]:
@@ -177,13 +223,13 @@ def _is_matrix(grid: _Grid, values: np.ndarray, request: Request) -> bool:
     is_binary, is_wide = np.isin(filled, (0, 1)).all(), values.shape[1] > _WIDEST_LIST
     is_sparse = (filled == 0).mean() > 0.25
     if not grid.is_of_one_kind:
-        has_names = bool(grid.rows and grid.columns) and not counts_rows(grid.rows or [])
-        has_names = has_names and values.shape[1] > 2
+        has_names = grid.has_row_names and bool(grid.columns) and values.shape[1] > 2
         looks_so = is_binary or ((is_wide or has_names) and (is_sparse or grid.corner == ""))
-        if looks_so and grid.rows and not counts_rows(grid.rows) and request.two_kinds() is None:
+        if looks_so and grid.has_row_names and request.two_kinds() is None:
             raise DatasetError(
                 f"{path}: seems to be a matrix whose rows and columns are different nodes; pass "
-                "--bipartite, or name the ends of a list of edges with --source and --target"
+                "--bipartite, or --no-bipartite if equal names are the same node, or name the ends "
+                "of a list of edges with --source and --target"
             )
         if request.two_kinds() is False:
             return bool(looks_so and has_names)
@@ -192,6 +238,11 @@ def _is_matrix(grid: _Grid, values: np.ndarray, request: Request) -> bool:
     is_hollow = not diagonal.any()
     if is_binary or (is_hollow and is_symmetric):
         return True
+    # A crosstab with one row more than columns is square together with the ids of its rows.
+    first = filled[:, 0]
+    rises = (np.diff(first) > 0).all() and not (first % 1).any() and not is_symmetric
+    if rises and grid.rows is None and grid.columns and (is_wide or not is_hollow):
+        return False
     if is_wide:
         return is_hollow or is_symmetric or is_sparse or grid.columns is None
     looks_so = is_hollow or (is_symmetric and (diagonal == diagonal[0]).all())

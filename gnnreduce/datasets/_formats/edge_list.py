@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._formats.adjacency import read_adjacency
+from gnnreduce.datasets._formats.adjacency import names_a_list, read_adjacency
 from gnnreduce.datasets._formats.ends import (
     OTHERS,
     WEIGHTS,
@@ -60,8 +60,7 @@ def read_edge_list(path: Path, data: bytes, request: Request, nodes: Table | Non
     comments = "\n".join(parsed.comments)
     konect = re.match(r"%\s*(sym|asym|bip)\b", comments)
     kind = konect[1] if konect else None
-    options = request.source, request.weight, request.graph, request.remembered("source")
-    is_list = has_known_names or konect or any(options)
+    is_list = has_known_names or konect or names_a_list(request)
     if not is_list and (matrix := read_adjacency(parsed, request)):
         return matrix
     table = _edge_table(parsed, has_known_names, request, nodes)

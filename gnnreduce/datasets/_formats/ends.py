@@ -60,7 +60,8 @@ def choose_ends(table: Table, taken: int | None, request: Request) -> tuple[int,
         if ends[0] == ends[1]:
             raise DatasetError(f"{table.path}: --source and --target name the same column")
         return ends
-    if table.has_header and (named := ends_by_name(table.names) or numbered_pair(table.names)):
+    named = (ends_by_name(table.names) or numbered_pair(table.names)) if table.has_header else None
+    if named and not _begins_a_matrix(table, named):
         if _is_period(table, named):
             raise DatasetError(
                 f"{table.path}: the columns {quoted(table.names[i] for i in named)} seem to hold "
@@ -71,6 +72,8 @@ def choose_ends(table: Table, taken: int | None, request: Request) -> tuple[int,
     if table.has_header and len(filled) > 2:
         described = table.named(WEIGHTS + OTHERS)
         filled = [i for i in filled if i not in described]
+    elif table.has_header:
+        filled = [i for i in filled if i not in table.named(WEIGHTS[:3])]
     # KONECT's four columns (ends, weight, time) are the most that a bare edge list has.
     is_bare = not table.has_header and 2 < len(filled) <= 4
     if len(filled) == 2 or (is_bare and not _third_may_be_an_end(table, filled)):
@@ -80,6 +83,15 @@ def choose_ends(table: Table, taken: int | None, request: Request) -> tuple[int,
         "of an edge; name them with --source and --target (an adjacency matrix must be square and "
         "hold only numbers, or needs --bipartite)"
     )
+
+
+def _begins_a_matrix(table: Table, ends: tuple[int, int]) -> bool:
+    """Whether `A` and `B` are followed by `C`, above cells that are often 0."""
+    second = plain_name(table.names[ends[1]])
+    if second[-1] not in "2b" or not table.named([second[:-1] + chr(ord(second[-1]) + 1)]):
+        return False
+    cells = [cell for column in table.columns[:50] for cell in as_text(column[:200]).to_pylist()]
+    return 3 * sum(cell in ("0", "0.0") for cell in cells) > len(cells)
 
 
 def _is_period(table: Table, ends: tuple[int, int]) -> bool:
