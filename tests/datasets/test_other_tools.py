@@ -303,3 +303,22 @@ def test_a_tu_zip_with_every_row_twice(folder, tmp_path):
         ([[0, 1], [1, 0]], y) for y in (1, 0)
     ]
     assert graphs.notes == ["merged 6 repeated edges"]
+
+
+@pytest.mark.parametrize(
+    ("key", "ids", "ends"),
+    [
+        ("id", [1, 2, 3], [1.0, 2.0, 3.0]),
+        ("id", [1.0, 2.0, 3.0], [1, 2, 3]),
+        ("id", [1, 2, 3], [0, 1, 2]),
+        ("id", [2, 0, 1], [2, 0, 1]),
+        ("key", ["a", "b", "c"], ["a", "b", "c"]),
+        ("user", [10, 20, 30], [10, 20, 30]),
+        ("name", ["a", "b", "c"], [{"name": name, "index": 0} for name in "abc"]),
+    ],
+)
+def test_the_ends_of_links_find_their_nodes(key, ids, ends, write):
+    links = [{"source": ends[i], "target": ends[i + 1]} for i in (0, 1)]
+    content = {"directed": True, "nodes": [{key: name} for name in ids], "links": links}
+    data = load(write(json.dumps(content), "g.json"))
+    assert (data.node_ids, data.edge_index.tolist()) == ([*map(str, ids)], [[0, 1], [1, 2]])

@@ -32,13 +32,20 @@ def read_node_link(path: Path, text: bytes, request: Request) -> RawGraph:
     for number, link in enumerate(links, 1):
         if any(link.get(end) in (None, "") for end in _ENDS):
             raise DatasetError(f'{path}: edge {number:,} has no "source" or no "target"')
-    key, ids = _node_ids(path, nodes)
+    key = _id_attribute(path, nodes, [link[end] for link in links for end in _ENDS])
+    ids = [_text(node[key], key) for node in nodes] if key else [*map(str, range(len(nodes)))]
     # D3 and early networkx give the position of a node in the list.
-    ends = [link[end] for link in links for end in _ENDS]
+    ends, known = [link[end] for link in links for end in _ENDS], set(ids)
     are_positions = all(type(end) is int and 0 <= end < len(ids) for end in ends)
-    by_position = are_positions and (key != "id" or set(ids).isdisjoint(map(str, ends)))
+    by_position = are_positions and (key != "id" or not known.issuperset(map(str, ends)))
+    if by_position and key and not known.isdisjoint(map(str, ends)):
+        request.notes.append(
+            f"took the ends of the edges in {path.name} as positions in the list of nodes, from 0, "
+            f"and not as their {key!r}"
+        )
     for link in links:
-        link.update({end: ids[link[end]] if by_position else _text(link[end]) for end in _ENDS})
+        for end in _ENDS:
+            link[end] = ids[link[end]] if by_position else _name(link[end], key, known)
         link.pop("key", None)  # networkx would overwrite an edge whose key it has seen.
     for node, name in zip(nodes, ids, strict=True):
         node.pop(key, None)
@@ -51,21 +58,36 @@ def read_node_link(path: Path, text: bytes, request: Request) -> RawGraph:
     return from_networkx(path, graph, content.get("directed") in (True, "true"), request)
 
 
-def _node_ids(path: Path, nodes: list[dict[str, Any]]) -> tuple[str, list[str]]:
-    """The attribute that names the nodes, if one does, and their ids."""
+def _id_attribute(path: Path, nodes: list[dict[str, Any]], ends: list[Any]) -> str:
+    """The attribute that names the nodes, or "". networkx lets it have any name."""
     if any("id" in node for node in nodes):
         for number, node in enumerate(nodes, 1):
             if node.get("id") is None:
                 raise DatasetError(f'{path}: node {number:,} has no "id"')
-        return "id", [_text(node["id"]) for node in nodes]
-    names = [_text(node["name"]) for node in nodes if "name" in node]
-    return (
-        ("name", names) if len(set(names)) == len(nodes) else ("", [*map(str, range(len(nodes)))])
-    )
+        return "id"
+    may_be_positions = all(type(end) is int and 0 <= end < len(nodes) for end in ends)
+    for key in ["name", *(nodes[0] if nodes and not may_be_positions else ())]:
+        if not all(key in node for node in nodes):
+            continue
+        names = {_text(node[key], key) for node in nodes}
+        if len(names) == len(nodes) and (
+            key == "name" or all(_name(end, key, names) in names for end in ends)
+        ):
+            return key
+    return ""
 
 
-def _text(name: object) -> str:
+def _name(end: object, key: str, known: set[str]) -> str:
+    """The id that an end refers to. In JSON, as in networkx, 1.0 and 1 are one number."""
+    name = _text(end, key)
+    if name in known or not isinstance(end, int | float):
+        return name
+    other = name.removesuffix(".0") if isinstance(end, float) else name + ".0"
+    return other if other in known else name
+
+
+def _text(name: object, key: str) -> str:
     """JSON has lists where the graph had tuples, and a node there is (0, 1)."""
-    if isinstance(name, dict) and "id" in name:  # A simulation in D3 puts the node in the link.
-        return _text(name["id"])
+    if isinstance(name, dict) and key in name:  # A simulation in D3 puts the node in the link.
+        return _text(name[key], key)
     return str(tuple(name) if isinstance(name, list) else name)
