@@ -86,6 +86,8 @@ def test_a_crosstab_lacks_some_rows(margins, write, edges_of):
         (",e1,e2,e3\nann,1,0,1\nbob,0,1,1\n", "--bipartite"),
         (",e1,e2\nann,1,0\nbob,0,1\n", "--bipartite"),
         (RATINGS, "'1' in column 'userId' and in column 'movieId'.*--bipartite"),
+        ("user,item\n1.0,1.0\n2.0,1.0\n", "--bipartite"),
+        ("product_id,product_category_id\n1,1\n2,1\n", "--bipartite"),
         ("source_author,target_paper\n1,2\n2,3\n", "--bipartite"),
     ],
 )
@@ -101,7 +103,14 @@ def test_an_incidence_matrix(write, edges_of):
 
 
 @pytest.mark.parametrize(
-    "header", ["user_id,friend_id", "from_account,to_account", "V1,V2", "parent,child"]
+    "header",
+    [
+        "user_id,friend_id",
+        "from_account,to_account",
+        "V1,V2",
+        "parent,child",
+        "user,referring_user",
+    ],
 )
 def test_names_of_one_kind_need_no_flag(header, write):
     assert load(write(f"{header}\n1,2\n2,3\n")).num_nodes == 3

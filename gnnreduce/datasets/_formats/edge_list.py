@@ -288,7 +288,7 @@ def _refuse_two_kinds(table: Table, graph: RawGraph, names: tuple[str, str]) -> 
     if not name_two_kinds(*names):
         return
     both = graph.ids.filter(_in_each_column(graph).all(axis=0))
-    if len(numbers := both.filter(pc.ascii_is_decimal(both))):
+    if len(numbers := both.filter(pc.match_substring_regex(both, r"^\d+(\.0+)?$"))):
         raise DatasetError(
             f"{table.path}: {quoted(numbers[:1])} in column {names[0]!r} and in column "
             f"{names[1]!r} may be different nodes or the same; pass --bipartite or --no-bipartite"

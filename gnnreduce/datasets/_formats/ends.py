@@ -137,9 +137,13 @@ def name_two_kinds(source: str, target: str) -> bool:
     if ends_by_name([source, target]) or numbered_pair([source, target]):
         return False
     one, other = (
-        {word.removesuffix("id") for word in words_of(name) if not _PLACE.fullmatch(word)}
+        [word.removesuffix("id") for word in words_of(name) if not _PLACE.fullmatch(word)]
         for name in (source, target)
     )
     if not (source + target).isascii():
         return plain_name(source).rstrip("0123456789") != plain_name(target).rstrip("0123456789")
-    return bool(one and other) and not one & other and not any(map(_TIE.fullmatch, one | other))
+    short, long = sorted((one, other), key=len)
+    # A `user_group` is no user, but a `referring_user` is one.
+    is_compound = len(long) > len(short) and long[-1] not in short
+    is_apart = is_compound or set(one).isdisjoint(other)
+    return bool(short) and is_apart and not any(map(_TIE.fullmatch, one + other))
