@@ -322,3 +322,15 @@ def test_the_ends_of_links_find_their_nodes(key, ids, ends, write):
     content = {"directed": True, "nodes": [{key: name} for name in ids], "links": links}
     data = load(write(json.dumps(content), "g.json"))
     assert (data.node_ids, data.edge_index.tolist()) == ([*map(str, ids)], [[0, 1], [1, 2]])
+
+
+@pytest.mark.parametrize("engine", ["openpyxl", "xlsxwriter"])
+def test_a_formula_that_was_never_computed_is_reported(engine, tmp_path):
+    table = pd.DataFrame({"source": ["a", "b"], "target": ["b", "c"], "weight": ["=1+1", 3]})
+    with pd.ExcelWriter(tmp_path / "t.xlsx", engine=engine) as book:
+        table.to_excel(book, index=False)
+        if engine == "xlsxwriter":
+            book.sheets["Sheet1"].write_formula("C2", "=1+1", value=2)
+    data = load(tmp_path / "t.xlsx", directed=True)
+    assert noted(data, "1 formula without a saved result") == (engine == "openpyxl")
+    assert data.edge_weight.tolist() == [1 if engine == "openpyxl" else 2, 3]

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import re
 import warnings
 from collections.abc import Callable
 from itertools import islice
@@ -19,6 +20,8 @@ _SHEET_NAMES = {
     "nodes": ("nodes", "node", "nodelist", "vertices", "labels", "graphs"),
 }
 _TOP_ROWS = 20
+# openpyxl writes formulas so, and reads them as empty cells. A result of "" has the type `str`.
+_NO_RESULT = re.compile(rb'(?<!t="str")><f\b[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_sheet(
@@ -30,6 +33,12 @@ def read_sheet(
     with open_zip(path, data) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             raise DatasetError(f"{path}: is not an .xlsx workbook; save it as one, or as CSV")
+        parts = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
+        if unsaved := sum(len(_NO_RESULT.findall(archive.read(name))) for name in parts):
+            request.notes.append(
+                f"{path.name} has {counted(unsaved, 'formula')} without a saved result, read as "
+                "empty; open the workbook in a spreadsheet program and save it"
+            )
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about styles and drawings.
