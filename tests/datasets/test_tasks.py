@@ -155,3 +155,9 @@ def test_a_column_in_another_unit_is_named(column, factor, read):
 def test_several_labels_in_a_small_table(labels, read):
     with pytest.raises(DatasetError, match=r"line 3: .*one label for each node"):
         read(pd.DataFrame({"id": range(4), "label": labels}))
+
+
+def test_repeating_numbers_are_not_preferred_to_other_numbers(write):
+    table = pd.DataFrame({"id": range(N), "age": TABLE["age"] + 60 * RARE, "price": PRICE})
+    data = load(write(RING), nodes=write(table.to_csv(index=False), "nodes.csv"))
+    assert data.y is None and "could be any of 'age', 'price'" in data.notes[0]

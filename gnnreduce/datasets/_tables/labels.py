@@ -105,7 +105,10 @@ def choose_label(
         return candidates[0]
     if not candidates:
         candidates = [] if request.task == "regress" else class_like(free, 100, 0.5)
-        if request.task == "regress":
+        # Ages repeat as classes do, but have no better claim than any other measure.
+        if request.task == "regress" or (
+            table.has_header and measures(candidates) == candidates != []
+        ):
             candidates = [i for i in measures(free) if not has_id_like_name(table.names[i])]
         candidates = [i for i in candidates if not has_id_like_name(table.names[i])] or candidates
         # A table of graphs is there for its labels, even if too few graphs repeat them.
