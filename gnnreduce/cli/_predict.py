@@ -18,6 +18,8 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
     used = {column["name"] for column in (classifier.encoding or {}).get("columns", ())}
     if ignored := used.intersection(args.ignore or ()):
         raise ValueError(f"--ignore {min(ignored)}: the model was trained on that column")
+    if args.task not in (None, classifier.task):
+        raise ValueError(f"--task {args.task}: the model was trained to {classifier.task}")
     if args.directed not in (None, classifier.directed):
         kind = "a directed" if classifier.directed else "an undirected"
         notes.held.append(f"the model was trained on {kind} graph, and this one is not")

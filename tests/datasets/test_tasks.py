@@ -161,3 +161,12 @@ def test_repeating_numbers_are_not_preferred_to_other_numbers(write):
     table = pd.DataFrame({"id": range(N), "age": TABLE["age"] + 60 * RARE, "price": PRICE})
     data = load(write(RING), nodes=write(table.to_csv(index=False), "nodes.csv"))
     assert data.y is None and "could be any of 'age', 'price'" in data.notes[0]
+
+
+def test_predict_refuses_another_task(write, tmp_path, capsys):
+    files = [str(write(RING)), "--nodes", str(write(TABLE.to_csv(index=False), "nodes.csv"))]
+    model = str(tmp_path / "model.pt")
+    assert main(["train", *files, "--model", "mlp", "--epochs", "1", "--save", model]) == 0
+    assert main(["predict", model, *files, "--task", "regress"]) == 0
+    assert main(["predict", model, *files, "--task", "classify"]) == 1
+    assert "the model was trained to regress" in capsys.readouterr().err
