@@ -90,6 +90,16 @@ def benchmarks(args: argparse.Namespace) -> Step:
     return Step(["benchmarks", "--gpu-rows", "--device", args.device, *sizes], read)
 
 
+def fusion(args: argparse.Namespace) -> Step:
+    def read(output: str) -> tuple[bool, str]:
+        return "Geometric mean" in output and "DIFFER" not in output, _quoted(output)
+
+    # Inductor would take most of the time that there is to compile the blocks.
+    options = "--device", args.device, "--no-inductor", "--rounds", "3"
+    sizes = ("--nodes", "400", "--edges", "10000") if args.rehearse else ("--edges", "1000000")
+    return Step(["benchmarks.fusion", *options, *sizes], read)
+
+
 def tests(args: argparse.Namespace) -> Step:
     results = args.folder / "tests.xml"
     results.unlink(missing_ok=True)
@@ -117,7 +127,7 @@ def tests(args: argparse.Namespace) -> Step:
 
 
 # The quick and telling steps come first. Nothing else may run beside the benchmarks.
-STEPS = {step.__name__: step for step in (build, doctor, training, benchmarks, tests)}
+STEPS = {step.__name__: step for step in (build, doctor, training, benchmarks, fusion, tests)}
 
 
 def arguments(argv: list[str] | None) -> argparse.Namespace:

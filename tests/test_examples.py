@@ -9,6 +9,7 @@ ROOT = Path(__file__).parent.parent
 # Each script's arguments, and what its result must satisfy.
 EXAMPLES = {
     "accelerate_pyg": ({"nodes": 100, "edges": 1000}, lambda difference: difference < 1e-5),
+    "forces": ({"molecules": 12, "epochs": 40}, lambda share: share < 0.7),
     "graph_classification": ({"graphs": 300, "epochs": 10}, lambda accuracy: accuracy > 0.8),
     "networkx_in_and_out": ({}, lambda closest: {"Cosette", "Marius"} <= set(closest)),
     "node_classification": ({"nodes": 600, "epochs": 40}, lambda accuracy: accuracy > 0.9),

@@ -165,7 +165,8 @@ class _Run(fx.Interpreter):
         if node.op in ("placeholder", "get_attr"):
             return super().run_node(node)
         _note_place(node)
-        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda each: self._read(each, node))  # type: ignore[misc]
+        given: Any = fx.map_arg((node.args, node.kwargs), lambda each: self._read(each, node))
+        args, kwargs = given
         if node.op == "output" or node in self.schedule.switches or _is_opaque(node):
             self.capture.close()
             args, kwargs = tree_map(made_real, (args, kwargs))
@@ -194,8 +195,8 @@ class _Run(fx.Interpreter):
         value = self.env[source]
         if type(value) is Pending:
             value = self.env[source] = value.wait()
-        if type(value) is EdgeTensor and value.real is not None:
-            value = value.real
+        if type(value) is EdgeTensor and value.computed is not None:
+            value = value.computed
         if source in self.schedule.written and type(value) in (Tensor, Parameter):
             self.capture.changing.add(id(owner_of(value)))
         if type(value) is Tensor and self._becomes_lazy(source, reader, value):

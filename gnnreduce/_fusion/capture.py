@@ -47,11 +47,11 @@ class UnfusedError(Exception):
 
 
 class RetryError(BaseException):
-    """The code has left what can be captured safely. No `except Exception` of its own may see it."""
+    """The code has left what can be captured. No `except Exception` of its own may see it."""
 
 
 class EdgeTensor(Tensor):
-    """`value` until it is computed, and from then on a stand-in for `real`."""
+    """`value` until it is computed, and from then on a stand-in for `computed`."""
 
     capture: Capture
     value: Value
@@ -59,7 +59,7 @@ class EdgeTensor(Tensor):
     row: tuple[int, ...]
     is_bool: bool
     is_learned: bool
-    real: Tensor | None = None
+    computed: Tensor | None = None
     # For a view, its base and how to take the same view of that once it is real.
     view_of: tuple[EdgeTensor, Callable[[Tensor], Tensor]] | None = None
     has_views = False
@@ -82,7 +82,7 @@ class EdgeTensor(Tensor):
 
 
 class EdgeIds(Tensor):
-    """Real integers, one for each edge. A capture sees where they are used, as it may be to gather."""
+    """Real integers, one for each edge. A capture sees each use, as it may be a gather."""
 
     capture: Capture
     plain: Tensor
@@ -114,9 +114,9 @@ def made_real(value: Any) -> Any:
         return value.wait()
     if type(value) is not EdgeTensor:
         return value
-    if value.real is None:
+    if value.computed is None:
         value.capture.compute([value])
-    return value.real
+    return value.computed
 
 
 class Pending:
@@ -199,7 +199,7 @@ class Capture:
         """A stand-in for a real tensor with a row for each edge, on which the rules then work."""
         edges, *row = tensor.shape
         made = self.tensor(Value("edge", 0), edges, row, tensor, is_bool=tensor.dtype is torch.bool)
-        made.real = tensor
+        made.computed = tensor
         return made
 
     def watching(self, ids: Tensor) -> EdgeIds:
@@ -210,7 +210,7 @@ class Capture:
 
     def value_of(self, tensor: EdgeTensor) -> Value:
         """A real tensor is read anew each time, as it may have been written to."""
-        if _root(tensor).real is None and tensor.capture is self:
+        if _root(tensor).computed is None and tensor.capture is self:
             return tensor.value
         rows = self.lend(made_real(tensor), tensor.edges)
         return Value("edge", rows.shape[1], tensor=rows)
@@ -232,13 +232,13 @@ class Capture:
                 except (TypeError, AttributeError, LookupError):  # torch accepts or refuses them.
                     cause = "of its arguments"
         if own:
-            if lazy := [each for each in own if _root(each).real is None]:
+            if lazy := [each for each in own if _root(each).computed is None]:
                 name = getattr(func, "__name__", str(func))
                 cause = f"{name}: {cause}" if cause else f"{name} has no fused form"
                 notes.note_unfused(self.cause or cause, max(prod(each.row) for each in lazy))
             self.compute(own)
             # What may be a copy is taken before `func` can write to its base.
-            self.compute([each for each in self.alive() if _root(each).real is not None])
+            self.compute([each for each in self.alive() if _root(each).computed is not None])
             args, kwargs = tree_map(made_real, (args, kwargs))
         return func(*args, **kwargs)
 
@@ -246,7 +246,7 @@ class Capture:
         """The tensors that are still in use and not yet computed."""
         self._made = [each for each in self._made if each() is not None]
         found = (each() for each in self._made)
-        return [each for each in found if each is not None and each.real is None]
+        return [each for each in found if each is not None and each.computed is None]
 
     def stop(self) -> None:
         self.is_open = False
@@ -261,16 +261,16 @@ class Capture:
         self.stop()
         left, self._made = [each() for each in self._made], []
         for tensor in left:
-            if tensor is not None and tensor.real is not None:
+            if tensor is not None and tensor.computed is not None:
                 try:
-                    torch.utils.swap_tensors(tensor, tensor.real.view(tensor.real.shape))
+                    torch.utils.swap_tensors(tensor, tensor.computed.view(tensor.computed.shape))
                 except RuntimeError:
                     raise RetryError("an extension or a weak reference holds a value") from None
 
     def compute(self, tensors: Iterable[EdgeTensor]) -> None:
         """Runs one program, for each number of edges, for these and for all that is pending."""
         tensors = [*tensors, *self.wanted]
-        kept = {id(each): each for each in map(_root, tensors) if each.real is None}
+        kept = {id(each): each for each in map(_root, tensors) if each.computed is None}
         pending, self.pending, self.wanted = self.pending, [], []
         if (kept or pending) and (
             others := [each for each in self.alive() if id(each) not in kept]
@@ -278,7 +278,8 @@ class Capture:
             roots = [goal.values[0] for each in pending for goal in each.goals]
             met = set(in_order([*roots, *(each.value for each in kept.values())]))
             kept |= {id(each): each for each in others if self._is_worth_keeping(each, met)}
-        for edges in dict.fromkeys([each.edges for each in (*kept.values(), *pending)]):
+        counts = [each.edges for each in kept.values()] + [each.edges for each in pending]
+        for edges in dict.fromkeys(counts):
             own = [each for each in kept.values() if each.edges == edges]
             asked = [each for each in pending if each.edges == edges]
             goals = [Goal("keep", (each.value,)) for each in own]
@@ -287,7 +288,7 @@ class Capture:
             for tensor in own:
                 rows = next(results)[0]
                 rows = rows.bool() if tensor.is_bool else rows
-                tensor.real = rows if len(tensor.row) == 1 else rows.view(edges, *tensor.row)
+                tensor.computed = rows if len(tensor.row) == 1 else rows.view(edges, *tensor.row)
                 tensor.value = Value("edge", 0)  # It lets go of what it was made from.
             for each in asked:
                 each.result = each.finish(*(next(results) for _ in each.goals))
@@ -364,14 +365,14 @@ def _modes(device: torch.device) -> tuple[Any, ...]:
 
 def _root(tensor: EdgeTensor) -> EdgeTensor:
     """Itself, or what it is yet to be a view of."""
-    while tensor.real is None and tensor.view_of is not None:
+    while tensor.computed is None and tensor.view_of is not None:
         tensor = tensor.view_of[0]
     return tensor
 
 
 def _take_view(view: EdgeTensor) -> Tensor:
-    if view.real is None:
+    if view.computed is None:
         assert view.view_of is not None
-        view.real = view.view_of[1](_take_view(view.view_of[0]))
+        view.computed = view.view_of[1](_take_view(view.view_of[0]))
         view.value, view.view_of = Value("edge", 0), None
-    return view.real
+    return view.computed

@@ -41,8 +41,8 @@ def gradient_of(program: EdgeProgram, needs: tuple[bool, ...], given: tuple[bool
 
     for at, goal in enumerate(program.goals):
         own = [values[place] for place in goal.values]
-        for value, grad in zip(own, _seeds(goal, own, at), strict=True):
-            add(value, grad if given[at] else None)
+        for value, seed in zip(own, _seeds(goal, own, at), strict=True):
+            add(value, seed if given[at] else None)
     for value in reversed(values):
         if (grad := grads.get(value)) is None:
             continue

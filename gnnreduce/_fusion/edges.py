@@ -95,7 +95,7 @@ def _getitem(capture: Capture, x: Any, key: Any) -> Any:
 
 def reduced(
     capture: Capture,
-    x: EdgeTensor,
+    x: Any,
     side: BuiltSide,
     names: list[str],
     ties: str,
@@ -314,8 +314,8 @@ def _our_softmax(capture: Capture, side: BuiltSide, x: Any, dim: int, log: bool)
     peak = at_edges(x.detach(), "max")
     # Equal infinities are no gap apart, but a masked score stays masked.
     gaps = (x - peak).masked_fill(x == inf, 0).masked_fill(x == -inf, -inf)
-    total = at_edges(gaps.exp(), "sum")
-    total = total.masked_fill(total == 0, 1)
+    sums = at_edges(gaps.exp(), "sum")
+    total = sums.masked_fill(sums == 0, 1)
     return gaps - total.log() if log else gaps.exp() / total
 
 

@@ -91,7 +91,7 @@ _define("div divide true_divide truediv __truediv__", lambda a, b: a / b, "itrue
 _define("__rtruediv__ __rdiv__", lambda a, b: b / a)
 _define("maximum", lambda a, b: _larger(a, b))
 _define("minimum", lambda a, b: _larger(a, b, True))
-for _names, _formula in {
+_COMPARISONS: dict[str, Callable[..., Value]] = {
     "lt __lt__": lambda a, b: a < b,
     "gt __gt__": lambda a, b: a > b,
     "le __le__": lambda a, b: apply("le", a, b),
@@ -99,7 +99,8 @@ for _names, _formula in {
     "eq __eq__": lambda a, b: apply("eq", a, b),
     "ne __ne__": lambda a, b: 1 - apply("eq", a, b),
     "logical_not invert __invert__": lambda a: 1 - a,
-}.items():
+}
+for _names, _formula in _COMPARISONS.items():
     _define(_names, _formula, is_bool=True)
 
 

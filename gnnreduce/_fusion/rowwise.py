@@ -193,7 +193,7 @@ def _matmul(capture: Capture, x: Any, other: Any) -> Any:
 @rule("einsum")
 def _einsum(capture: Capture, equation: str, *given: Any) -> Any:
     """A product of two operands whose axes need no reordering, summed within the row."""
-    given = given[0] if len(given) == 1 and isinstance(given[0], (tuple, list)) else given
+    given = (*given[0],) if len(given) == 1 and isinstance(given[0], (tuple, list)) else given
     require(len(given) == 2, "it has other than two operands")
     x, other = given
     terms, _, out = equation.replace(" ", "").partition("->")

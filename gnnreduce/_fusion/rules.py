@@ -47,7 +47,7 @@ def lazy(x: Any, is_bool: bool = False) -> EdgeTensor:
 
 def overwritten(x: Any, result: EdgeTensor) -> EdgeTensor:
     """x, which from now on has the value of `result`."""
-    is_own = type(x) is EdgeTensor and x.real is None and x.view_of is None and not x.has_views
+    is_own = type(x) is EdgeTensor and x.computed is None and x.view_of is None and not x.has_views
     require(is_own, "it writes to memory that another tensor shares")
     require((x.row, x.is_bool) == (result.row, result.is_bool), "it changes a shape in place")
     require(x.is_learned == result.is_learned, "it gives a constant a gradient in place")

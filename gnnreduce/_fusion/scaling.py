@@ -18,7 +18,7 @@ def _scaled(capture: Capture, *args: Any, **kwargs: Any) -> EdgeTensor:
     require(len(args) == 2 and not kwargs, "of its arguments")
     rows, weight = args if type(args[0]) is EdgeTensor else args[::-1]
     require(
-        type(weight) is not EdgeTensor and rows.real is None and rows.value.op == "node",
+        type(weight) is not EdgeTensor and rows.computed is None and rows.value.op == "node",
         "of its operands",
     )
     is_column = isinstance(weight, Tensor) and weight.shape == (rows.edges, *[1] * len(rows.row))
@@ -28,12 +28,13 @@ def _scaled(capture: Capture, *args: Any, **kwargs: Any) -> EdgeTensor:
     return capture.tensor(value, rows.edges, rows.row, rows, weight)
 
 
-class ScalingCapture(Capture):
-    rules = {func: _scaled for name in ("mul", "__mul__", "__rmul__") for func in spellings(name)}
+_RULES = {func: _scaled for name in ("mul", "__mul__", "__rmul__") for func in spellings(name)}
 
+
+class ScalingCapture(Capture):
     def __init__(self, device: torch.device, dtype: torch.dtype, cause: str) -> None:
         super().__init__(device)
-        self.dtype, self.cause = dtype, cause
+        self.rules, self.dtype, self.cause = _RULES, dtype, cause
 
     def _run(self, goals: list[Goal], edges: int) -> list[tuple[Any, Any]]:
         results = []
@@ -47,7 +48,7 @@ class ScalingCapture(Capture):
 
 def scaled_rows(tensor: Any, plan: Plan) -> tuple[Tensor, Tensor | None] | None:
     """The sources' rows and any weights, if the messages in `tensor` are no more than that."""
-    if type(tensor) is not EdgeTensor or tensor.real is not None:
+    if type(tensor) is not EdgeTensor or tensor.computed is not None:
         return None
     rows, weight = as_weighted(tensor.capture.value_of(tensor))
     if (

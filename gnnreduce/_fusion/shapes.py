@@ -13,7 +13,8 @@ from gnnreduce._fusion.rules import axis_of, lazy, require, rule, spellings, spr
 from gnnreduce._fusion.values import Value, apply, constant, joined, repeated, sliced
 
 _QUERIES = "size dim ndimension numel __len__ is_floating_point is_complex element_size"
-_PROPERTIES = "shape ndim dtype device layout requires_grad is_cpu is_cuda is_mps is_meta is_sparse is_nested is_quantized"
+_PROPERTIES = "shape ndim dtype device layout requires_grad"
+_PROPERTIES += " is_cpu is_cuda is_mps is_meta is_sparse is_nested is_quantized"
 QUERIES.update(getattr(Tensor, name) for name in _QUERIES.split())
 QUERIES.update(getattr(Tensor, name).__get__ for name in _PROPERTIES.split())
 QUERIES.add(torch.is_floating_point)
@@ -114,7 +115,7 @@ def _detach(capture: Capture, x: Any) -> EdgeTensor:
 
 @rule("to type_as")
 def _to(capture: Capture, x: Any, *args: Any, **kwargs: Any) -> Any:
-    wanted = [each.dtype if type(each) is EdgeTensor else each for each in args]
+    wanted: list[Any] = [each.dtype if type(each) is EdgeTensor else each for each in args]
     if type(x) is not EdgeTensor:
         require(any(type(each) is EdgeTensor for each in args), "it is not on the edges")
         return x.to(*wanted, **kwargs)
@@ -182,7 +183,8 @@ def indexed(capture: Capture, x: EdgeTensor, key: Any) -> Any:
         at, named = key.index(...), sum(each is not None for each in key) - 1
         key[at : at + 1] = [slice(None)] * (len(x.row) + 1 - named)
     require(key[:1] == [slice(None)], "it picks some edges")
-    out, dim = x.view(x.shape), 1
+    out: Any = x.view(x.shape)
+    dim = 1
     for each in key[1:]:
         if type(each) is int:
             out = _select(capture, out, dim, each)

@@ -5,7 +5,7 @@ A value is `width` float32 numbers for each edge. Besides the operations in the 
 | op | args | numbers | is |
 |---|---|---|---|
 | constant | | the number | |
-| shared, edge, node | | | a row of `tensor`: its only one, the edge's, or that of the edge's `side` |
+| shared, edge, node | | | a row of `tensor`: its only one, the edge's, or its `side`'s |
 | winner | | | 1 where the `side`'s row of `tensor` names this edge |
 | ties | 2 | | 1 where a value equals its own min or max, as the same engine rounds it |
 | noise | | the share dropped | dropout's mask, from the seed in `tensor` |

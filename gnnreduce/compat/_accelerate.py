@@ -2,11 +2,13 @@
 
 import dis
 import inspect
+import re
 from collections.abc import Callable
 from functools import cache, wraps
 from itertools import pairwise
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 from torch.nn.utils.parametrize import is_parametrized
 from torch_geometric import nn as pyg
@@ -34,6 +36,8 @@ _READ_EDGES = (pyg.DirGNNConv, pyg.WLConv, pyg.ASAPooling, pyg.EdgePooling, pyg.
 _ENTRIES = "propagate", "edge_updater"
 # Steps of PyG's `propagate` that ours does not call.
 _INTERNALS = "_check_input", "_collect", "_index_select", "_lift", "_set_size"
+_KNOWN = "builtins", "torch", "gnnreduce"
+_REDUCES = re.compile("index_add|index_reduce|scatter(?!_$)|segment_")
 
 
 def accelerate(model: Model, *, report: bool | Callable[[str, str], object] = False) -> Model:
@@ -41,7 +45,7 @@ def accelerate(model: Model, *, report: bool | Callable[[str, str], object] = Fa
 
     The modules, parameters, hooks and `state_dict` keys stay the same objects, so an optimiser or
     a checkpoint keeps working. A layer that has a namesake in `gnnreduce.layers` becomes that. Any
-    other `MessagePassing` keeps its own methods, and gets our gather and aggregation.
+    other `MessagePassing` keeps its own methods, which are fused: see `fusion_report`.
 
     Args:
         model: Any module. What is not PyG's in it, or cannot be moved safely, is left alone.
@@ -58,8 +62,8 @@ def accelerate(model: Model, *, report: bool | Callable[[str, str], object] = Fa
     if not isinstance(report, bool) and not callable(report):
         raise BadTypeError(f"report is {report!r}; expected a bool or a function")
     for name, module in model.named_modules():
-        outcomes = [_move(module), redirect_readouts(module)]
-        outcome = "; ".join(part for part in outcomes if part)
+        outcomes = [_move(module), redirect_readouts(module), report and _other_door(module)]
+        outcome = "; ".join(part for part in outcomes if isinstance(part, str))
         if outcome and callable(report):
             report(name, outcome)
         elif outcome and report:
@@ -89,11 +93,31 @@ def _move(module: nn.Module) -> str | None:
         except TypeError as error:
             return f"left {name} alone: its class cannot be extended ({error})"
         outcome = f"kept the methods of {name}, on gnnreduce's gather and aggregation"
+        if isinstance(module, pyg.MessagePassing):
+            outcome += "; gnnreduce.fusion_report(model, *inputs) says what is fused"
     if isinstance(module, layers.Set2Set):
         module.lstm = module.lstm  # Ours takes note of it as it is set, in order to compile.
     for entry in _ENTRIES:
         module.__dict__.pop(entry, None)  # PyG binds its own there when `explain` changes.
     return outcome
+
+
+def _other_door(module: nn.Module) -> str | None:
+    """A hint for a module that reduces over edges by itself. With no inputs, names must do."""
+    if isinstance(module, (*_BASES, torch.jit.ScriptModule)):
+        return None
+    kinds = (cls for cls in type(module).__mro__ if cls.__module__.partition(".")[0] not in _KNOWN)
+    methods = [each for cls in kinds for each in vars(cls).values() if inspect.isfunction(each)]
+    methods += [
+        helper
+        for method in methods
+        for name in method.__code__.co_names
+        if inspect.isfunction(helper := method.__globals__.get(name))
+        and helper.__module__ == method.__module__
+    ]
+    if not any(_REDUCES.match(name) for each in methods for name in each.__code__.co_names):
+        return None
+    return 'it has plain gather or scatter code, which torch.compile(backend="gnnreduce") fuses'
 
 
 def _obstacle(module: nn.Module, base: type) -> str | None:

@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from gnnreduce.layers import MessagePassing
+
 UNARY = [
     *(torch.tanh, torch.sigmoid, torch.sin, torch.cos, torch.erf, torch.neg, torch.abs),
     *(F.relu, F.silu, F.gelu, F.elu, F.selu, F.celu, F.mish, F.softplus, F.softsign),
@@ -114,6 +116,26 @@ def edges_of(kind, sources, targets):
 
 
 GRAPHS = "plain", "loops", "repeats", "hub", "few", "none", "one"
+
+
+def inputs_for(code, seed, kind=None):
+    sizes = (13, 13) if seed % 3 else (17, 9)
+    ends = edges_of(kind or GRAPHS[seed % len(GRAPHS)], *sizes)
+    rows = *sizes, ends.shape[1]
+    return [*(torch.randn(shape) for shape in zip(rows, code.widths, strict=True)), ends]
+
+
+class Layer(MessagePassing):
+    def __init__(self, code, reductions, flow):
+        super().__init__(reductions[0] if len(reductions) == 1 else reductions, flow=flow)
+        self.code = code
+
+    def forward(self, sources, targets, attr, ends):
+        ends = ends if self.flow == "source_to_target" else ends.flip(0)
+        return self.propagate(ends, x=(sources, targets), attr=attr)
+
+    def message(self, x_j, x_i, attr):
+        return self.code(x_j, x_i, attr)
 
 
 def by_loop(messages, targets, size, reduce):

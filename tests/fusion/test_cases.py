@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
+from torch_geometric.utils import softmax
 
 import gnnreduce as gr
 
@@ -310,3 +311,49 @@ def test_the_report_names_the_line_and_the_cause(door, inputs):
 def test_a_report_on_a_model_that_went_through_no_door_says_so(inputs):
     report = gr.fusion_report(Layer(), *inputs)
     assert not report and "accelerate(model)" in str(report)
+
+
+def _summed(rows, ids, size):
+    return rows.new_zeros(size, rows.shape[1]).index_add_(0, ids, rows)
+
+
+class Plain(nn.Module):
+    def forward(self, x, ends):
+        return _summed(x[ends[0]].sin(), ends[1], len(x))
+
+
+def test_accelerate_points_to_the_report_and_to_the_other_door():
+    said = {}
+    gr.accelerate(nn.ModuleDict({"own": Layer(), "plain": Plain()}), report=said.__setitem__)
+    assert "fusion_report" in said["own"] and 'backend="gnnreduce"' in said["plain"]
+    assert set(said) == {"own", "own.aggr_module", "plain"}
+
+
+class Typed(pyg.MessagePassing):
+    def __init__(self):
+        super().__init__()
+        self.tables = nn.Parameter(torch.randn(3, WIDTH))
+
+    def forward(self, x, ends):
+        return self.propagate(ends, x=x, kind=ends.sum(0) % 3)
+
+    def message(self, x_i, x_j, kind, index, size_i):
+        self.kinds = kind
+        return softmax(x_i * self.tables[kind], index, num_nodes=size_i) * x_j
+
+
+def test_gathers_by_an_edges_own_ids_are_fused(door, inputs):
+    ours = check(door, Typed(), inputs[:2])
+    assert type(ours.kinds) is torch.Tensor and not vars(ours.kinds)
+
+
+@pytest.mark.slow
+def test_under_inductor_a_layer_is_fused_unless_one_graph_is_asked_for(inputs):
+    layer, expected = gr.accelerate(Layer()), []
+    for is_whole in False, True:
+        torch.compiler.reset()
+        model = torch.compile(layer, fullgraph=is_whole)
+        with torch.no_grad():
+            expected.append(model(*inputs))
+            assert is_fused(model, *inputs) != is_whole
+    assert_alike(expected[:1], expected[1:])

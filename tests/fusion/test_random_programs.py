@@ -7,34 +7,21 @@ import pytest
 import torch
 from fusion.programs import (
     GRAPHS,
+    Layer,
     RandomCode,
     assert_alike,
     by_loop,
     derivatives,
-    edges_of,
     in_float64,
+    inputs_for,
 )
 from torch import nn
 from torch_geometric.utils import scatter, softmax
 
 import gnnreduce as gr
 from gnnreduce._fusion import blocks
-from gnnreduce.layers import MessagePassing
 
 REDUCTIONS = "sum", "mean", "min", "max"
-
-
-class Layer(MessagePassing):
-    def __init__(self, code, reductions, flow):
-        super().__init__(reductions[0] if len(reductions) == 1 else reductions, flow=flow)
-        self.code = code
-
-    def forward(self, sources, targets, attr, ends):
-        ends = ends if self.flow == "source_to_target" else ends.flip(0)
-        return self.propagate(ends, x=(sources, targets), attr=attr)
-
-    def message(self, x_j, x_i, attr):
-        return self.code(x_j, x_i, attr)
 
 
 class Loop(nn.Module):
@@ -46,13 +33,6 @@ class Loop(nn.Module):
         messages = self.code(sources[ends[0]], targets[ends[1]], attr)
         parts = [by_loop(messages, ends[1], len(targets), name) for name in self.reductions]
         return torch.cat(parts, 1)
-
-
-def inputs_for(code, seed, kind=None):
-    sizes = (13, 13) if seed % 3 else (17, 9)
-    ends = edges_of(kind or GRAPHS[seed % len(GRAPHS)], *sizes)
-    rows = *sizes, ends.shape[1]
-    return [*(torch.randn(shape) for shape in zip(rows, code.widths, strict=True)), ends]
 
 
 def check_layer(seed, device="cpu", is_dense=True, kind=None):

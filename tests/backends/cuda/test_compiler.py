@@ -6,6 +6,7 @@ import sys
 import oracle
 import pytest
 import torch
+from fusion.programs import Layer, RandomCode, derivatives, inputs_for
 from workloads import NODES, aggregations, hub_graph, training_inputs, training_step
 
 import gnnreduce as gr
@@ -15,6 +16,7 @@ from gnnreduce._backends.cuda.compiler import Compiler, CudaError
 from gnnreduce._backends.cuda.source import Program, program_for
 from gnnreduce._base import plan as plans
 from gnnreduce._core import cache
+from gnnreduce._fusion import choice
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the NVRTC wheels are for Linux")
 
@@ -51,14 +53,31 @@ def compile_all(programs, architectures=ARCHITECTURES):
             assert max(map(int, local)) <= most, program.source + log
 
 
+def fused_step(seed, monkeypatch):
+    monkeypatch.setitem(choice.FEWEST_NUMBERS, "cpu", 0)
+    code = RandomCode(seed, is_dense=False)
+    layer = Layer(code, ["sum", "max"], "source_to_target")
+    derivatives(layer, *inputs_for(code, seed, "plain"), orders=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_kernels_compile(programs, seed, monkeypatch):
+    fused_step(seed, monkeypatch)
+    generated = [program for program in programs if program.entry == "gnnreduce_Fused"]
+    assert generated
+    compile_all(generated)
+
+
 def test_float32_aggregates_compile_with_no_spills(programs):
     aggregations(hub_graph(), torch.ones(NODES, 64))
     assert sum("Aggregate<float, 4, true" in program.source for program in programs) >= 16
     compile_all(programs)
 
 
-def test_every_kernel_compiles(programs):
+def test_every_kernel_compiles(programs, monkeypatch):
     graph = hub_graph()
+    fused_step(1, monkeypatch)
     training_step(graph, *training_inputs(graph, torch.float16))
     gr.scatter_max(torch.ones(3, requires_grad=True), torch.tensor([0, 1, 0]))[0].sum().backward()
     assert {p.entry for p in programs} == {f"gnnreduce_{name}" for name in source.HEADERS}
