@@ -59,7 +59,7 @@ def main() -> None:
             for ends in graphs
         ]
         models = {"ours": accelerate(copy.deepcopy(theirs)), "PyG": theirs}
-        times = interleave({key: step_of(model, batches) for key, model in models.items()}, 5)
+        times = interleave({key: step_of(model, batches) for key, model in models.items()}, 9)
         ratios[name] = times["PyG"].ms / times["ours"].ms
         print(f"{subject.name:50}{ratios[name]:5.2f}× of {times['PyG'].ms:6.2f} ms", flush=True)
     print(f"median {statistics.median(ratios.values()):.2f}, least {min(ratios.values()):.2f}")

@@ -35,6 +35,8 @@ MOST_ORPHAN_IDS = 2**24
 # tensor does. So the sides of live tensors have a budget: this many times what one side for each of
 # those tensors takes, or the least budget if that is more.
 BUDGET_FACTOR, LEAST_BUDGET = 3, 2**26
+# A side this small is left to be dropped with others, as looking for it costs as much as making it.
+SLIGHT_BYTES = 2**17
 # What a side comes to with GCN's self-loops and weights, grouped in both directions.
 _BYTES_PER_ID, _BYTES_PER_ROW = 24, 16
 
@@ -43,11 +45,16 @@ class _Entry:
     """The side of an index; or on a GPU, those of an edge_index's targets and sources."""
 
     def __init__(self, sides: list[BuiltSide], owner: Tensor, version: int | None) -> None:
-        self.sides, self.owner = sides, weakref.ref(owner, _evict)
+        self.sides = sides
         self.version = version  # None when the contents decide
         self.ids, self.nbytes = ids_of(sides[0].tensor), 0
         for side in sides:
             self.nbytes += _BYTES_PER_ID * side.edges + _BYTES_PER_ROW * side.size
+        self.belong_to(owner)
+
+    def belong_to(self, owner: Tensor) -> None:
+        is_slight = self.version is None and self.nbytes <= SLIGHT_BYTES
+        self.owner = weakref.ref(owner, None if is_slight else _evict)
 
 
 _ENTRIES: dict[Hashable, _Entry] = {}  # The least recently used first.
@@ -78,7 +85,7 @@ def find_sides(
             sides += _add(key, build_sides((own,), (size,), edges, role), owner_of(tensor), None)
         else:
             if entry.owner() is None:
-                entry.owner = weakref.ref(owner_of(tensor), _evict)
+                entry.belong_to(owner_of(tensor))
             _ENTRIES[key] = entry
             sides += entry.sides
     return sides
@@ -129,7 +136,7 @@ def _find_on_gpu(
     if entry is None or not _matches(entry, tensor, owner, version):
         return _add(key, _build(tensor, sizes, edges, role), owner, version)
     if entry.owner() is None:
-        entry.owner = weakref.ref(owner, _evict)
+        entry.belong_to(owner)
     _ENTRIES[key] = entry
     return entry.sides
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import CPU
 from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
@@ -164,6 +165,13 @@ def counts(plan: Plan) -> Tensor:
     """The int64 number of edges of each target. Do not write to it."""
 
     def count() -> Tensor:
+        if (
+            plan.is_built
+            and plan.backend is CPU
+            and not plan.built_target.is_pointer
+            and is_eager()
+        ):
+            return torch.bincount(plan.target.tensor, minlength=plan.num_targets)
         one = torch.ones(1, dtype=torch.int64, device=plan.target.tensor.device)
         return total(plan.by_target(), one.expand(plan.num_edges))
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from gnnreduce._backends import is_captured
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.torch_private import forward_mode_level
+from gnnreduce._fusion.notes import TOO_SMALL
 
 # With fewer numbers in the messages, capture costs more than fusion saves. A GPU runs torch's own
 # steps so quickly that the host's time counts for longer; its figure is an estimate.
@@ -29,5 +30,5 @@ def cause_not_to_fuse(device: torch.device, edges: int, width: int) -> str | Non
         edges * max(width, _LEAST_WIDTH)
         < FEWEST_NUMBERS["cpu" if device.type == "cpu" else "other"]
     ):
-        return "there are too few edges for it to pay"
+        return TOO_SMALL
     return "autocast is on" if torch.is_autocast_enabled(device.type) else None

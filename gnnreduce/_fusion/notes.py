@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+TOO_SMALL = "there are too few edges for it to pay"
 # No place in these is the user's.
 _LIBRARIES = tuple(
     f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(torch.__file__).parent)
@@ -86,3 +87,8 @@ def note_unfused(reason: str, width: int | None = None) -> None:
     if (notebook := NOTEBOOK.get()) is not None and (where := place()) is not None:
         reason += "" if width is None else f"; {width} numbers an edge are written out"
         notebook.places.append(Place(*where, False, reason))
+
+
+def note_too_small(method: Any) -> None:
+    if (notebook := NOTEBOOK.get()) is not None and (code := getattr(method, "__code__", None)):
+        notebook.places.append(Place(code.co_filename, code.co_firstlineno, False, TOO_SMALL))

@@ -16,8 +16,9 @@ from torch_geometric import nn as pyg
 from gnnreduce import layers
 from gnnreduce._base.errors import BadTypeError
 from gnnreduce._base.torch_private import inlined_or_eager
+from gnnreduce._fusion import notes
 from gnnreduce.compat._readouts import redirect_readouts
-from gnnreduce.layers._edges import for_pyg
+from gnnreduce.layers._edges import are_few, for_pyg
 from gnnreduce.layers._passing.recognition import is_from_pyg, is_ours
 from gnnreduce.layers._scripting import disguised
 from gnnreduce.ops import Graph
@@ -181,7 +182,7 @@ def _extended(original: type) -> type:
         for entry in _ENTRIES:
             for alias in entry, f"_jinja_{entry}", f"_orig_{entry}":
                 theirs = getattr(original, alias, getattr(original, entry))
-                setattr(extended, alias, _keeping_reversed_pairs(theirs, getattr(ours, entry)))
+                setattr(extended, alias, _ours_or_theirs(theirs, getattr(ours, entry)))
     return extended
 
 
@@ -203,13 +204,16 @@ def _with_tensors(value: Any) -> Any:
     return for_pyg(value)
 
 
-def _keeping_reversed_pairs(theirs: Any, ours: Any) -> Any:
-    """`ours`, except for a pair against the flow, on which PyG's own two paths disagree."""
+def _ours_or_theirs(theirs: Any, ours: Any) -> Any:
+    """`ours`, unless that would be slower, or PyG's own two paths disagree on a reversed pair."""
     # The method that PyG generates also takes the layer's own values by position.
     positions = tuple(inspect.signature(theirs).parameters)[2:]
 
     @inlined_or_eager(nor_its_calls=True)
     def method(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._chunk_size is None and self._has_own_message() and are_few(edge_index):
+            notes.note_too_small(self.message)
+            return theirs(self, edge_index, *args, **kwargs)
         for at, value in enumerate(args):
             kwargs[positions[at]] = value
         size = kwargs.pop("size", None)

@@ -22,6 +22,8 @@ Adjacency = Tensor | Graph
 Pair = tuple[Tensor, Tensor | None]
 Features = Tensor | Pair
 Size = tuple[int | None, int | None] | None
+# Below this, the plan of a new graph takes longer than it saves where messages are written out.
+FEWEST_EDGES = 4096
 
 
 class InParts(Plan):
@@ -41,6 +43,18 @@ class InParts(Plan):
 
 def is_sparse(edge_index: Any) -> bool:
     return isinstance(edge_index, Tensor) and edge_index.layout != torch.strided
+
+
+def are_few(ids: Any) -> bool:
+    """Whether torch's own gathers and sums, which repeat on the CPU, are the faster for these."""
+    return (
+        type(ids) is Tensor
+        and is_eager(ids)
+        and ids.is_cpu
+        and ids.dtype is torch.int64
+        and ids.dim() > 0
+        and ids.shape[-1] < FEWEST_EDGES
+    )
 
 
 def as_pair(x: Features) -> Pair:

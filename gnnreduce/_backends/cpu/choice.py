@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends.cpu import bands
-from gnnreduce._backends.folding import DTYPE_CODES, Frame, ids_of
+from gnnreduce._backends.folding import DTYPE_CODES, NO_MATRIX, REDUCTION_CODES, Frame, ids_of
 from gnnreduce._backends.packing import by_rows
 from gnnreduce._base import plan as plans
 from gnnreduce._base.extension import NATIVE
@@ -21,6 +21,9 @@ from gnnreduce._base.plan import Plan
 # Up to these widths, a direct loop over an unsorted index beats sorting it. Sums are vectorised.
 _DIRECT_WIDTH, _DIRECT_SUM_WIDTH = 2, 8
 _DIRECT = frozenset(("sum", "mean", "mul", "min", "max"))
+# A mini-batch's graph is used a few times. Up to these sizes, one thread adds its edges as they come
+# in about the time that two take by rows, and spares a sort of twice that time (on Zen 3).
+_FEW_EDGES, _FEW_NUMBERS = 2**13, 2**19
 # One thread sums without a sort, which pays while its table stays in the cache: past this many
 # nodes, sorting was faster on a Skylake Xeon.
 _MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**16, 4
@@ -50,12 +53,43 @@ def kernel_for(
     if not plan.is_built:
         is_unsorted = is_narrow and only == "sum" and plan.source is not None
         return _without_sorting if is_unsorted and _is_small_and_new(plan, frame) else _decline
+    if attr is None and only in ("sum", "mean") and _has_few_edges(plan, width):
+        is_scalar = weight is None or weight.numel() == target.edges
+        if is_scalar and frame.batch == 1 and frame.like.dtype is torch.float32:
+            return _in_edge_order
     is_large = 4 * width * plan.num_sources >= bands.FEWEST_BYTES
     if is_large and attr is None and only in ("sum", "mean") and bands.suit(plan, frame):
         # One weight a column is as large as the messages, and so is best read in order.
         is_scaled = weight is None or prod(weight.shape[frame.dim + 1 :]) < width
         return bands.in_bands if is_scaled else by_rows
     return by_rows
+
+
+def _has_few_edges(plan: Plan, width: int) -> bool:
+    """Whether a sum on this built plan takes less time than sorting its edges would."""
+    edges, source = plan.num_edges, plan.source
+    return (
+        edges <= _FEW_EDGES
+        and 0 < max(edges, plan.num_targets) * width <= _FEW_NUMBERS
+        and plan.target.tensor.dtype is torch.int32
+        and (source is None or source.tensor.dtype is torch.int32)
+    )
+
+
+def _in_edge_order(plan: Plan, frame: Frame, weight: Any, *rest: Any) -> None:
+    edges, width, (code, (out, _, _), _) = plan.num_edges, frame.width, frame.outputs[0]
+    if not NATIVE.sum_few_edges(
+        plan.num_targets,
+        edges,
+        width,
+        0 if plan.source is None else plan.source.tensor.data_ptr(),
+        plan.target.tensor.data_ptr(),
+        frame.read(frame.like, plan.num_sources, width, torch.float32),
+        NO_MATRIX if weight is None else frame.read(weight, edges, 1, torch.float32),
+        code == REDUCTION_CODES["mean"],
+        out,
+    ):
+        by_rows(plan, frame, weight, *rest)
 
 
 def _decline(*_: Any) -> bool:

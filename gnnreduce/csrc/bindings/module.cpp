@@ -197,6 +197,15 @@ void bind_kernels(nb::module_& m) {
       },
       ReleaseGil());
   m.def(
+      "sum_few_edges",
+      [](int64_t targets, int64_t edges, int64_t width, Address source, Address target, PyMatrix x,
+         PyMatrix weight, bool is_mean, Address out) {
+        return engine->sum_few_edges({targets, edges, width, pointer<int32_t>(source),
+                                      pointer<int32_t>(target), matrix(x), matrix(weight), is_mean,
+                                      pointer<float>(out)});
+      },
+      ReleaseGil());
+  m.def(
       "pairwise",
       [](int dtype, int op, int64_t batch, int64_t edges, int64_t width, int64_t heads, PyMatrix a,
          PyMatrix b, PyMatrix out, PyIds a_at, PyIds b_at, PyIds out_at) {

@@ -6,7 +6,7 @@ namespace gnnreduce::GNNREDUCE_ISA {
 extern constinit const Engine kEngine{
     aggregate,    pairwise,         attention,      additive_backward, dense, gather,
     unsorted_sum, scatter_elements, place_elements, gather_elements,   scan,  equal,
-    group,        expand,           run_program,
+    group,        expand,           run_program,    sum_few_edges,
 };
 
 }  // namespace gnnreduce::GNNREDUCE_ISA

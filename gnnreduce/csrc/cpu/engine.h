@@ -28,6 +28,7 @@ struct Engine {
   // Writes the row of each edge, or -1 for an edge in no row.
   void (*expand)(const int64_t* indptr, int64_t rows, int64_t edges, void* ids, bool wide);
   void (*run_program)(const ProgramJob&);
+  bool (*sum_few_edges)(const FewEdgesJob&);  // false if a row is longer than a block
 };
 
 #ifdef GNNREDUCE_ISA
@@ -42,6 +43,7 @@ void multiply(const Multiply&);  // on this thread, with no gate; b's columns ar
 void run_program(const ProgramJob&);
 bool gather(const GatherJob&);
 bool unsorted_sum(const UnsortedSumJob&);
+bool sum_few_edges(const FewEdgesJob&);
 bool scatter_elements(const ElementsJob&);
 void place_elements(const ElementsJob&);
 void gather_elements(const ElementsJob&);

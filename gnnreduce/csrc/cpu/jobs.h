@@ -229,6 +229,16 @@ struct UnsortedSumJob {
   float* out;
 };
 
+// A float32 sum or mean over few edges, whose int32 ids have been checked. With no `source`, edge e
+// reads row e. Any `weight` has one number for each edge.
+struct FewEdgesJob {
+  int64_t targets, edges, width;
+  const int32_t *source, *target;
+  Matrix x, weight;
+  bool is_mean;
+  float* out;
+};
+
 // Groups edges by their keys, which lie in [0, rows). With no `edge` the keys are sorted and only
 // `indptr` is written.
 struct GroupJob {

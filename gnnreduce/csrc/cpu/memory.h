@@ -105,4 +105,15 @@ GNNREDUCE_INLINE void finish_streaming() {
 #endif
 }
 
+// Calls visit<lanes>(k) for whole vectors of floats, and then for narrower ones, up to exactly
+// `count`.
+template <class Visit>
+GNNREDUCE_INLINE void across(int64_t count, Visit visit) {
+  constexpr int N = kFull<float>;
+  int64_t k = 0;
+  for (; k + N <= count; k += N) visit.template operator()<N>(k);
+  for (; k + 4 <= count; k += 4) visit.template operator()<4>(k);
+  for (; k < count; ++k) visit.template operator()<1>(k);
+}
+
 }  // namespace gnnreduce::GNNREDUCE_ISA

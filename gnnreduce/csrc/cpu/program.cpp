@@ -22,15 +22,6 @@ using elementary::I;
 using elementary::V;
 constexpr int N = kLanes<V>;
 
-// Calls visit<lanes>(k) for whole vectors, and then for narrower ones, up to exactly `count`.
-template <class Visit>
-GNNREDUCE_INLINE void across(int64_t count, Visit visit) {
-  int64_t k = 0;
-  for (; k + N <= count; k += N) visit.template operator()<N>(k);
-  for (; k + 4 <= count; k += 4) visit.template operator()<4>(k);
-  for (; k < count; ++k) visit.template operator()<1>(k);
-}
-
 GNNREDUCE_INLINE void copy(float* to, const float* from, int64_t count) {
   across(count, [=]<int L>(int64_t k) GNNREDUCE_LAMBDA { store(to + k, load<L>(from + k)); });
 }

@@ -1,16 +1,17 @@
-// Sums narrow float32 rows along an edge list that has been neither checked nor sorted. It adds in
-// the order and in the blocks that a plan would, and so gives the same bits.
+// Sums of float32 rows along edges that have not been sorted. They add in the order and in the
+// blocks that a plan would.
 
 #include <algorithm>
 #include <stdexcept>
 #include <vector>
 
 #include "engine.h"
-#include "simd.h"
+#include "memory.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {
 
+// For narrow rows, and ids that have not been checked either.
 template <class I, int kWidth = 4>
 bool sum_as(const UnsortedSumJob job) {
   if (job.width != kWidth) {
@@ -50,6 +51,32 @@ bool sum_as(const UnsortedSumJob job) {
 // False if an id is out of range or a sum is NaN.
 bool unsorted_sum(const UnsortedSumJob& job) {
   return job.edge_index.wide ? sum_as<int64_t>(job) : sum_as<int32_t>(job);
+}
+
+bool sum_few_edges(const FewEdgesJob& given) {
+  const FewEdgesJob job = given;  // The compiler must assume that a store changes the caller's.
+  const int64_t width = job.width;
+  std::vector<int32_t> counts(job.targets);
+  for (int64_t e = 0; e < job.edges; ++e) {
+    if (++counts[job.target[e]] > kBlock) return false;
+  }
+  std::fill_n(job.out, job.targets * width, 0.0f);
+  for (int64_t e = 0; e < job.edges; ++e) {
+    const float* const row = job.x.row<float>(job.source ? job.source[e] : e);
+    const float scale = job.weight.data ? *job.weight.row<float>(e) : 1;
+    float* const sums = job.out + job.target[e] * width;
+    across(width, [=]<int L>(int64_t k) GNNREDUCE_LAMBDA {
+      store(sums + k, load<L>(sums + k) + load<L>(row + k) * scale);
+    });
+  }
+  for (int64_t node = 0; job.is_mean && node < job.targets; ++node) {
+    const int64_t count = counts[node];
+    float* const sums = job.out + node * width;
+    across(count > 1 ? width : 0, [=]<int L>(int64_t k) GNNREDUCE_LAMBDA {
+      store(sums + k, average(load<L>(sums + k), count));
+    });
+  }
+  return true;
 }
 
 }  // namespace gnnreduce::GNNREDUCE_ISA

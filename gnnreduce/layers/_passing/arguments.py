@@ -99,6 +99,7 @@ class Arguments:
         others = [self.value("message", name) for name in names if name in self.given]
         return (
             "message" in self.methods
+            and not self.layer._aggregates_itself()
             and STRUCTURE.isdisjoint(names)
             and all(name.endswith("_j") and name in names for name in self.nodes)
             and all(each.numel() == edges for each in others if isinstance(each, Tensor))

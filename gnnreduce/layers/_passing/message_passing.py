@@ -14,7 +14,7 @@ from gnnreduce._base import checks
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.tensors import DTYPES
+from gnnreduce._base.tensors import DTYPES, pad_like
 from gnnreduce._base.torch_private import inlined_or_eager, tree_map
 from gnnreduce._core import Chunk
 from gnnreduce._fusion import notes, scaled_rows
@@ -23,10 +23,11 @@ from gnnreduce.layers._aggregation import (
     grouped,
     in_pygs_words,
     keeps_input,
+    reduction_of,
     rule_of,
     writes_out,
 )
-from gnnreduce.layers._edges import Adjacency, Size, for_pyg, is_sparse, node_axis
+from gnnreduce.layers._edges import Adjacency, Size, are_few, for_pyg, is_sparse, node_axis
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._passing.arguments import Arguments
 from gnnreduce.layers._passing.chunks import over_blocks
@@ -143,6 +144,13 @@ class MessagePassing(pyg.MessagePassing):
         """Reduces each target's messages by `aggr`."""
         if rule_of(self.aggr_module) is None or inputs.dtype not in DTYPES:
             return super().aggregate(inputs, index, ptr, dim_size)
+        if are_few(index) and is_eager(inputs) and inputs.dtype is torch.float32 and dim_size:
+            name = reduction_of(self.aggr_module)
+            if name in ("sum", "mean") and self.node_dim % inputs.dim() == 0:
+                sums = inputs.new_zeros(dim_size, *inputs.shape[1:]).index_add_(0, index, inputs)
+                if name == "sum":
+                    return sums
+                return sums / pad_like(index.bincount(minlength=dim_size).clamp_(min=1), sums)
         return aggregate(self.aggr_module, grouped(inputs, index, ptr, dim_size, self.node_dim))
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
