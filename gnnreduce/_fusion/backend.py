@@ -12,13 +12,14 @@ from torch import Tensor, fx
 from torch.nn import Parameter
 
 from gnnreduce._backends import HOST
-from gnnreduce._base.torch_private import guard_on_hooks, owner_of, tree_map, version_of
+from gnnreduce._base.torch_private import guard_on_hooks, owner_of, version_of
 from gnnreduce._fusion import notes
 from gnnreduce._fusion.capture import (
     Capture,
     EdgeTensor,
     Pending,
     made_real,
+    replaced,
 )
 from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
 
@@ -169,7 +170,7 @@ class _Run(fx.Interpreter):
         args, kwargs = given
         if node.op == "output" or node in self.schedule.switches or _is_opaque(node):
             self.capture.close()
-            args, kwargs = tree_map(made_real, (args, kwargs))
+            args, kwargs = replaced(made_real, (args, kwargs))
             result = getattr(self, node.op)(node.target, args, kwargs)
             device = self.capture.device
             self.capture = Capture(device, True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 from weakref import ref
 
 import torch
@@ -19,7 +19,6 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._base.torch_private import (
     owner_of,
     saved_tensor_hooks,
-    tree_leaves,
     tree_map,
     version_of,
     without_subclasses,
@@ -31,6 +30,7 @@ from gnnreduce._fusion.program import Domain, Goal, written_out
 from gnnreduce._fusion.rewrites import as_matrix, as_weighted, summed_first
 from gnnreduce._fusion.values import Value, in_order
 
+T = TypeVar("T")
 # For each of torch's functions, what takes a `Capture` and its arguments. See `rule`.
 RULES: dict[Any, Callable[..., Any]] = {}
 # Those whose rules also apply where every argument is real.
@@ -66,18 +66,21 @@ class EdgeTensor(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        own = args[0] if args and type(args[0]) is EdgeTensor else None
+        if func in QUERIES and own is not None and own.computed is None:
+            with without_subclasses():
+                return func(*args, **kwargs or {})
         if EdgeIds in types:
             return NotImplemented
-        first = args[0] if args and type(args[0]) is EdgeTensor else None
-        own = lazy_among((args, kwargs))[0] if first is None else first
+        own = among(EdgeTensor, (args, kwargs))[0] if own is None else own
         result = own.capture.call(func, args, kwargs or {})
         return result.wait() if type(result) is Pending else result
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        if any(each.capture.is_open for each in lazy_among((args, kwargs))):
+        if any(each.capture.is_open for each in among(EdgeTensor, (args, kwargs))):
             raise RetryError(f"{func} is called from TorchScript or an extension")
-        args, kwargs = tree_map(made_real, (args, kwargs or {}))
+        args, kwargs = replaced(made_real, (args, kwargs or {}))
         return func(*args, **kwargs)
 
 
@@ -89,23 +92,35 @@ class EdgeIds(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        own = next(each for each in tree_leaves((args, kwargs)) if type(each) is EdgeIds)
-        args, kwargs = tree_map(made_plain, (args, kwargs or {}))
+        own = among(EdgeIds, (args, kwargs))[0]
+        args, kwargs = replaced(_made_plain, (args, kwargs or {}))
         result = own.capture.call(func, args, kwargs)
         return result.wait() if type(result) is Pending else result
 
 
-def lazy_among(values: Iterable[Any]) -> list[EdgeTensor]:
+def among(kind: type[T], values: Iterable[Any]) -> list[T]:
+    """The arguments of one class, also those in lists."""
     found = []
     for value in values:
-        if type(value) is EdgeTensor:
+        if type(value) is kind:
             found.append(value)
-        elif isinstance(value, (tuple, list, dict)):
-            found += lazy_among(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, (tuple, list)):
+            found += among(kind, value)
+        elif isinstance(value, dict):
+            found += among(kind, value.values())
     return found
 
 
-def made_plain(value: Any) -> Any:
+def replaced(function: Callable[[Any], Any], value: Any) -> Any:
+    """As `tree_map`, which takes longer on the usual arguments than a step of a small graph."""
+    if type(value) in (tuple, list):
+        return type(value)([replaced(function, each) for each in value])
+    if type(value) is dict:
+        return {key: replaced(function, each) for key, each in value.items()}
+    return tree_map(function, value) if isinstance(value, (tuple, list, dict)) else function(value)
+
+
+def _made_plain(value: Any) -> Any:
     return value.plain if type(value) is EdgeIds else value
 
 
@@ -217,7 +232,7 @@ class Capture:
 
     def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """`func(*args, **kwargs)`, by its rule if it has one that covers the arguments."""
-        cause, own = None, lazy_among((args, kwargs))
+        cause, own = None, among(EdgeTensor, (args, kwargs))
         if self.is_open and (own or func in GATHERS):
             if func in QUERIES:
                 with without_subclasses():
@@ -239,7 +254,7 @@ class Capture:
             self.compute(own)
             # What may be a copy is taken before `func` can write to its base.
             self.compute([each for each in self.alive() if _root(each).computed is not None])
-            args, kwargs = tree_map(made_real, (args, kwargs))
+            args, kwargs = replaced(made_real, (args, kwargs))
         return func(*args, **kwargs)
 
     def alive(self) -> list[EdgeTensor]:
@@ -315,8 +330,9 @@ class Capture:
                 raise RetryError(_CHANGED)
 
     def _run(self, goals: list[Goal], edges: int) -> list[tuple[Any, Any]]:
-        self.check_unchanged(value.tensor for value in in_order(goal.values[0] for goal in goals))
-        rewritten = summed_first(goals)
+        values = list(in_order(goal.values[0] for goal in goals))
+        self.check_unchanged(value.tensor for value in values)
+        rewritten = summed_first(goals, values)
         if len(rewritten) == 1 and (found := self._by_own_kernel(rewritten[0][0])) is not None:
             results: Sequence[Any] = found, None
         else:

@@ -12,7 +12,7 @@ from gnnreduce._fusion.notes import TOO_SMALL
 
 # With fewer numbers in the messages, capture costs more than fusion saves. A GPU runs torch's own
 # steps so quickly that the host's time counts for longer; its figure is an estimate.
-FEWEST_NUMBERS = {"cpu": 2**19, "other": 2**24}
+FEWEST_NUMBERS = {"cpu": 2**20, "other": 2**24}
 # Narrow rows, such as positions, usually go on to a network at least this wide.
 _LEAST_WIDTH = 32
 

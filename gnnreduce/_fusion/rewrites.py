@@ -10,7 +10,7 @@ from torch.nn import functional
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._core import counts
 from gnnreduce._fusion.program import Goal
-from gnnreduce._fusion.values import Value, in_order, joined, repeated
+from gnnreduce._fusion.values import Value, joined, repeated
 
 # A narrower difference is of coordinates, and is best taken before anything is rounded.
 _NARROWEST_DIFFERENCE = 16
@@ -86,11 +86,16 @@ def linear(value: Value, groups: int, weight: Tensor, bias: Tensor | None) -> Va
     )
 
 
-def summed_first(goals: Sequence[Goal]) -> list[tuple[Goal, Callable[[Tensor], Tensor] | None]]:
-    """Each goal, or for the sum of a linear map the sum of its input and the map to follow."""
+def summed_first(
+    goals: Sequence[Goal], values: Sequence[Value]
+) -> list[tuple[Goal, Callable[[Tensor], Tensor] | None]]:
+    """Each goal, or for the sum of a linear map the sum of its input and the map to follow.
+
+    `values` are all that the goals depend on.
+    """
     uses: dict[Value, int] = {}
     roots = [value for goal in goals for value in goal.values]
-    for value in *roots, *(arg for each in in_order(roots) for arg in each.args):
+    for value in *roots, *(arg for each in values for arg in each.args):
         uses[value] = uses.get(value, 0) + 1
 
     def rewritten(goal: Goal) -> tuple[Goal, Any]:
