@@ -2,6 +2,7 @@
 
 import re
 from contextlib import nullcontext
+from unittest import mock
 
 import pytest
 import torch
@@ -9,6 +10,9 @@ from emulator import emulated_backend, serving_cpu_tensors
 
 from gnnreduce._backends import CPU, backend_for
 from gnnreduce._backends.composed.backend import COMPOSED
+from gnnreduce._backends.cpu import choice
+from gnnreduce._fusion.choice import FEWEST_NUMBERS
+from gnnreduce.layers import _edges
 
 # `composed` and `emulated` (the CUDA kernels, compiled for the host) take CPU tensors.
 STAND_INS = ["composed", "emulated"]
@@ -57,7 +61,9 @@ def on_backend(name):
 def on_instruction_set(name):
     before = CPU.engine.instruction_set()
     CPU.engine.use_instruction_set(name)
-    yield torch.device("cpu")
+    # The other tests take the kernel for few edges, and these the one that large graphs take.
+    with mock.patch.object(choice, "FEW_EDGES", -1):
+        yield torch.device("cpu")
     CPU.engine.use_instruction_set(before)
 
 
@@ -89,6 +95,13 @@ def engine(request):
 @pytest.fixture(params=CPU.engine.instruction_sets())
 def instruction_set(request):
     yield from on_instruction_set(request.param)
+
+
+@pytest.fixture
+def fusing_at_any_size(monkeypatch):
+    for kind in FEWEST_NUMBERS:
+        monkeypatch.setitem(FEWEST_NUMBERS, kind, 0)
+    monkeypatch.setattr(_edges, "FEWEST_EDGES", 0)
 
 
 @pytest.fixture

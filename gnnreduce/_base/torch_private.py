@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import CodeType
 from typing import Any, TypeVar
 
 import torch
@@ -18,6 +19,7 @@ from torch.utils._pytree import tree_unflatten as tree_unflatten
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
+_INLINED_OR_EAGER: set[CodeType] = set()
 
 # What is watching a call.
 is_tracing = torch._C._is_tracing
@@ -73,22 +75,25 @@ def may_leave_inductors_graph() -> bool:
 
 
 def break_graph() -> None:
+    _skip_shared_frames()
     torch._dynamo.graph_break("gnnreduce fuses this call")
 
 
-def inlined_or_eager(nor_its_calls: bool) -> Callable[[Method], Method]:
-    """Dynamo may trace into the function, but never starts a graph at it.
+def inlined_or_eager(function: Method) -> Method:
+    """Once `break_graph` has been used, Dynamo starts no graph at this function or within it.
 
     Every class shares it, and would soon use up its share of compilations.
     """
+    _INLINED_OR_EAGER.add(function.__code__)
+    return function
 
-    def mark(function: Method) -> Method:
-        skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
-        strategy = _frames._FrameExecStrategy(skip, skip if nor_its_calls else default)
-        _frames.set_code_exec_strategy(function.__code__, strategy)
-        return function
 
-    return mark
+@constant_in_dynamo
+def _skip_shared_frames() -> bool:
+    skip = _frames._FrameAction.SKIP
+    for code in _INLINED_OR_EAGER:
+        _frames.set_code_exec_strategy(code, _frames._FrameExecStrategy(skip, skip))
+    return True
 
 
 def guard_on_hooks() -> None:

@@ -63,7 +63,7 @@ def backend(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
             _note_whole(schedule, cause)
             return module.forward(*args)
         try:
-            return _Run(module, schedule, device).run(*args)
+            return _LazyInterpreter(module, schedule, device).run(*args)
         finally:
             _note_place(None)
 
@@ -157,7 +157,7 @@ def _is_opaque(node: fx.Node) -> bool:
     return node.op == "call_module" or any(each.op == "get_attr" for each in node.all_input_nodes)
 
 
-class _Run(fx.Interpreter):
+class _LazyInterpreter(fx.Interpreter):
     def __init__(self, module: fx.GraphModule, schedule: _Schedule, device: torch.device) -> None:
         super().__init__(module, graph=schedule.graph)
         self.schedule, self.capture, self.extra_traceback = schedule, Capture(device, True), False

@@ -190,10 +190,10 @@ def _taking_graphs(forward: Any) -> Any:
     """A `forward` that was written for PyG, and so may ask whether its edges are a tensor."""
 
     @wraps(forward)
-    @inlined_or_eager(nor_its_calls=False)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return forward(self, *map(_with_tensors, args), **_with_tensors(kwargs))
 
+    method.__code__ = method.__code__.replace()  # Dynamo limits the compilations of each code.
     return method
 
 
@@ -209,7 +209,7 @@ def _ours_or_theirs(theirs: Any, ours: Any) -> Any:
     # The method that PyG generates also takes the layer's own values by position.
     positions = tuple(inspect.signature(theirs).parameters)[2:]
 
-    @inlined_or_eager(nor_its_calls=True)
+    @inlined_or_eager
     def method(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         if self._chunk_size is None and self._has_own_message() and are_few(edge_index):
             notes.note_too_small(self.message)

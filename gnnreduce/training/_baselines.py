@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gnnreduce._sampling.incoming import take_rows
+from gnnreduce._sampling import take_rows
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._feeds.whole import Feed
 from gnnreduce.training._inputs import Features, is_bag_of_words, to_bag_of_words

@@ -24,7 +24,7 @@ BATCH = torch.arange(NODES) // 5
 
 
 @pytest.fixture(autouse=True)
-def _in_float64():
+def _in_float64(fusing_at_any_size):
     torch.set_default_dtype(torch.float64)
     yield
     torch.set_default_dtype(torch.float32)

@@ -36,7 +36,11 @@ def pairs():
             is_sampled = tool in tools.CHEAP and (row + column) % 4 == 0
             is_quick = is_sampled or tool in ALWAYS or tool in QUICK.get(subject.name, ())
             marks = () if is_quick else pytest.mark.slow
-            yield pytest.param(subject, tool, marks=marks, id=f"{tool.__name__}-{subject}")
+            name = f"{tool.__name__}-{subject}"
+            yield pytest.param(subject, tool, False, marks=marks, id=name)
+            if tool in tools.CHEAP and "edges" in subject.takes:
+                marks = () if tool is tools.eager else marks
+                yield pytest.param(subject, tool, True, marks=marks, id=f"{name}-fused")
 
 
 def gap(actual, expected):
@@ -57,8 +61,10 @@ def skipping_if_it_fails():
         pytest.skip(f"so does PyG's fail: {type(error).__name__}")
 
 
-@pytest.mark.parametrize(("subject", "tool"), list(pairs()))
-def test_the_result_is_pygs(subject, tool):
+@pytest.mark.parametrize(("subject", "tool", "is_fused"), list(pairs()))
+def test_the_result_is_pygs(subject, tool, is_fused, request):
+    if is_fused:
+        request.getfixturevalue("fusing_at_any_size")
     theirs = subject.build().eval()
     example, inputs = subject.inputs(), subject.inputs(17, 60)
     if subject.name == "MeshCNNConv":  # Each of its nodes has exactly four edges.

@@ -133,7 +133,7 @@ def test_batch_norm_in_chunks_is_refused_while_it_trains():
     assert conv.train()(x, edges).isfinite().all()
 
 
-def test_a_message_with_an_effect_is_called_and_a_plain_one_is_not(monkeypatch):
+def test_a_message_with_an_effect_is_called_and_a_plain_one_is_not_written_out(monkeypatch):
     calls = []
 
     class Counting(layers.MessagePassing):
@@ -144,7 +144,7 @@ def test_a_message_with_an_effect_is_called_and_a_plain_one_is_not(monkeypatch):
     x, edges, weight = inputs_for()
     expected = Counting().propagate(edges, x=x)
     assert calls == [40]
-    monkeypatch.setattr(layers.MessagePassing, "_exchange_messages", None)
+    monkeypatch.setattr(layers.MessagePassing, "_reduce_written", None)
     assert_same(layers.MessagePassing().propagate(edges, x=x), expected)
     for body in OWN[:2]:
         assert twins(body)[0](x, edges, weight).shape == x.shape

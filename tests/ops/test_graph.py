@@ -45,7 +45,8 @@ def test_a_write_between_forward_and_backward_does_not_reach_the_gradient(device
     assert_close(torch.autograd.grad(out.sum(), x)[0], expected)
 
 
-def test_the_cache_is_bounded_and_keeps_no_index_alive():
+def test_the_cache_is_bounded_and_keeps_no_index_alive(monkeypatch):
+    monkeypatch.setattr(cache, "SLIGHT_BYTES", 0)
     kept = [torch.randint(9, (2, 30)) for _ in range(200)]
     for edge_index in kept:
         gr.propagate(torch.ones(9, 8), edge_index)
@@ -55,6 +56,15 @@ def test_the_cache_is_bounded_and_keeps_no_index_alive():
     gc.collect()
     assert last() is None
     assert len(cache._ENTRIES) <= cache.MOST_ORPHANS
+
+
+def test_small_graphs_that_have_died_are_dropped_together():
+    gr.clear_cache()
+    sizes = []
+    for _ in range(200):
+        gr.propagate(torch.ones(9, 8), torch.randint(9, (2, 30)))
+        sizes.append(len(cache._ENTRIES))
+    assert max(sizes) <= cache.MOST_ENTRIES and min(sizes[20:]) <= cache.MOST_ORPHANS + 2
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ _DIRECT_WIDTH, _DIRECT_SUM_WIDTH = 2, 8
 _DIRECT = frozenset(("sum", "mean", "mul", "min", "max"))
 # A mini-batch's graph is used a few times. Up to these sizes, one thread adds its edges as they come
 # in about the time that two take by rows, and spares a sort of twice that time (on Zen 3).
-_FEW_EDGES, _FEW_NUMBERS = 2**13, 2**19
+FEW_EDGES, _FEW_NUMBERS = 2**13, 2**19
 # One thread sums without a sort, which pays while its table stays in the cache: past this many
 # nodes, sorting was faster on a Skylake Xeon.
 _MOST_UNSORTED_NODES, _MOST_UNSORTED_WIDTH = 2**16, 4
@@ -53,15 +53,15 @@ def kernel_for(
     if not plan.is_built:
         is_unsorted = is_narrow and only == "sum" and plan.source is not None
         return _without_sorting if is_unsorted and _is_small_and_new(plan, frame) else _decline
-    if attr is None and only in ("sum", "mean") and _has_few_edges(plan, width):
-        is_scalar = weight is None or weight.numel() == target.edges
-        if is_scalar and frame.batch == 1 and frame.like.dtype is torch.float32:
-            return _in_edge_order
     is_large = 4 * width * plan.num_sources >= bands.FEWEST_BYTES
     if is_large and attr is None and only in ("sum", "mean") and bands.suit(plan, frame):
         # One weight a column is as large as the messages, and so is best read in order.
         is_scaled = weight is None or prod(weight.shape[frame.dim + 1 :]) < width
         return bands.in_bands if is_scaled else by_rows
+    if attr is None and only in ("sum", "mean") and _has_few_edges(plan, width):
+        is_scalar = weight is None or weight.numel() == target.edges
+        if is_scalar and frame.batch == 1 and frame.like.dtype is torch.float32:
+            return _in_edge_order
     return by_rows
 
 
@@ -69,7 +69,7 @@ def _has_few_edges(plan: Plan, width: int) -> bool:
     """Whether a sum on this built plan takes less time than sorting its edges would."""
     edges, source = plan.num_edges, plan.source
     return (
-        edges <= _FEW_EDGES
+        edges <= FEW_EDGES
         and 0 < max(edges, plan.num_targets) * width <= _FEW_NUMBERS
         and plan.target.tensor.dtype is torch.int32
         and (source is None or source.tensor.dtype is torch.int32)

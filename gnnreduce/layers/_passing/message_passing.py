@@ -105,7 +105,7 @@ class MessagePassing(pyg.MessagePassing):
                 raise BadValueError(f"chunk_size is {value}; expected at least 1 edge, or None")
         self._chunk_size = value
 
-    @inlined_or_eager(nor_its_calls=True)
+    @inlined_or_eager
     def propagate(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Sends `message` along each edge, and gives `update` of each target's `aggregate`."""
         if self._is_observed(edge_index) or self.decomposed_layers > 1 or self._fuses(edge_index):
@@ -122,7 +122,7 @@ class MessagePassing(pyg.MessagePassing):
             out = aggregate(self.aggr_module, messages, self.node_dim)
         return self.update(out, **arguments.for_method("update"))
 
-    @inlined_or_eager(nor_its_calls=True)
+    @inlined_or_eager
     def edge_updater(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Gives `edge_update` for each edge, whose parameters are filled like `message`'s."""
         if self._is_observed(edge_index):
@@ -247,7 +247,7 @@ class MessagePassing(pyg.MessagePassing):
                 names = arguments.names("aggregate")
                 known = {name: values[name] for name in names if name in values}
                 return self.aggregate(inputs, **arguments.for_method("aggregate", known))
-            del values
+            values.clear()  # What is still in use at the end would be written out.
             found = scaled_rows(inputs, plan)
             if found is None or self.node_dim % inputs.dim():
                 return self._reduce_written(plan, inputs)

@@ -1,4 +1,6 @@
-"""The first narrow sum over a raw edge_index, which sorts nothing."""
+"""The sums that sort nothing: the first narrow one on a raw edge_index, and any of few edges."""
+
+from unittest import mock
 
 import pytest
 import torch
@@ -57,3 +59,25 @@ def test_only_so_many_indices_are_remembered():
     for edges in range(2 * choice.MOST_SEEN):
         gr.propagate(torch.ones(3), torch.zeros(2, edges, dtype=torch.long))
     assert len(choice.SEEN) == choice.MOST_SEEN
+
+
+@given(
+    seed=st.integers(0, 2**16),
+    nodes=st.integers(1, 40),
+    edges=st.sampled_from([0, 1, 50, 2048, 2049, 5000]),
+    width=st.sampled_from([1, 3, 5, 8, 16, 37, 64]),
+    reduce=st.sampled_from(["sum", "mean"]),
+    is_weighted=st.booleans(),
+)
+def test_few_edges_give_the_bits_of_the_sum_by_rows(
+    instruction_set, seed, nodes, edges, width, reduce, is_weighted
+):
+    torch.manual_seed(seed)
+    graph = gr.Graph((torch.rand(2, edges) ** 3 * nodes).long(), nodes)
+    x, weight = torch.randn(nodes, 2 * width)[:, :width], torch.randn(edges, 2)[:, 0]
+    options = {"edge_weight": weight} if is_weighted else {}
+    spy = mock.patch.object(choice, "_in_edge_order", wraps=choice._in_edge_order)
+    with mock.patch.object(choice, "FEW_EDGES", 5000), spy as calls:
+        found = gr.propagate(x, graph, reduce, **options)
+    assert calls.call_count == 1
+    assert torch.equal(found, gr.propagate(x, graph, reduce, **options))

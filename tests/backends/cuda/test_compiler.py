@@ -16,7 +16,6 @@ from gnnreduce._backends.cuda.compiler import Compiler, CudaError
 from gnnreduce._backends.cuda.source import Program, program_for
 from gnnreduce._base import plan as plans
 from gnnreduce._core import cache
-from gnnreduce._fusion import choice
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the NVRTC wheels are for Linux")
 
@@ -53,8 +52,7 @@ def compile_all(programs, architectures=ARCHITECTURES):
             assert max(map(int, local)) <= most, program.source + log
 
 
-def fused_step(seed, monkeypatch):
-    monkeypatch.setitem(choice.FEWEST_NUMBERS, "cpu", 0)
+def fused_step(seed):
     code = RandomCode(seed, is_dense=False)
     layer = Layer(code, ["sum", "max"], "source_to_target")
     derivatives(layer, *inputs_for(code, seed, "plain"), orders=1)
@@ -62,8 +60,8 @@ def fused_step(seed, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
-def test_generated_kernels_compile(programs, seed, monkeypatch):
-    fused_step(seed, monkeypatch)
+def test_generated_kernels_compile(programs, seed, fusing_at_any_size):
+    fused_step(seed)
     generated = [program for program in programs if program.entry == "gnnreduce_Fused"]
     assert generated
     compile_all(generated)
@@ -75,9 +73,9 @@ def test_float32_aggregates_compile_with_no_spills(programs):
     compile_all(programs)
 
 
-def test_every_kernel_compiles(programs, monkeypatch):
+def test_every_kernel_compiles(programs, fusing_at_any_size):
     graph = hub_graph()
-    fused_step(1, monkeypatch)
+    fused_step(1)
     training_step(graph, *training_inputs(graph, torch.float16))
     gr.scatter_max(torch.ones(3, requires_grad=True), torch.tensor([0, 1, 0]))[0].sum().backward()
     assert {p.entry for p in programs} == {f"gnnreduce_{name}" for name in source.HEADERS}
