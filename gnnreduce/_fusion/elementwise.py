@@ -130,8 +130,11 @@ def _hardtanh(
 
 
 def _exponential(a: Value, alpha: float, rate: float = 1) -> Value:
+    # At 0, torch takes the first derivative from the left and the second from the right.
+    straight = a if alpha * rate == 1 else where(a > 0, a, a * (alpha * rate))
     # Where the input is positive, its exponential must not overflow into the gradient.
-    return where(a > 0, a, apply("expm1", where(a > 0, 0, a * rate)) * alpha)
+    curved = apply("expm1", where(a < 0, a if rate == 1 else a * rate, 0))
+    return where(a < 0, curved if alpha == 1 else curved * alpha, straight)
 
 
 @rule("elu", "elu_")

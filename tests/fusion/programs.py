@@ -88,7 +88,8 @@ class RandomCode(nn.Module):
         if kind < 0.92 and is_dense:
             self.parts.append(nn.Linear(width, draw.choice(WIDTHS), bias=draw.random() < 0.7))
         else:
-            self.parts.append(nn.LayerNorm(width, eps=0.1) if kind < 0.96 else nn.PReLU(width))
+            is_norm = kind < 0.96 and width > 1  # That of one number is 0, where kinks are.
+            self.parts.append(nn.LayerNorm(width, eps=0.1) if is_norm else nn.PReLU(width))
         return len(self.parts) - 1, [first]
 
     def _apply_step(self, function, operands):

@@ -70,6 +70,7 @@ extern "C" void emulated_misalignment(void*, void*);
 extern "C" void __ubsan_handle_type_mismatch_v1(void* a, void* b) {{ emulated_misalignment(a, b); }}
 """
     flags = [f"-I{cuda_source.FOLDER}", "-fsanitize=alignment", "-fwrapv", "-nostdlib"]
+    flags.append("-fno-gnu-unique")  # Or generated kernels would have one shared memory.
     if hasattr(ctypes.CDLL(None), "__asan_init"):
         # Under `make sanitize`, the tensors' bounds are checked. It cannot follow lanes' stacks.
         flags += "-fsanitize=address", "--param=asan-stack=0"
