@@ -189,12 +189,11 @@ def _extended(original: type) -> type:
 def _taking_graphs(forward: Any) -> Any:
     """A `forward` that was written for PyG, and so may ask whether its edges are a tensor."""
 
-    @wraps(forward)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         return forward(self, *map(_with_tensors, args), **_with_tensors(kwargs))
 
     method.__code__ = method.__code__.replace()  # Dynamo limits the compilations of each code.
-    return method
+    return wraps(forward)(method)
 
 
 def _with_tensors(value: Any) -> Any:

@@ -357,3 +357,15 @@ def test_under_inductor_a_layer_is_fused_unless_one_graph_is_asked_for(inputs):
             expected.append(model(*inputs))
             assert is_fused(model, *inputs) != is_whole
     assert_alike(expected[:1], expected[1:])
+
+
+@pytest.mark.slow
+def test_under_inductor_a_stack_of_many_classes_gives_eager_results(inputs):
+    convs = [pyg.GCNConv, pyg.GATConv, pyg.LEConv, pyg.FiLMConv, pyg.TAGConv, pyg.FeaStConv]
+    convs += [pyg.SAGEConv, pyg.GeneralConv, pyg.ARMAConv, pyg.ResGatedGraphConv, pyg.EGConv]
+    steps = [(each(WIDTH, WIDTH), "x, edge_index -> x") for each in convs]
+    theirs = pyg.Sequential("x, edge_index", [part for step in steps for part in (step, nn.Tanh())])
+    ours = torch.compile(gr.accelerate(copy.deepcopy(theirs)))
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
+        found = derivatives(ours, *inputs[:2], orders=1)
+    assert_alike(found, derivatives(theirs, *inputs[:2], orders=1))

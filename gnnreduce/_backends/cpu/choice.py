@@ -21,8 +21,8 @@ from gnnreduce._base.plan import Plan
 # Up to these widths, a direct loop over an unsorted index beats sorting it. Sums are vectorised.
 _DIRECT_WIDTH, _DIRECT_SUM_WIDTH = 2, 8
 _DIRECT = frozenset(("sum", "mean", "mul", "min", "max"))
-# A mini-batch's graph is used a few times. Up to these sizes, one thread adds its edges as they come
-# in about the time that two take by rows, and spares a sort of twice that time (on Zen 3).
+# A mini-batch's graph is used a few times. Up to these sizes, one thread adds its edges in their
+# order in about the time that two take by rows, and spares a sort of twice that time (on Zen 3).
 FEW_EDGES, _FEW_NUMBERS = 2**13, 2**19
 # One thread sums without a sort, which pays while its table stays in the cache: past this many
 # nodes, sorting was faster on a Skylake Xeon.

@@ -19,7 +19,7 @@ class APPNP(pyg.APPNP, Normalised):
     def forward(
         self, x: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None
     ) -> Tensor:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_weight)
         plan, weight = self._plan_and_weights(x, edge_index, edge_weight)
         teleport = self.alpha * x

@@ -4,11 +4,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from gnnreduce._base import checks
 from gnnreduce._base.errors import BadTypeError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import DTYPES
+from gnnreduce._base.torch_private import inlined_or_eager
 from gnnreduce._core import SUM, mapped, sum_of_mapped
 from gnnreduce.layers._aggregation import aggregate, reduction_of
 from gnnreduce.layers._dense import add_bias, is_plain, maps_first, plain_weight, spared, through
@@ -21,6 +23,7 @@ from gnnreduce.layers._edges import (
     note_rows,
     stated_sizes,
 )
+from gnnreduce.layers._passing.fusing import leave_inductor
 from gnnreduce.layers._passing.message_passing import MessagePassing
 
 _STEPS = ("message", "aggregate", "update", "edge_update", "message_and_aggregate")
@@ -40,10 +43,13 @@ class Convolution(MessagePassing):
         steps = tuple(getattr(cls, name) for name in (*_STEPS, "propagate", "edge_updater"))
         if cls.__module__.startswith("gnnreduce.layers."):
             cls._known_steps = steps
+            inlined_or_eager(cls.forward)
         cls._is_customised = steps != cls._known_steps
 
-    def _defers(self, edge_index: Any) -> bool:
+    def _defers(self, edge_index: Any, x: Any) -> bool:
         """Whether the namesake's `forward` must run, so that each step of it is called."""
+        if is_dynamo_compiling():
+            leave_inductor(edge_index, [x])
         own = self.__dict__
         return (
             self._is_customised
@@ -56,7 +62,7 @@ class Convolution(MessagePassing):
 
     def _takes_parts(self) -> bool:
         is_ours = type(self).forward.__module__.startswith("gnnreduce.layers.")
-        return self._only_aggregates and is_ours and not self._defers(None)
+        return self._only_aggregates and is_ours and not self._defers(None, None)
 
     @property
     def _is_reversed(self) -> bool:

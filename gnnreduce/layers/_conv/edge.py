@@ -25,7 +25,7 @@ class EdgeConv(pyg.EdgeConv, Convolution):
     """
 
     def forward(self, x: Features, edge_index: Adjacency) -> Tensor:
-        if self._defers(edge_index) or self.decomposed_layers > 1:
+        if self._defers(edge_index, x) or self.decomposed_layers > 1:
             return super().forward(x, for_pyg(edge_index))
         left, right = as_pair(x)
         if left is None or right is None:

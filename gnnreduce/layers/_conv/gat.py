@@ -34,7 +34,7 @@ class GATConv(pyg.GATConv, Attending):
         size: Size = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             graph = for_pyg(edge_index)
             return super().forward(x, graph, edge_attr, size, return_attention_weights)
         left, right = as_pair(x)
@@ -116,7 +116,7 @@ class GATv2Conv(pyg.GATv2Conv, Attending):
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
         left, right = as_pair(x)
         residual = None if self.res is None or right is None else through(self.res, right)

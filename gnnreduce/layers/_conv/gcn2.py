@@ -18,7 +18,7 @@ class GCN2Conv(pyg.GCN2Conv, Normalised):
     def forward(
         self, x: Tensor, x_0: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None
     ) -> Tensor:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, x_0, for_pyg(edge_index), edge_weight)
         plan, weight = self._plan_and_weights(x, edge_index, edge_weight)
         check_tensor("x_0", x_0, x)

@@ -27,7 +27,7 @@ class GINConv(pyg.GINConv, Convolution):
     _only_aggregates = True
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), size)
         x = as_pair(x)
         plan, values = self._plan_between(edge_index, x, size)
@@ -45,7 +45,7 @@ class GINEConv(pyg.GINEConv, Convolution):
         edge_attr: Tensor | None = None,
         size: Size = None,
     ) -> Tensor:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, size)
         x = as_pair(x)
         plan, values = self._plan_between(edge_index, x, size)

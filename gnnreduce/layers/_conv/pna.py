@@ -34,7 +34,7 @@ class PNAConv(pyg.PNAConv, Convolution):
         pyg.PNAConv.__init__(self, in_channels, out_channels, names, *args, **kwargs)
 
     def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: Tensor | None = None) -> Tensor:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr)
         check_tensor("x", x)
         width = self.F_in * (self.towers if self.divide_input else 1)

@@ -26,7 +26,10 @@ class RGCNConv(pyg.RGCNConv, Convolution):
 
     def forward(self, x: Any, edge_index: Adjacency, edge_type: Tensor | None = None) -> Tensor:
         # These aggregations run code that may depend on which edges it is given together.
-        if self._defers(edge_index) or rule_of(self.aggr_module) in (None, AttentionalAggregation):
+        if self._defers(edge_index, x) or rule_of(self.aggr_module) in (
+            None,
+            AttentionalAggregation,
+        ):
             return super().forward(x, for_pyg(edge_index), edge_type)
         left: Any
         left, own = (None, None) if x is None else as_pair(x)

@@ -20,7 +20,7 @@ class SAGEConv(pyg.SAGEConv, Convolution):
     _only_aggregates = True
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), size)
         neighbours, own = as_pair(x)
         if self.project:
@@ -45,7 +45,7 @@ class GraphConv(pyg.GraphConv, Convolution):
         edge_weight: Tensor | None = None,
         size: Size = None,
     ) -> Tensor:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_weight, size)
         x = as_pair(x)
         plan, values = self._plan_between(edge_index, x, size)

@@ -19,7 +19,7 @@ class SGConv(pyg.SGConv, Normalised):
     def forward(
         self, x: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None
     ) -> Tensor:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_weight)
         is_learned = isinstance(edge_weight, Tensor) and edge_weight.requires_grad
         is_whole = not isinstance(edge_index, InParts)

@@ -26,7 +26,7 @@ class TransformerConv(pyg.TransformerConv, Attending):
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        if self._defers(edge_index):
+        if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
         neighbours, own = as_pair(x)
         if isinstance(x, Tensor):

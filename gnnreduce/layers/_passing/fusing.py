@@ -1,6 +1,6 @@
 """Runs a layer's own methods on edge values that are computed only when they must be."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,23 +24,29 @@ from gnnreduce._fusion import (
     notes,
 )
 from gnnreduce.layers._passing.arguments import Arguments
+from gnnreduce.ops import Graph
 
 # The layers whose code left what can be captured, and how. They are not tried again.
 _GIVEN_UP: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
 
 
-def leave_inductor(layer: Any, edge_index: Any, values: dict[str, Any]) -> None:
-    """Ends an ordinary `torch.compile`'s graph before a call that is faster when fused."""
+def leave_inductor(edge_index: Any, values: Iterable[Any]) -> None:
+    """Ends an ordinary `torch.compile`'s graph before a call that is faster outside it."""
     if not (torch.compiler.is_dynamo_compiling() and may_leave_inductors_graph()):
         return
-    given = [own for each in values.values() for own in (each if type(each) is tuple else [each])]
+    given = [own for each in values for own in (each if type(each) is tuple else [each])]
     floats = [each for each in given if isinstance(each, Tensor) and each.is_floating_point()]
     if not (floats and floats[0].is_cpu and floats[0].dtype is torch.float32):
         return
-    if isinstance(edge_index, Tensor) and edge_index.layout == torch.strided:
-        edges, width = edge_index.shape[-1], max([each.shape[1:].numel() for each in floats])
-        if cause_not_to_fuse(floats[0].device, edges, width) is None:
-            break_graph()
+    if isinstance(edge_index, Graph):
+        edges = edge_index.num_edges
+    elif isinstance(edge_index, Tensor) and edge_index.layout == torch.strided:
+        edges = edge_index.shape[-1]
+    else:
+        return
+    width = max([each.shape[1:].numel() for each in floats])
+    if cause_not_to_fuse(floats[0].device, edges, width) is None:
+        break_graph()
 
 
 def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any]) -> Any:

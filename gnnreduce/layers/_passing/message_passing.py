@@ -113,7 +113,7 @@ class MessagePassing(pyg.MessagePassing):
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
             )
         if self._has_own_message():
-            leave_inductor(self, edge_index, kwargs)
+            leave_inductor(edge_index, kwargs.values())
         arguments = Arguments(self, _STEPS, edge_index, size, kwargs)
         messages = self._default_messages(arguments)
         if messages is None or self._wants_blocks():
@@ -129,7 +129,7 @@ class MessagePassing(pyg.MessagePassing):
             return pyg.MessagePassing.edge_updater(
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
             )
-        leave_inductor(self, edge_index, kwargs)
+        leave_inductor(edge_index, kwargs.values())
         arguments = Arguments(self, ("edge_update",), edge_index, size, kwargs)
         method = self.edge_update
         return fused(self, arguments, method, lambda: method(**arguments.for_method("edge_update")))
