@@ -59,6 +59,8 @@ def backend(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         cause = cause_not_to_capture(device, tensors) or cause_not_to_fuse(
             device, max(ids, default=0), width
         )
+        if cause is None and schedule.writes_to_alias(args):
+            cause = "it writes to an input that shares memory with another"
         if cause is not None:
             _note_whole(schedule, cause)
             return module.forward(*args)
@@ -109,6 +111,8 @@ class _Schedule:
             for node, each in examples.items()
             if each.is_inference() or version_of(each) > (id(each) in fresh)
         }
+        inputs = (node for node in nodes if node.op == "placeholder")
+        self.written_inputs = [at for at, node in enumerate(inputs) if node in self.written]
         self.on_edges = {
             node
             for node, each in examples.items()
@@ -129,6 +133,13 @@ class _Schedule:
             stages[node], latest = stage, max(latest, stage)
         for node in sorted(nodes[:-1], key=stages.__getitem__):
             nodes[-1].prepend(node)
+
+    def writes_to_alias(self, args: tuple[Any, ...]) -> bool:
+        """Whether a write reaches a second input. Dynamo's guards do not look at views."""
+        if not self.written_inputs:
+            return False
+        owners = [id(owner_of(each)) for each in args if isinstance(each, Tensor)]
+        return any(owners.count(id(owner_of(args[at]))) > 1 for at in self.written_inputs)
 
     def _made_functional(self, node: fx.Node, nodes: list[fx.Node]) -> bool:
         """A reduction into a tensor that was made for it need not be waited for."""

@@ -6,6 +6,7 @@ An operation that has a rule gives another such tensor. Any other gets real ones
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any, TypeVar
@@ -40,6 +41,7 @@ QUERIES: set[Any] = set()
 # A value this narrow is cheaper to keep than to compute again.
 NARROW = 8
 _CHANGED = "a tensor that it reads is changed in place"
+_IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|\w*div|mod|pow|and|x?or|.shift))__")
 
 
 class UnfusedError(Exception):
@@ -161,6 +163,7 @@ class Capture:
         self.device, self.keeps_costly, self.is_open = device, keeps_costly, True
         self.has_grad, self._modes = torch.is_grad_enabled(), _modes(device)
         self.changing: set[int] = set()  # the owners that are known to be written to later
+        self.given: set[int] = set()  # those that a second run must find as they were
         self.pending: list[Pending] = []
         self.wanted: list[EdgeTensor] = []  # computed with the next program
         self._ids: list[EdgeIds] = []
@@ -233,6 +236,8 @@ class Capture:
     def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """`func(*args, **kwargs)`, by its rule if it has one that covers the arguments."""
         cause, own = None, among(EdgeTensor, (args, kwargs))
+        if self.is_open and self.given and id(_written_by(func, args, kwargs)) in self.given:
+            raise RetryError("it writes to one of its arguments")
         if self.is_open and (own or func in GATHERS):
             if func in QUERIES:
                 with without_subclasses():
@@ -377,6 +382,14 @@ def _modes(device: torch.device) -> tuple[Any, ...]:
         torch.is_autocast_enabled(device.type),
         saved_tensor_hooks(),
     )
+
+
+def _written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
+    """The owner of any real memory that a call is about to change."""
+    is_in_place = kwargs.get("inplace") or _IN_PLACE.fullmatch(getattr(func, "__name__", ""))
+    target = args[0] if args and is_in_place else kwargs.get("out")
+    target = _root(target).computed if type(target) is EdgeTensor else target
+    return owner_of(target) if isinstance(target, Tensor) else None
 
 
 def _root(tensor: EdgeTensor) -> EdgeTensor:

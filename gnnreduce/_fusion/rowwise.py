@@ -170,10 +170,12 @@ def _linear(capture: Capture, x: Any, weight: Any, bias: Any = None) -> EdgeTens
     require(weight.dim() == 2 and lazy(x).row[-1:] == weight.shape[1:], "of its shapes")
     require(bias is None or bias.shape == weight.shape[:1], "of its bias")
     require(weight.numel() <= _LARGEST_WEIGHT, "its weight is large, and so is best left to BLAS")
-    own = None if bias is None else capture.lend(bias, 1)
-    value = rewrites.linear(
-        capture.value_of(x), prod(x.row[:-1]), capture.lend(weight, len(weight)), own
+    own, rows = None if bias is None else capture.lend(bias, 1), capture.value_of(x)
+    # Gathered rows are read now, if the map moves to the nodes.
+    capture.check_unchanged(
+        leaf.tensor for part in (rows, *rows.args) for leaf in (part, *part.args)
     )
+    value = rewrites.linear(rows, prod(x.row[:-1]), capture.lend(weight, len(weight)), own)
     return capture.tensor(value, x.edges, (*x.row[:-1], len(weight)), x, weight, bias)
 
 

@@ -369,3 +369,68 @@ def test_under_inductor_a_stack_of_many_classes_gives_eager_results(inputs):
     with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
         found = derivatives(ours, *inputs[:2], orders=1)
     assert_alike(found, derivatives(theirs, *inputs[:2], orders=1))
+
+
+def _adding_to_an_argument(self, x_i, x_j, attr):
+    attr += 1
+    return _Doubling.apply(x_j * attr)
+
+
+def _scaling_part_of_an_argument(self, x_i, x_j, attr):
+    m = x_j + attr
+    attr[:, :3] *= 2
+    return m * attr
+
+
+def _counting(self, x_i, x_j, attr):
+    self.rebound = self.rebound + 1
+    self.plain += 1
+    self.counts["calls"] += 1
+    return _Doubling.apply(x_j) * self.rebound * self.plain * self.counts["calls"]
+
+
+@pytest.mark.parametrize("code", [_adding_to_an_argument, _scaling_part_of_an_argument, _counting])
+def test_a_call_that_is_given_up_has_its_effects_once(door, inputs, code):
+    model, results = Layer(code), []
+    model.register_buffer("rebound", torch.ones(()))
+    model.plain, model.counts = torch.ones(()), {"calls": 1}
+    for each in door(copy.deepcopy(model)), model:
+        attr = inputs[2].clone()
+        results.append([each(*inputs[:2], attr), attr])
+    assert_alike(*results)
+
+
+def test_a_write_that_cannot_be_taken_back_is_an_error_and_not_made_twice(inputs):
+    def code(self, x_i, x_j, attr):
+        attr.t().add_(1)
+        return _Doubling.apply(x_j)
+
+    with pytest.raises(ValueError, match="change a copy"):
+        gr.accelerate(Layer(code))(*inputs)
+
+
+class ChangingATable(Typed):
+    def __init__(self):
+        super().__init__()
+        self.map = nn.Linear(WIDTH, WIDTH)
+
+    def message(self, x_i, x_j, kind, index, size_i):
+        table = self.tables * 1
+        rows = table[kind]
+        table += 1
+        return self.map(rows) * x_j
+
+
+def test_a_map_that_moves_to_the_nodes_reads_them_as_they_were_gathered(door, inputs):
+    check(door, ChangingATable(), inputs[:2], fuses=None)
+
+
+def test_a_write_to_a_view_of_another_input(inputs):
+    def block(x, other, ends):
+        rows = x[ends[0]].sin()
+        other += 1
+        return _summed(rows, ends[1], len(x))
+
+    (x, ends, _), compiled = inputs, torch.compile(block, backend="gnnreduce")
+    expected = compiled(x, x.clone(), ends)
+    assert_alike([compiled(x, x[:], ends)], [expected])

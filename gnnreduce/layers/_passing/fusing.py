@@ -8,12 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.torch_private import (
     break_graph,
+    is_ordinary,
     is_watched,
     may_leave_inductors_graph,
+    owner_of,
     saved_tensor_hooks,
     tensor_tables,
+    version_of,
 )
 from gnnreduce._fusion import (
     Capture,
@@ -28,13 +32,19 @@ from gnnreduce.ops import Graph
 
 # The layers whose code left what can be captured, and how. They are not tried again.
 _GIVEN_UP: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
+# A tensor that is a plain attribute is copied at each call only if it is as small as a statistic.
+_MOST_COPIED = 2**12
+
+
+def _unpaired(values: Iterable[Any]) -> list[Any]:
+    return [own for each in values for own in (each if type(each) in (tuple, list) else [each])]
 
 
 def leave_inductor(edge_index: Any, values: Iterable[Any]) -> None:
     """Ends an ordinary `torch.compile`'s graph before a call that is faster outside it."""
     if not (torch.compiler.is_dynamo_compiling() and may_leave_inductors_graph()):
         return
-    given = [own for each in values for own in (each if type(each) is tuple else [each])]
+    given = _unpaired(values)
     floats = [each for each in given if isinstance(each, Tensor) and each.is_floating_point()]
     if not (floats and floats[0].is_cpu and floats[0].dtype is torch.float32):
         return
@@ -56,7 +66,11 @@ def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any])
     capture = _capture_for(layer, arguments)
     with notes.inside(method):
         if isinstance(capture, Capture):
-            before = _State(list(layer.modules()), capture.device)
+            given = [
+                owner_of(each) for each in _unpaired(arguments.given.values()) if is_ordinary(each)
+            ]
+            before = _State(list(layer.modules()), given, capture.device)
+            capture.given.update(map(id, given))
             arguments.capture = capture
             try:
                 out = run()
@@ -67,8 +81,8 @@ def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any])
             finally:
                 arguments.capture = None
                 capture.stop()
-            before.restore()
             capture = _GIVEN_UP[layer]
+            before.restore(capture)
         notes.note_unfused(capture)
     return run()
 
@@ -105,24 +119,36 @@ def _capture_for(layer: Any, arguments: Arguments) -> Capture | str:
 class _State:
     """What a run that is given up may have changed: attributes, buffers and the random state."""
 
-    def __init__(self, modules: list[nn.Module], device: torch.device) -> None:
-        self.tables = [(vars(each), dict(vars(each))) for each in modules]
-        self.lists = [
-            (each, each.copy())
-            for _, own in self.tables
-            for each in own.values()
-            if type(each) is list
-        ]
-        buffers = (each for module in modules for each in tensor_tables(module)[1].values())
+    def __init__(self, modules: list[nn.Module], given: list[Tensor], device: torch.device) -> None:
+        values = [each for module in modules for each in vars(module).values()]
+        tables = [*map(vars, modules), *(each for each in values if type(each) is dict)]
+        self.tables = [(each, each.copy()) for each in tables]
+        self.lists = [(each, each.copy()) for each in values if type(each) is list]
+        held = [each for each in values if type(each) is Tensor and is_ordinary(each)]
+        copied = [each for each in held if each.numel() <= _MOST_COPIED and each.is_contiguous()]
+        copied += (each for module in modules for each in tensor_tables(module)[1].values())
         self.buffers = [
-            (each, each.clone()) for each in buffers if each is not None and not is_lazy(each)
+            (each, each.detach().clone())
+            for each in copied
+            if each is not None and not is_lazy(each)
+        ]
+        safe = {id(each) for each in copied}
+        self.versions = [
+            (each, version_of(each))
+            for each in (*given, *held)
+            if id(each) not in safe and not each.is_inference()
         ]
         self.generators = [torch.default_generator]
         if device.type == "cuda":
             self.generators.append(torch.cuda.default_generators[device.index])
         self.random = [each.get_state() for each in self.generators]
 
-    def restore(self) -> None:
+    def restore(self, cause: str) -> None:
+        if any(version_of(each) != version for each, version in self.versions):
+            raise BadValueError(
+                f"a layer must be run again unfused, as {cause}, but it has already changed an "
+                "argument or a large attribute in place; expected it to change a copy"
+            )
         for table, values in self.tables:
             table.clear()
             table.update(values)
