@@ -12,9 +12,10 @@ from torch import Tensor, fx
 from torch.nn import Parameter
 
 from gnnreduce._backends import HOST
-from gnnreduce._base.torch_private import guard_on_hooks, owner_of, version_of
+from gnnreduce._base.torch_private import ends_in_break, guard_on_hooks, owner_of, version_of
 from gnnreduce._fusion import notes
 from gnnreduce._fusion.capture import (
+    NARROW,
     Capture,
     EdgeTensor,
     Pending,
@@ -118,7 +119,7 @@ class _Schedule:
             for node, each in examples.items()
             if each.dim() and each.dtype is torch.float32 and _size(each) in counts
         }
-        self.returned = set(nodes[-1].all_input_nodes)
+        self.returned, self.is_cut = set(nodes[-1].all_input_nodes), ends_in_break(module)
         # What has no result is there for its effect, such as a change of the grad mode.
         self.switches = {n for n in nodes if n.op.startswith("call") and _example(n) is None}
         stages: dict[fx.Node, int] = {}
@@ -201,6 +202,9 @@ class _LazyInterpreter(fx.Interpreter):
             result = result.wait()
         if type(result) is EdgeTensor and node in self.schedule.returned:
             self.capture.wanted.append(result)
+            # The caller may differentiate by it, as by edge vectors, so what follows must read it.
+            if result.is_learned and (self.schedule.is_cut or result.value.width <= NARROW):
+                self.capture.compute([])
         return result
 
     def _read(self, source: fx.Node, reader: fx.Node) -> Any:

@@ -41,6 +41,7 @@ QUERIES: set[Any] = set()
 # A value this narrow is cheaper to keep than to compute again.
 NARROW = 8
 _CHANGED = "a tensor that it reads is changed in place"
+_WATCHING = {Tensor.register_hook, Tensor.retain_grad, torch.autograd.grad}
 _IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|\w*div|mod|pow|and|x?or|.shift))__")
 
 
@@ -65,6 +66,7 @@ class EdgeTensor(Tensor):
     # For a view, its base and how to take the same view of that once it is real.
     view_of: tuple[EdgeTensor, Callable[[Tensor], Tensor]] | None = None
     has_views = False
+    is_read = False  # Whether a value was made from its own, past any tensor that it becomes.
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -229,6 +231,7 @@ class Capture:
     def value_of(self, tensor: EdgeTensor) -> Value:
         """A real tensor is read anew each time, as it may have been written to."""
         if _root(tensor).computed is None and tensor.capture is self:
+            tensor.is_read = True
             return tensor.value
         rows = self.lend(made_real(tensor), tensor.edges)
         return Value("edge", rows.shape[1], tensor=rows)
@@ -244,6 +247,8 @@ class Capture:
                     return func(*args, **kwargs)
             if _modes(self.device) != self._modes:
                 raise RetryError("it uses an autograd.Function, no_grad, autocast or a transform")
+            if func in _WATCHING and any(each.is_read for each in own):
+                raise RetryError("it asks for the gradient of an edge value that it has used")
             if func in self.rules:
                 try:
                     return self.rules[func](self, *args, **kwargs)
@@ -267,6 +272,14 @@ class Capture:
         self._made = [each for each in self._made if each() is not None]
         found = (each() for each in self._made)
         return [each for each in found if each is not None and each.computed is None]
+
+    def settle(self) -> None:
+        """Puts the narrow values that are still in use on the gradient's path, as in eager code."""
+        for tensor in self.alive():
+            value = tensor.value
+            if tensor.is_read and tensor.is_learned and value.args and value.width <= NARROW:
+                rows = self.lend(made_real(tensor), tensor.edges)
+                value.op, value.args, value.numbers, value.tensor = "edge", (), (), rows
 
     def stop(self) -> None:
         self.is_open = False

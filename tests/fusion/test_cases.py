@@ -434,3 +434,57 @@ def test_a_write_to_a_view_of_another_input(inputs):
     (x, ends, _), compiled = inputs, torch.compile(block, backend="gnnreduce")
     expected = compiled(x, x.clone(), ends)
     assert_alike([compiled(x, x[:], ends)], [expected])
+
+
+class PairForces(nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        self.name, self.map = name, nn.Linear(1, WIDTH)
+
+    def forward(self, x, ends):
+        vectors = x[ends[0], :3] - x[ends[1], :3] + 0.1
+        lengths = vectors.norm(dim=1).unsqueeze(1)
+        filters = self.map(lengths).tanh()
+        energy = _summed(filters * x[ends[0]], ends[1], len(x)).sin().sum()
+        by = {"vectors": vectors, "lengths": lengths, "filters": filters}[self.name]
+        return torch.autograd.grad(energy, by, create_graph=True)
+
+
+@pytest.mark.parametrize("name", ["vectors", "lengths", "filters"])
+def test_forces_by_an_edge_value(inputs, name):
+    check(DOORS["backend"], PairForces(name), inputs[:2], fuses=None, orders=1)
+
+
+def _retaining(self, x_i, x_j, attr):
+    self.alpha = (x_i * x_j).sigmoid()
+    self.alpha.retain_grad()
+    return self.alpha * x_j
+
+
+@pytest.mark.parametrize("code", [_keeping, _retaining])
+def test_the_gradient_by_a_value_that_the_layer_keeps(door, inputs, code):
+    theirs = Layer(code)
+    ours = copy.deepcopy(theirs)
+    inputs[0].requires_grad_()
+    found, expected = (
+        torch.autograd.grad(run(*inputs).sin().sum() + layer.alpha.sum(), layer.alpha)
+        for run, layer in ((door(ours), ours), (theirs, theirs))
+    )
+    assert_alike(found, expected)
+
+
+def _hooking_late(self, x_i, x_j, attr):
+    m = x_i * x_j
+    out = m.sin()
+    m.register_hook(lambda grad: None if grad is None else 3 * grad)
+    return out
+
+
+def _differentiating(self, x_i, x_j, attr):
+    m = x_i * x_j
+    return torch.autograd.grad(m.sin().sum(), m, create_graph=True)[0] * attr
+
+
+@pytest.mark.parametrize("code", [_hooking_late, _differentiating])
+def test_the_gradient_of_a_value_that_message_has_used(door, inputs, code):
+    check(door, Layer(code), inputs, fuses=None, orders=1)

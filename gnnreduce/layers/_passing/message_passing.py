@@ -243,6 +243,8 @@ class MessagePassing(pyg.MessagePassing):
         def at_once() -> Any:
             values = arguments.for_method("message")
             inputs = message(**values)
+            if arguments.capture is not None:
+                arguments.capture.settle()
             if own:
                 names = arguments.names("aggregate")
                 known = {name: values[name] for name in names if name in values}
