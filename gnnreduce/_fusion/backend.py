@@ -5,6 +5,7 @@ It skips AOTAutograd, and so keeps derivatives of every order.
 
 import re
 from collections.abc import Callable
+from operator import getitem
 from typing import Any
 
 import torch
@@ -195,7 +196,8 @@ class _LazyInterpreter(fx.Interpreter):
             func = getattr(Tensor, func, None) if isinstance(args[0], Tensor) else None
         if func is None:
             return self.call_method(node.target, args, kwargs)
-        if func is getattr and args[1] != "data":
+        is_of_sequence = func is getitem and isinstance(args[0], (tuple, list))
+        if is_of_sequence or (func is getattr and args[1] != "data"):
             return func(*args)
         result = self.capture.call(func, args, kwargs)
         if type(result) is Pending and self.schedule.written.intersection(node.all_input_nodes):

@@ -239,6 +239,8 @@ class Capture:
     def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """`func(*args, **kwargs)`, by its rule if it has one that covers the arguments."""
         cause, own = None, among(EdgeTensor, (args, kwargs))
+        if not args and "input" in kwargs and func in self.rules:
+            args, kwargs = (kwargs["input"],), {k: v for k, v in kwargs.items() if k != "input"}
         if self.is_open and self.given and id(_written_by(func, args, kwargs)) in self.given:
             raise RetryError("it writes to one of its arguments")
         if self.is_open and (own or func in GATHERS):

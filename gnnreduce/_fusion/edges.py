@@ -88,7 +88,8 @@ def _getitem(capture: Capture, x: Any, key: Any) -> Any:
     index, *rest = key if isinstance(key, tuple) and key else (key,)
     require(isinstance(x, Tensor) and isinstance(index, Tensor), "it is not a gather")
     require(
-        all(each is None or each is ... or type(each) is slice for each in rest), "of its index"
+        all(each is None or each is ... or type(each) in (int, slice) for each in rest),
+        "of its index",
     )
     return _index_select(capture, x[(slice(None), *rest)] if rest else x, 0, index)
 

@@ -28,7 +28,12 @@ def mapped(
     capture: Capture, formula: Callable[..., Value], *given: Any, is_bool: bool = False
 ) -> EdgeTensor:
     """`formula` of the broadcast operands."""
-    require(is_bool or any(map(_is_float, given)), "it is not on floats")
+    is_promoted = (  # Masks and Python's floats give the default dtype.
+        any(type(each) is float for each in given)
+        and all(_is_mask(each) for each in given if isinstance(each, Tensor))
+        and torch.get_default_dtype() is torch.float32
+    )
+    require(is_bool or is_promoted or any(map(_is_float, given)), "it is not on floats")
     values, edges, row = operands(capture, *given)
     return capture.tensor(formula(*values), edges, row, *given, is_bool=is_bool)
 
@@ -215,6 +220,22 @@ def _power(capture: Capture, x: Any, exponent: Any) -> Any:
 
 def _is_mask(x: Any) -> bool:
     return x.is_bool if type(x) is EdgeTensor else getattr(x, "dtype", None) is torch.bool
+
+
+def _of_two(formula: Callable[..., Value], is_bool: bool = False) -> Callable[..., EdgeTensor]:
+    """For a name that means something else with other operands."""
+
+    def binary(capture: Capture, x: Any, other: Any) -> EdgeTensor:
+        require(all(map(_is_mask if is_bool else _is_float, (x, other))), "of its operands")
+        return mapped(capture, formula, x, other, is_bool=is_bool)
+
+    return binary
+
+
+rule("max")(_of_two(_larger))
+rule("min")(_of_two(lambda a, b: _larger(a, b, True)))
+rule("logical_and and_ __and__")(_of_two(lambda a, b: a * b, True))
+rule("logical_or or_ __or__")(_of_two(lambda a, b: where(a, 1, b), True))
 
 
 def _choose(capture: Capture, condition: Any, input: Any, other: Any) -> Any:

@@ -16,8 +16,9 @@ class FusionReport(list[Place]):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or (
-            "nothing reached the compiler: use accelerate(model) for PyG's layers, or "
-            'torch.compile(model, backend="gnnreduce") for plain code'
+            "nothing reached the compiler. The layers in gnnreduce.layers have their own kernels, "
+            "and are not listed. For any other MessagePassing use accelerate(model), and for "
+            'plain code torch.compile(model, backend="gnnreduce")'
         )
 
     __repr__ = __str__

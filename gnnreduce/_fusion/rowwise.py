@@ -203,7 +203,8 @@ def _einsum(capture: Capture, equation: str, *given: Any) -> Any:
     require((left + right).isalpha() and out[:1] == left[:1], "of its equation")
     require((len(left), len(right)) == (lazy(x).dim(), other.dim()), "of its shapes")
     if len(right) == 2 and left[0] not in right and out == left[:-1] + right.replace(left[-1], ""):
-        require(len({*left, *right}) == len(out) + 1, "of its equation")
+        is_map = right.count(left[-1]) == 1 and len({*left, *right}) == len(out) + 1
+        require(is_map, "of its equation")
         return _matmul(capture, x, other if right[0] == left[-1] else other.t())
     axes = [*dict.fromkeys(left + right)]
     for term in left, right, out:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from math import prod
+from numbers import Real
 from typing import Any
 
 import torch
@@ -90,7 +91,7 @@ def operands(capture: Capture, *given: Any) -> tuple[list[Value], int, tuple[int
                 "shared" if rows == 1 else "edge", prod(shape), tensor=capture.lend(each, rows)
             )
         else:
-            require(isinstance(each, (int, float)), f"it takes a {type(each).__name__}")
+            require(isinstance(each, Real), f"it takes a {type(each).__name__}")
             value, shape = constant(each, 1), (1,) * (rank - 1)
         values.append(value)
         shapes.append(shape)

@@ -17,7 +17,7 @@ _PROPERTIES = "shape ndim dtype device layout requires_grad"
 _PROPERTIES += " is_cpu is_cuda is_mps is_meta is_sparse is_nested is_quantized"
 QUERIES.update(getattr(Tensor, name) for name in _QUERIES.split())
 QUERIES.update(getattr(Tensor, name).__get__ for name in _PROPERTIES.split())
-QUERIES.add(torch.is_floating_point)
+QUERIES.update((torch.is_floating_point, torch.numel))
 
 
 def _any(x: Any) -> EdgeTensor:
@@ -118,7 +118,7 @@ def _to(capture: Capture, x: Any, *args: Any, **kwargs: Any) -> Any:
     wanted: list[Any] = [each.dtype if type(each) is EdgeTensor else each for each in args]
     if type(x) is not EdgeTensor:
         require(any(type(each) is EdgeTensor for each in args), "it is not on the edges")
-        return x.to(*wanted, **kwargs)
+        return x.to(capture.device, *wanted, **kwargs)
     sample = torch.empty(0, dtype=x.dtype, device=capture.device)
     found = sample.to(*wanted, **kwargs)
     require(
@@ -126,6 +126,12 @@ def _to(capture: Capture, x: Any, *args: Any, **kwargs: Any) -> Any:
         f"it gives {found.dtype}",
     )
     return x if found is sample else capture.tensor(capture.value_of(x), x.edges, x.row, x)
+
+
+@rule("type")
+def _type(capture: Capture, x: Any, dtype: Any) -> Any:
+    require(isinstance(dtype, torch.dtype), "of its type")
+    return _to(capture, x, dtype)
 
 
 rule("float")(lambda capture, x: _to(capture, x, torch.float32))
@@ -216,8 +222,12 @@ def _cat(capture: Capture, tensors: Any, dim: Any = 0, *, axis: Any = None) -> E
     return capture.tensor(joined(parts, prod(row[:at])), first.edges, row, *tensors)
 
 
+rule("hstack")(lambda capture, tensors: _cat(capture, tensors, 1))
+
+
 @rule("stack")
-def _stack(capture: Capture, tensors: Any, dim: Any = 0) -> EdgeTensor:
+def _stack(capture: Capture, tensors: Any, dim: Any = 0, *, axis: Any = None) -> EdgeTensor:
+    dim = dim if axis is None else axis
     axis_of(lazy(next((each for each in tensors if type(each) is EdgeTensor), None)), dim, 1)
     return _cat(capture, [each.unsqueeze(dim) for each in tensors], dim)
 

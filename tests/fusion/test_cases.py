@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from fusion.programs import assert_alike, derivatives, edges_of
@@ -75,6 +76,18 @@ SPELLINGS = {
     "heads": lambda self, x_i, x_j, attr: (
         (x_i * x_j).view(-1, 2, 8).sum(-1, keepdim=True).sigmoid() * attr.view(-1, 2, 8)
     ).reshape(-1, WIDTH),
+    "split": lambda self, x_i, x_j, attr: torch.mul(*(x_i * x_j + attr).split(8, -1)),
+    "chunk": lambda self, x_i, x_j, attr: self.net(x_j * attr).chunk(2, 1)[1].sigmoid(),
+    "unbind": lambda self, x_i, x_j, attr: (x_i * x_j).view(-1, 2, 8).unbind(1)[0].sin(),
+    "keywords": lambda self, x_i, x_j, attr: torch.stack(
+        [torch.sin(input=x_j), torch.mul(input=x_i, other=attr)], axis=1
+    ).mean(1),
+    "hstack": lambda self, x_i, x_j, attr: torch.hstack([x_j, attr]).type(x_i.dtype).sin(),
+    "numpy": lambda self, x_i, x_j, attr: x_j * attr * np.float32(2) / np.int64(3),
+    "extremes": lambda self, x_i, x_j, attr: torch.max(x_i, x_j) * x_j.min(attr),
+    "masks": lambda self, x_i, x_j, attr: (
+        torch.where((x_i > 0) & (x_j > 0) | (attr > 1), 1.0, -2.0) * x_j + (attr < 0) * 0.5
+    ),
     "in place": lambda self, x_i, x_j, attr: F.relu(self.net(x_j).add_(x_i), inplace=True),
 }
 
@@ -221,6 +234,9 @@ UNUSUAL = {
     "mean of all edges": lambda self, x_i, x_j, attr: x_j - (x_i * attr).mean(0),
     "unknown operation": lambda self, x_i, x_j, attr: (x_i + x_j).cumsum(1).tanh(),
     "branch on data": lambda self, x_i, x_j, attr: x_j * (2 if (x_i - attr).sum() > 0 else 3),
+    "diagonal": lambda self, x_i, x_j, attr: (
+        torch.einsum("ei,ii->e", x_j, self.net[0].weight)[:, None] * attr
+    ),
     "other edges": lambda self, x_i, x_j, attr: (x_i * x_j).roll(1, 0) + attr,
     "function": lambda self, x_i, x_j, attr: _Doubling.apply(x_i * x_j) + attr,
     "float64": lambda self, x_i, x_j, attr: (x_i.double() * x_j).float(),
@@ -488,3 +504,11 @@ def _differentiating(self, x_i, x_j, attr):
 @pytest.mark.parametrize("code", [_hooking_late, _differentiating])
 def test_the_gradient_of_a_value_that_message_has_used(door, inputs, code):
     check(door, Layer(code), inputs, fuses=None, orders=1)
+
+
+def test_a_gather_of_one_column_is_fused(inputs):
+    class Column(nn.Module):
+        def forward(self, x, ends):
+            return _summed(x[ends[0], 2, None].sin() * x[ends[1]], ends[1], len(x))
+
+    check(DOORS["backend"], Column(), inputs[:2])
