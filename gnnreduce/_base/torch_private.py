@@ -88,11 +88,22 @@ def inlined_or_eager(function: Method) -> Method:
     return function
 
 
+def never_traced(function: Method) -> Method:
+    """Dynamo starts no graph at this function or within it. It would at a `backward` that compiled
+    code calls, as for forces."""
+    _skip(function.__code__)
+    return function
+
+
+def _skip(code: CodeType) -> None:
+    skip = _frames._FrameAction.SKIP
+    _frames.set_code_exec_strategy(code, _frames._FrameExecStrategy(skip, skip))
+
+
 @constant_in_dynamo
 def _skip_shared_frames() -> bool:
-    skip = _frames._FrameAction.SKIP
     for code in _INLINED_OR_EAGER:
-        _frames.set_code_exec_strategy(code, _frames._FrameExecStrategy(skip, skip))
+        _skip(code)
     return True
 
 

@@ -5,6 +5,7 @@ It skips AOTAutograd, and so keeps derivatives of every order.
 
 import re
 from collections.abc import Callable
+from math import prod
 from operator import getitem
 from typing import Any
 
@@ -27,6 +28,7 @@ from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
 
 _REDUCTIONS = "index_add", "scatter_add", "scatter_reduce"
 _OUR_REDUCTIONS = "sum.default", "reduce.default"
+_WATCHING = "register_hook", "retain_grad", "grad"
 _FACTORIES = re.compile(r"(new_)?(zeros|ones|full)(_like)?")
 # These change state that no tensor's version shows, or draw random numbers.
 _ORDERED = re.compile(
@@ -120,7 +122,11 @@ class _Schedule:
             for node, each in examples.items()
             if each.dim() and each.dtype is torch.float32 and _size(each) in counts
         }
-        self.returned, self.is_cut = set(nodes[-1].all_input_nodes), ends_in_break(module)
+        self.returned = set(nodes[-1].all_input_nodes)
+        # Those whose own gradient may be asked for, as are all local variables at a graph break.
+        self.watched = {
+            each for node in nodes if _name(node) in _WATCHING for each in node.all_input_nodes
+        } | (self.returned if ends_in_break(module) else set())
         # What has no result is there for its effect, such as a change of the grad mode.
         self.switches = {n for n in nodes if n.op.startswith("call") and _example(n) is None}
         stages: dict[fx.Node, int] = {}
@@ -202,11 +208,15 @@ class _LazyInterpreter(fx.Interpreter):
         result = self.capture.call(func, args, kwargs)
         if type(result) is Pending and self.schedule.written.intersection(node.all_input_nodes):
             result = result.wait()
-        if type(result) is EdgeTensor and node in self.schedule.returned:
-            self.capture.wanted.append(result)
-            # The caller may differentiate by it, as by edge vectors, so what follows must read it.
-            if result.is_learned and (self.schedule.is_cut or result.value.width <= NARROW):
-                self.capture.compute([])
+        if type(result) is EdgeTensor:
+            is_returned = node in self.schedule.returned
+            is_watched = node in self.schedule.watched or (
+                is_returned and prod(result.row) <= NARROW
+            )
+            if is_watched and result.is_learned:  # What follows must read the real tensor.
+                self.capture.compute([result])
+            elif is_returned:
+                self.capture.wanted.append(result)
         return result
 
     def _read(self, source: fx.Node, reader: fx.Node) -> Any:
@@ -214,7 +224,7 @@ class _LazyInterpreter(fx.Interpreter):
         if type(value) is Pending:
             value = self.env[source] = value.wait()
         if type(value) is EdgeTensor and value.computed is not None:
-            value = value.computed
+            value = self.env[source] = value.computed
         if source in self.schedule.written and type(value) in (Tensor, Parameter):
             self.capture.changing.add(id(owner_of(value)))
         if type(value) is Tensor and self._becomes_lazy(source, reader, value):
@@ -224,6 +234,8 @@ class _LazyInterpreter(fx.Interpreter):
     def _becomes_lazy(self, source: fx.Node, reader: fx.Node, value: Tensor) -> bool:
         if (
             source not in self.schedule.on_edges
+            or reader.op == "output"
+            or _is_opaque(reader)
             or not self.capture.is_open
             or len(value) < 2
             or value.device != self.capture.device

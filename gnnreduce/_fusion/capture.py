@@ -41,7 +41,10 @@ QUERIES: set[Any] = set()
 # A value this narrow is cheaper to keep than to compute again.
 NARROW = 8
 _CHANGED = "a tensor that it reads is changed in place"
-_WATCHING = {Tensor.register_hook, Tensor.retain_grad, torch.autograd.grad}
+_WATCHING = {Tensor.register_hook, torch.autograd.grad}
+# A stand-in cannot follow these.
+_REDEFINING = {Tensor.squeeze_, Tensor.unsqueeze_, Tensor.t_, Tensor.transpose_, Tensor.resize_}
+_REDEFINING |= {Tensor.retain_grad, Tensor.requires_grad_, Tensor.detach_}
 _IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|\w*div|mod|pow|and|x?or|.shift))__")
 
 
@@ -66,7 +69,16 @@ class EdgeTensor(Tensor):
     # For a view, its base and how to take the same view of that once it is real.
     view_of: tuple[EdgeTensor, Callable[[Tensor], Tensor]] | None = None
     has_views = False
+    outer: Tensor | None = None  # See `become`.
     is_read = False  # Whether a value was made from its own, past any tensor that it becomes.
+
+    def become(self, rows: Tensor) -> None:
+        """Only a tensor that nothing holds can take this one's place at the end. So that one of
+        a narrow value is on the gradient's path, all else reads a view of it."""
+        if rows.requires_grad and self.capture.given and prod(self.row) <= 2 * NARROW:
+            self.outer = rows.view(rows.shape)
+            rows = self.outer.view(rows.shape)
+        self.computed = rows
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -165,7 +177,7 @@ class Capture:
         self.device, self.keeps_costly, self.is_open = device, keeps_costly, True
         self.has_grad, self._modes = torch.is_grad_enabled(), _modes(device)
         self.changing: set[int] = set()  # the owners that are known to be written to later
-        self.given: set[int] = set()  # those that a second run must find as they were
+        self.given: set[int] = set()  # those of a layer's arguments, if the code can be run again
         self.pending: list[Pending] = []
         self.wanted: list[EdgeTensor] = []  # computed with the next program
         self._ids: list[EdgeIds] = []
@@ -241,16 +253,14 @@ class Capture:
         cause, own = None, among(EdgeTensor, (args, kwargs))
         if not args and "input" in kwargs and func in self.rules:
             args, kwargs = (kwargs["input"],), {k: v for k, v in kwargs.items() if k != "input"}
-        if self.is_open and self.given and id(_written_by(func, args, kwargs)) in self.given:
-            raise RetryError("it writes to one of its arguments")
+        if self.is_open and self.given:
+            self._check_may_go_on(func, args, kwargs, own)
         if self.is_open and (own or func in GATHERS):
             if func in QUERIES:
                 with without_subclasses():
                     return func(*args, **kwargs)
             if _modes(self.device) != self._modes:
                 raise RetryError("it uses an autograd.Function, no_grad, autocast or a transform")
-            if func in _WATCHING and any(each.is_read for each in own):
-                raise RetryError("it asks for the gradient of an edge value that it has used")
             if func in self.rules:
                 try:
                     return self.rules[func](self, *args, **kwargs)
@@ -268,6 +278,17 @@ class Capture:
             self.compute([each for each in self.alive() if _root(each).computed is not None])
             args, kwargs = replaced(made_real, (args, kwargs))
         return func(*args, **kwargs)
+
+    def _check_may_go_on(
+        self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], own: list[EdgeTensor]
+    ) -> None:
+        """What code that holds the stand-ins itself cannot do with them."""
+        if id(_written_by(func, args, kwargs)) in self.given:
+            raise RetryError("it writes to one of its arguments")
+        if own and func in _REDEFINING:
+            raise RetryError(f"it calls {func.__name__} on an edge value")
+        if func in _WATCHING and any(each.is_read for each in own):
+            raise RetryError("it asks for the gradient of an edge value that it has used")
 
     def alive(self) -> list[EdgeTensor]:
         """The tensors that are still in use and not yet computed."""
@@ -297,8 +318,10 @@ class Capture:
         left, self._made = [each() for each in self._made], []
         for tensor in left:
             if tensor is not None and tensor.computed is not None:
+                plain, tensor.outer = tensor.outer, None
+                plain = tensor.computed.view(tensor.computed.shape) if plain is None else plain
                 try:
-                    torch.utils.swap_tensors(tensor, tensor.computed.view(tensor.computed.shape))
+                    torch.utils.swap_tensors(tensor, plain)
                 except RuntimeError:
                     raise RetryError("an extension or a weak reference holds a value") from None
 
@@ -323,7 +346,7 @@ class Capture:
             for tensor in own:
                 rows = next(results)[0]
                 rows = rows.bool() if tensor.is_bool else rows
-                tensor.computed = rows if len(tensor.row) == 1 else rows.view(edges, *tensor.row)
+                tensor.become(rows if len(tensor.row) == 1 else rows.view(edges, *tensor.row))
                 tensor.value = Value("edge", 0)  # It lets go of what it was made from.
             for each in asked:
                 each.result = each.finish(*(next(results) for _ in each.goals))
@@ -417,6 +440,7 @@ def _root(tensor: EdgeTensor) -> EdgeTensor:
 def _take_view(view: EdgeTensor) -> Tensor:
     if view.computed is None:
         assert view.view_of is not None
-        view.computed = view.view_of[1](_take_view(view.view_of[0]))
+        view.become(view.view_of[1](_take_view(view.view_of[0])))
         view.value, view.view_of = Value("edge", 0), None
+    assert view.computed is not None
     return view.computed

@@ -303,7 +303,9 @@ def _our_reduce(capture: Capture, side: BuiltSide, *args: Any) -> Any:
 def _our_softmax(capture: Capture, side: BuiltSide, x: Any, dim: int, log: bool) -> Any:
     require(dim == 0, "it is not along the edges")
     if capture.value_of(lazy(x)).width <= 2 * NARROW:
-        return capture.on_edges(softmax(Plan(side), made_real(x), 0, log))
+        out = capture.on_edges(weights := softmax(Plan(side), made_real(x), 0, log))
+        out.become(weights)
+        return out
 
     def at_edges(values: Any, name: str) -> EdgeTensor:
         return gathered(

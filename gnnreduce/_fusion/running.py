@@ -11,7 +11,7 @@ from gnnreduce._backends import CPU, backend_for
 from gnnreduce._base.checks import check_memory
 from gnnreduce._base.modes import PLAIN, WATCHED, kind_of_call
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.torch_private import eager_apply
+from gnnreduce._base.torch_private import eager_apply, never_traced
 from gnnreduce._fusion import blocks, generated, native
 from gnnreduce._fusion.derivatives import gradient_of
 from gnnreduce._fusion.program import Domain, EdgeProgram
@@ -85,6 +85,7 @@ class _Fused(Function):
         return tuple(results)
 
     @staticmethod
+    @never_traced
     def backward(ctx: Any, *grads: Any) -> Any:
         program, needs = ctx.program, ctx.needs_input_grad[2:]
         known = dict(zip(ctx.names, ctx.saved_tensors, strict=True))

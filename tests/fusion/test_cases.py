@@ -14,6 +14,7 @@ from torch_geometric import nn as pyg
 from torch_geometric.utils import softmax
 
 import gnnreduce as gr
+from gnnreduce._fusion import blocks
 
 NODES, WIDTH = 13, 16
 DOORS = {
@@ -230,7 +231,14 @@ def _with_a_gradient_hook(self, x_i, x_j, attr):
     return m + attr
 
 
+def _squeezing(self, x_i, x_j, attr):
+    weight = (x_i * x_j).sum(1, keepdim=True)
+    weight.squeeze_(1)
+    return weight.sigmoid()[:, None] * x_j
+
+
 UNUSUAL = {
+    "squeeze_": _squeezing,
     "mean of all edges": lambda self, x_i, x_j, attr: x_j - (x_i * attr).mean(0),
     "unknown operation": lambda self, x_i, x_j, attr: (x_i + x_j).cumsum(1).tanh(),
     "branch on data": lambda self, x_i, x_j, attr: x_j * (2 if (x_i - attr).sum() > 0 else 3),
@@ -477,7 +485,12 @@ def _retaining(self, x_i, x_j, attr):
     return self.alpha * x_j
 
 
-@pytest.mark.parametrize("code", [_keeping, _retaining])
+def _attending(self, x_i, x_j, attr):
+    self.alpha = softmax((x_i * x_j).sum(1, keepdim=True), torch.arange(len(x_j)) % 5, None, 5)
+    return self.alpha * x_j
+
+
+@pytest.mark.parametrize("code", [_keeping, _retaining, _attending])
 def test_the_gradient_by_a_value_that_the_layer_keeps(door, inputs, code):
     theirs = Layer(code)
     ours = copy.deepcopy(theirs)
@@ -512,3 +525,9 @@ def test_a_gather_of_one_column_is_fused(inputs):
             return _summed(x[ends[0], 2, None].sin() * x[ends[1]], ends[1], len(x))
 
     check(DOORS["backend"], Column(), inputs[:2])
+
+
+def test_forces_that_a_compiled_forward_takes_are_fused(inputs, monkeypatch):
+    monkeypatch.delattr(blocks, "run_block")
+    inputs[0].requires_grad_()
+    check(DOORS["backend"], PairForces("vectors"), inputs[:2], orders=1)
