@@ -94,8 +94,10 @@ class EdgeTensor(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        if any(each.capture.is_open for each in among(EdgeTensor, (args, kwargs))):
-            raise RetryError(f"{func} is called from TorchScript or an extension")
+        for each in among(EdgeTensor, (args, kwargs)):
+            if each.capture.is_open:
+                each.capture.fault = f"{func} is called from TorchScript or an extension"
+                raise RetryError(each.capture.fault)
         args, kwargs = replaced(made_real, (args, kwargs or {}))
         return func(*args, **kwargs)
 
@@ -172,6 +174,7 @@ class Capture:
 
     rules, dtype = RULES, torch.float32
     cause = ""  # why it has fewer rules
+    fault = ""  # the words of a `RetryError` that native code may turn into an error of its own
 
     def __init__(self, device: torch.device, keeps_costly: bool = False) -> None:
         self.device, self.keeps_costly, self.is_open = device, keeps_costly, True

@@ -531,3 +531,16 @@ def test_forces_that_a_compiled_forward_takes_are_fused(inputs, monkeypatch):
     monkeypatch.delattr(blocks, "run_block")
     inputs[0].requires_grad_()
     check(DOORS["backend"], PairForces("vectors"), inputs[:2], orders=1)
+
+
+def _swish(x):
+    return x * x.sigmoid()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+@pytest.mark.parametrize("kind", ["function", "module"])
+def test_torchscript_in_a_message(inputs, kind):
+    scripted = torch.jit.script(_swish if kind == "function" else nn.SiLU())
+    model = Layer(lambda self, x_i, x_j, attr: self.net(scripted(x_i * x_j)))
+    ours = check(gr.accelerate, model, inputs, fuses=False, orders=1)
+    assert "TorchScript" in str(gr.fusion_report(ours, *inputs))

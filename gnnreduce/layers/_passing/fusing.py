@@ -78,6 +78,10 @@ def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any])
                 return out
             except RetryError as error:
                 _GIVEN_UP[layer] = str(error)
+            except Exception:
+                if not capture.fault:
+                    raise
+                _GIVEN_UP[layer] = capture.fault
             finally:
                 arguments.capture = None
                 capture.stop()
