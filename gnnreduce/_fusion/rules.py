@@ -27,6 +27,9 @@ def rule(names: str, in_place: str = "") -> Callable[[Rule], Rule]:
 
     def register(function: Rule) -> Rule:
         def overwriting(capture: Capture, x: Any, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(x, Real):  # `total = 0; total += m` has nothing to write to.
+                return function(capture, x, *args, **kwargs)
+            _require_own(x)  # before the rule reads x, which torch may then write to
             return overwritten(x, function(capture, x, *args, **kwargs))
 
         for each, found in (names, function), (in_place, overwriting):
@@ -46,10 +49,14 @@ def lazy(x: Any, is_bool: bool = False) -> EdgeTensor:
     return x
 
 
-def overwritten(x: Any, result: EdgeTensor) -> EdgeTensor:
-    """x, which from now on has the value of `result`."""
+def _require_own(x: Any) -> None:
     is_own = type(x) is EdgeTensor and x.computed is None and x.view_of is None and not x.has_views
     require(is_own, "it writes to memory that another tensor shares")
+
+
+def overwritten(x: Any, result: EdgeTensor) -> EdgeTensor:
+    """x, which from now on has the value of `result`."""
+    _require_own(x)
     require((x.row, x.is_bool) == (result.row, result.is_bool), "it changes a shape in place")
     require(x.is_learned == result.is_learned, "it gives a constant a gradient in place")
     x.value = result.value
