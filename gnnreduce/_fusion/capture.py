@@ -299,13 +299,14 @@ class Capture:
         found = (each() for each in self._made)
         return [each for each in found if each is not None and each.computed is None]
 
-    def settle(self) -> None:
+    def settle(self, messages: Any = None) -> None:
         """Puts the narrow values that are still in use on the gradient's path, as in eager code."""
-        for tensor in self.alive():
-            value = tensor.value
-            if tensor.is_read and tensor.is_learned and value.args and value.width <= NARROW:
-                rows = self.lend(made_real(tensor), tensor.edges)
-                value.op, value.args, value.numbers, value.tensor = "edge", (), (), rows
+        base = _root(messages) if type(messages) is EdgeTensor else None
+        used = (each for each in self.alive() if each.is_read and each.is_learned)
+        narrow = (each for each in used if each.value.args and each.value.width <= NARROW)
+        for tensor, value in [(each, each.value) for each in narrow if _root(each) is not base]:
+            rows = self.lend(made_real(tensor), tensor.edges)
+            value.op, value.args, value.numbers, value.tensor = "edge", (), (), rows
 
     def stop(self) -> None:
         self.is_open = False

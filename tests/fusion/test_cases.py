@@ -485,12 +485,17 @@ def _retaining(self, x_i, x_j, attr):
     return self.alpha * x_j
 
 
+def _keeping_a_view(self, x_i, x_j, attr):
+    self.alpha = (x_i * x_j).sum(1).sigmoid().view(-1, 1)
+    return self.alpha * x_j
+
+
 def _attending(self, x_i, x_j, attr):
     self.alpha = softmax((x_i * x_j).sum(1, keepdim=True), torch.arange(len(x_j)) % 5, None, 5)
     return self.alpha * x_j
 
 
-@pytest.mark.parametrize("code", [_keeping, _retaining, _attending])
+@pytest.mark.parametrize("code", [_keeping, _keeping_a_view, _retaining, _attending])
 def test_the_gradient_by_a_value_that_the_layer_keeps(door, inputs, code):
     theirs = Layer(code)
     ours = copy.deepcopy(theirs)
@@ -559,3 +564,17 @@ def test_fusion_goes_on_after_a_write_to_a_value_that_was_written_out(door, inpu
     ours = check(door, Layer(_weighting_in_place), inputs, fuses=False)
     report = gr.fusion_report(ours, *inputs)
     assert report[-1].fused and "16 numbers" not in str(report)
+
+
+class Geometry(pyg.MessagePassing):
+    def forward(self, x, ends):
+        vectors, filters = self.edge_updater(ends, x=x)
+        return torch.autograd.grad(filters.sin().sum(), vectors, create_graph=True)
+
+    def edge_update(self, x_i, x_j):
+        vectors = (x_i - x_j)[:, :3] * 2
+        return vectors, vectors.square().sum(1, keepdim=True) * x_j
+
+
+def test_forces_by_a_result_of_edge_update(door, inputs):
+    check(door, Geometry(), inputs[:2], fuses=None, orders=1)

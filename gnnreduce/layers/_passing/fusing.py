@@ -74,6 +74,7 @@ def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any])
             arguments.capture = capture
             try:
                 out = run()
+                capture.settle()
                 capture.close()
                 return out
             except RetryError as error:

@@ -244,7 +244,7 @@ class MessagePassing(pyg.MessagePassing):
             values = arguments.for_method("message")
             inputs = message(**values)
             if arguments.capture is not None:
-                arguments.capture.settle()
+                arguments.capture.settle(inputs)
             if own:
                 names = arguments.names("aggregate")
                 known = {name: values[name] for name in names if name in values}
