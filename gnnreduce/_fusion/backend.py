@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.nn import Parameter
+from torch.nn import Parameter, functional
 
 from gnnreduce._backends import HOST
 from gnnreduce._base.torch_private import ends_in_break, guard_on_hooks, owner_of, version_of
@@ -205,6 +205,8 @@ class _LazyInterpreter(fx.Interpreter):
         is_of_sequence = func is getitem and isinstance(args[0], (tuple, list))
         if is_of_sequence or (func is getattr and args[1] != "data"):
             return func(*args)
+        if func is functional.embedding and node not in self.schedule.on_edges:
+            return func(*replaced(made_real, args), **replaced(made_real, kwargs))
         result = self.capture.call(func, args, kwargs)
         if type(result) is Pending and self.schedule.written.intersection(node.all_input_nodes):
             result = result.wait()

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from gnnreduce._backends import CPU
 from gnnreduce._base.errors import BadIndexError
@@ -79,6 +80,24 @@ def _index_select(capture: Capture, x: Any, dim: Any, index: Any) -> EdgeTensor:
 @rule("gather")
 def _gather(capture: Capture, x: Any, dim: Any, index: Any) -> EdgeTensor:
     return _index_select(capture, x, dim, _line(index, (*index.shape[:1], *x.shape[1:])))
+
+
+def _embedding(
+    capture: Capture,
+    ids: Any,
+    weight: Any,
+    padding_idx: Any = None,
+    max_norm: Any = None,
+    norm_type: Any = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> EdgeTensor:
+    is_plain = padding_idx is None and max_norm is None and not (scale_grad_by_freq or sparse)
+    require(is_plain and weight.dim() == 2, "of its settings")
+    return _index_select(capture, weight, 0, ids)
+
+
+RULES[functional.embedding] = _embedding  # `torch.embedding` has another order of arguments.
 
 
 @rule("getitem __getitem__")
@@ -327,4 +346,4 @@ GATHERS.update(
     for name in ("index_select", "gather", "getitem", "__getitem__")
     for func in spellings(name)
 )
-GATHERS.add(torch.ops.gnnreduce.gather.default)
+GATHERS.update((functional.embedding, torch.ops.gnnreduce.gather.default))

@@ -578,3 +578,19 @@ class Geometry(pyg.MessagePassing):
 
 def test_forces_by_a_result_of_edge_update(door, inputs):
     check(door, Geometry(), inputs[:2], fuses=None, orders=1)
+
+
+class Embedded(Typed):
+    def __init__(self, **settings):
+        super().__init__()
+        self.embedding = nn.Embedding(3, WIDTH, **settings)
+
+    def message(self, x_i, x_j, kind, index, size_i):
+        self.rows = type(rows := self.embedding(kind))
+        return (x_j + rows).tanh()
+
+
+@pytest.mark.parametrize("settings", [{}, {"padding_idx": 0}, {"scale_grad_by_freq": True}])
+def test_an_embedding_of_the_edges_is_a_gather(door, inputs, settings):
+    ours = check(door, Embedded(**settings), inputs[:2], orders=1)
+    assert door is not gr.accelerate or (ours.rows is torch.Tensor) == bool(settings)
