@@ -26,6 +26,7 @@ from gnnreduce._fusion.capture import (
 )
 from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
 
+_GATHERS = "getitem", "index_select", "gather"
 _REDUCTIONS = "index_add", "scatter_add", "scatter_reduce"
 _OUR_REDUCTIONS = "sum.default", "reduce.default"
 _WATCHING = "register_hook", "retain_grad", "grad"
@@ -93,7 +94,7 @@ def _index_of(node: fx.Node) -> Tensor | None:
     """The ids of what looks like a gather or a reduction."""
     name = _name(node).rstrip("_")
     is_ours = getattr(node.target, "namespace", None) == "gnnreduce"
-    if is_ours or name in ("getitem", "index_select", "gather", *_REDUCTIONS):
+    if is_ours or name in (*_GATHERS, *_REDUCTIONS):
         for each in map(_example, node.all_input_nodes[0 if is_ours else 1 :]):
             if isinstance(each, Tensor) and each.dim() and each.dtype in (torch.int64, torch.int32):
                 return each
@@ -122,6 +123,12 @@ class _Schedule:
             for node, each in examples.items()
             if each.dim() and each.dtype is torch.float32 and _size(each) in counts
         }
+        # What is gathered from must be real, and so may be all that leads to it. With a readout, or
+        # as many nodes as edges, these look like edge values.
+        self.tables = {node.args[0] for node in nodes if _is_gather(node)}
+        for node in reversed(nodes):
+            if node in self.tables and _index_of(node) is None:
+                self.tables.update(self.on_edges.intersection(node.all_input_nodes))
         self.returned = set(nodes[-1].all_input_nodes)
         # Those whose own gradient may be asked for, as are all local variables at a graph break.
         self.watched = {
@@ -171,6 +178,10 @@ def _is_reduction(node: fx.Node) -> bool:
     return _name(node) in (*_REDUCTIONS, *_OUR_REDUCTIONS)
 
 
+def _is_gather(node: fx.Node) -> bool:
+    return _name(node) in _GATHERS and bool(node.args) and _index_of(node) is not None
+
+
 def _is_opaque(node: fx.Node) -> bool:
     """Whether it runs code that the graph does not show."""
     return node.op == "call_module" or any(each.op == "get_attr" for each in node.all_input_nodes)
@@ -205,7 +216,9 @@ class _LazyInterpreter(fx.Interpreter):
         is_of_sequence = func is getitem and isinstance(args[0], (tuple, list))
         if is_of_sequence or (func is getattr and args[1] != "data"):
             return func(*args)
-        if func is functional.embedding and node not in self.schedule.on_edges:
+        if func is functional.embedding and (
+            node in self.schedule.tables or node not in self.schedule.on_edges
+        ):
             return func(*replaced(made_real, args), **replaced(made_real, kwargs))
         result = self.capture.call(func, args, kwargs)
         if type(result) is Pending and self.schedule.written.intersection(node.all_input_nodes):
@@ -245,7 +258,8 @@ class _LazyInterpreter(fx.Interpreter):
             return False
         # A gather's table and a reduction's base are the nodes', even if there are as many edges.
         is_table = _index_of(reader) is not None and reader.args[:1] == (source,)
-        return not is_table and reader not in self.schedule.written
+        leads_to_table = reader in self.schedule.tables and _index_of(reader) is None
+        return not (is_table or leads_to_table or reader in self.schedule.written)
 
 
 def _note_place(node: fx.Node | None) -> None:

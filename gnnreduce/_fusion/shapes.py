@@ -181,6 +181,7 @@ def _unbind(capture: Capture, x: Any, dim: Any = 0) -> Any:
 def indexed(capture: Capture, x: EdgeTensor, key: Any) -> Any:
     """`x[key]`, where the key takes every edge."""
     key = [*key] if isinstance(key, tuple) else [key]
+    require(not (key and isinstance(key[0], Tensor)), "it picks some edges")
     require(
         all(each is None or each is ... or type(each) in (int, slice) for each in key),
         "of its index",

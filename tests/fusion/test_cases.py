@@ -594,3 +594,22 @@ class Embedded(Typed):
 def test_an_embedding_of_the_edges_is_a_gather(door, inputs, settings):
     ours = check(door, Embedded(**settings), inputs[:2], orders=1)
     assert door is not gr.accelerate or (ours.rows is torch.Tensor) == bool(settings)
+
+
+class WithReadout(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.map = nn.Embedding(NODES, WIDTH), nn.Linear(2 * WIDTH, WIDTH)
+
+    def forward(self, x, ends):
+        batch = torch.arange(len(x)) % 3
+        x = x + self.embedding(batch)
+        for _ in range(2):
+            sums = _summed((x[ends[0]] * x[ends[1]]).sin(), ends[1], len(x))
+            x = x + self.map(torch.cat([x, sums], 1)).tanh()
+        return _summed(x.sin(), batch, 3)
+
+
+@pytest.mark.parametrize("edges", [NODES, 100])
+def test_the_nodes_steps_are_not_taken_for_messages(inputs, edges):
+    check(DOORS["backend"], WithReadout(), (inputs[0], inputs[1][:, :edges].clone()))
