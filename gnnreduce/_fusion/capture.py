@@ -69,15 +69,15 @@ class EdgeTensor(Tensor):
     # For a view, its base and how to take the same view of that once it is real.
     view_of: tuple[EdgeTensor, Callable[[Tensor], Tensor]] | None = None
     has_views = False
-    outer: Tensor | None = None  # See `become`.
+    successor: Tensor | None = None  # See `become`.
     is_read = False  # Whether a value was made from its own, past any tensor that it becomes.
 
     def become(self, rows: Tensor) -> None:
         """Only a tensor that nothing holds can take this one's place at the end. So that one of
         a narrow value is on the gradient's path, all else reads a view of it."""
         if rows.requires_grad and self.capture.given and prod(self.row) <= 2 * NARROW:
-            self.outer = rows.view(rows.shape)
-            rows = self.outer.view(rows.shape)
+            self.successor = rows.view(rows.shape)
+            rows = self.successor.view(rows.shape)
         self.computed = rows
 
     @classmethod
@@ -322,7 +322,7 @@ class Capture:
         left, self._made = [each() for each in self._made], []
         for tensor in left:
             if tensor is not None and tensor.computed is not None:
-                plain, tensor.outer = tensor.outer, None
+                plain, tensor.successor = tensor.successor, None
                 plain = tensor.computed.view(tensor.computed.shape) if plain is None else plain
                 try:
                     torch.utils.swap_tensors(tensor, plain)

@@ -159,7 +159,7 @@ class _State:
             table.update(values)
         for items, before in self.lists:
             items[:] = before
-        for buffer, values in self.buffers:
-            buffer.data.copy_(values)
+        for buffer, kept in self.buffers:
+            buffer.data.copy_(kept)
         for generator, state in zip(self.generators, self.random, strict=True):
             generator.set_state(state)
