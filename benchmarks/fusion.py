@@ -22,7 +22,7 @@ from gnnreduce import accelerate
 from gnnreduce._fusion.backend import backend
 
 HEAD = (
-    "| block | eager ms | over eager | over Inductor | `accelerate` over eager "
+    "| block | our ms | over eager | over Inductor | `accelerate` over eager "
     "| saved MB, eager's | peak MB, eager's | first call s |\n" + "|---" * 8 + "|"
 )
 
@@ -62,15 +62,17 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
     block = BLOCKS[name](args.width).to(args.device)
     inputs = inputs_of(name, args.nodes, args.edges, args.width, args.device)
     blocks = {"ours": torch.compile(block, backend=backend, dynamic=True), "eager": block}
-    if name != "forces" and not args.no_inductor:  # It has no second derivatives.
+    if args.alone:
+        del blocks["eager"]
+    elif name != "forces" and not args.no_inductor:  # It has no second derivatives.
         blocks["Inductor"] = torch.compile(copy.deepcopy(block))
-    if name in PASSING:
+    if name in PASSING and not args.alone:
         blocks["accelerate"] = accelerate(copy.deepcopy(block))
     steps = {key: partial(training_step, name, each, inputs) for key, each in blocks.items()}
     start = time.perf_counter()
     steps["ours"]()
     first = time.perf_counter() - start
-    expected = steps["eager"]()
+    expected = steps.get("eager", steps["ours"])()
     for key, step in steps.items():
         # By the norm, as among millions of ReLUs a few fall on the other side of zero.
         pairs = zip(step(), expected, strict=True)
@@ -78,13 +80,13 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
             print(f"{name}, {key}: RESULTS DIFFER by {gap:.1e}")
     ms = {key: timing.ms for key, timing in interleave(steps, args.rounds).items()}
     ratios = {key: ms[key] / ms["ours"] for key in ("eager", "Inductor") if key in ms}
-    both = "ours", "eager"
+    both = [key for key in ("ours", "eager") if key in steps]
     # Without `forces`, a step's loss would count among what the block saves.
     forward = {
         key: steps[key] if name == "forces" else partial(blocks[key], *inputs) for key in both
     }
     cells = (
-        f"{ms['eager']:,.0f}",
+        f"{ms['ours']:,.0f}",
         *(f"{ratios[key]:.1f}" if key in ms else "–" for key in ("eager", "Inductor")),
         f"{ms['eager'] / ms['accelerate']:.1f}" if "accelerate" in ms else "–",
         ", ".join(f"{saved_bytes(block, inputs, forward[key]) / 1e6:,.0f}" for key in both),
@@ -104,6 +106,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--no-inductor", action="store_true")
+    parser.add_argument("--alone", action="store_true", help="no peers, for a graph too large")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     print(HEAD)

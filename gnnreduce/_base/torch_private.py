@@ -107,11 +107,6 @@ def _skip_shared_frames() -> bool:
     return True
 
 
-def ends_in_break(module: nn.Module) -> bool:
-    """From a backend: whether the function goes on after this graph, with its local variables."""
-    return bool(getattr(getattr(module, "compile_subgraph_reason", None), "graph_break", False))
-
-
 def guard_on_hooks() -> None:
     """From a backend: has Dynamo trace again when a module gets its first hook."""
     from torch._dynamo.guards import GuardBuilder, install_guard

@@ -5,7 +5,6 @@ It skips AOTAutograd, and so keeps derivatives of every order.
 
 import re
 from collections.abc import Callable
-from math import prod
 from operator import getitem
 from typing import Any
 
@@ -14,17 +13,11 @@ from torch import Tensor, fx
 from torch.nn import Parameter, functional
 
 from gnnreduce._backends import HOST
-from gnnreduce._base.torch_private import ends_in_break, guard_on_hooks, owner_of, version_of
+from gnnreduce._base.torch_private import guard_on_hooks, owner_of, version_of
 from gnnreduce._fusion import notes
-from gnnreduce._fusion.capture import (
-    NARROW,
-    Capture,
-    EdgeTensor,
-    Pending,
-    made_real,
-    replaced,
-)
+from gnnreduce._fusion.capture import Capture
 from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
+from gnnreduce._fusion.stand_ins import EdgeTensor, Pending, made_real, replaced
 
 _GATHERS = "getitem", "index_select", "gather"
 _REDUCTIONS = "index_add", "scatter_add", "scatter_reduce"
@@ -130,10 +123,10 @@ class _Schedule:
             if node in self.tables and _index_of(node) is None:
                 self.tables.update(self.on_edges.intersection(node.all_input_nodes))
         self.returned = set(nodes[-1].all_input_nodes)
-        # Those whose own gradient may be asked for, as are all local variables at a graph break.
+        # Those whose own gradient may be asked for, and must then count each of their uses.
         self.watched = {
             each for node in nodes if _name(node) in _WATCHING for each in node.all_input_nodes
-        } | (self.returned if ends_in_break(module) else set())
+        } | {node for node in self.returned if len(node.users) > 1}
         # What has no result is there for its effect, such as a change of the grad mode.
         self.switches = {n for n in nodes if n.op.startswith("call") and _example(n) is None}
         stages: dict[fx.Node, int] = {}
@@ -224,13 +217,9 @@ class _LazyInterpreter(fx.Interpreter):
         if type(result) is Pending and self.schedule.written.intersection(node.all_input_nodes):
             result = result.wait()
         if type(result) is EdgeTensor:
-            is_returned = node in self.schedule.returned
-            is_watched = node in self.schedule.watched or (
-                is_returned and prod(result.row) <= NARROW
-            )
-            if is_watched and result.is_learned:  # What follows must read the real tensor.
-                self.capture.compute([result])
-            elif is_returned:
+            if node in self.schedule.watched and result.is_learned:
+                self.capture.compute([result])  # What follows must read the real tensor.
+            elif node in self.schedule.returned:
                 self.capture.wanted.append(result)
         return result
 

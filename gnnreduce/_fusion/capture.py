@@ -1,7 +1,7 @@
-"""Tensors that stand for a value on each edge, and that are computed only when they must be.
+"""One run of some code on stand-ins for its edge values.
 
 Code runs on them as it would on any tensor, at every call, so it always has its present behaviour.
-An operation that has a rule gives another such tensor. Any other gets real ones.
+An operation that has a rule gives another stand-in. Any other gets real ones.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
-from typing import Any, TypeVar
+from typing import Any
 from weakref import ref
 
 import torch
@@ -20,7 +20,6 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._base.torch_private import (
     owner_of,
     saved_tensor_hooks,
-    tree_map,
     version_of,
     without_subclasses,
     wrapper_tensor,
@@ -28,16 +27,25 @@ from gnnreduce._base.torch_private import (
 from gnnreduce._core import gather, total
 from gnnreduce._fusion import notes, running
 from gnnreduce._fusion.program import Domain, Goal, written_out
-from gnnreduce._fusion.rewrites import as_matrix, as_weighted, summed_first
+from gnnreduce._fusion.rewrites import as_matrix, as_weighted, is_looked_through, summed_first
+from gnnreduce._fusion.stand_ins import (
+    QUERIES,
+    EdgeIds,
+    EdgeTensor,
+    Pending,
+    RetryError,
+    among,
+    made_real,
+    replaced,
+    root_of,
+    take_view,
+)
 from gnnreduce._fusion.values import Value, in_order
 
-T = TypeVar("T")
 # For each of torch's functions, what takes a `Capture` and its arguments. See `rule`.
 RULES: dict[Any, Callable[..., Any]] = {}
 # Those whose rules also apply where every argument is real.
 GATHERS: set[Any] = set()
-# The functions that only ask for a tensor's shape or kind.
-QUERIES: set[Any] = set()
 # A value this narrow is cheaper to keep than to compute again.
 NARROW = 8
 _CHANGED = "a tensor that it reads is changed in place"
@@ -50,123 +58,6 @@ _IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|\w*div|mod|pow|and|x?o
 
 class UnfusedError(Exception):
     """A rule does not cover these arguments, so torch gets them."""
-
-
-class RetryError(BaseException):
-    """The code has left what can be captured. No `except Exception` of its own may see it."""
-
-
-class EdgeTensor(Tensor):
-    """`value` until it is computed, and from then on a stand-in for `computed`."""
-
-    capture: Capture
-    value: Value
-    edges: int
-    row: tuple[int, ...]
-    is_bool: bool
-    is_learned: bool
-    computed: Tensor | None = None
-    # For a view, its base and how to take the same view of that once it is real.
-    view_of: tuple[EdgeTensor, Callable[[Tensor], Tensor]] | None = None
-    has_views = False
-    successor: Tensor | None = None  # See `become`.
-    is_read = False  # Whether a value was made from its own, past any tensor that it becomes.
-
-    def become(self, rows: Tensor) -> None:
-        """Only a tensor that nothing holds can take this one's place at the end. So that one of
-        a narrow value is on the gradient's path, all else reads a view of it."""
-        if rows.requires_grad and self.capture.given and prod(self.row) <= 2 * NARROW:
-            self.successor = rows.view(rows.shape)
-            rows = self.successor.view(rows.shape)
-        self.computed = rows
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        own = args[0] if args and type(args[0]) is EdgeTensor else None
-        if func in QUERIES and own is not None and own.computed is None:
-            with without_subclasses():
-                return func(*args, **kwargs or {})
-        if EdgeIds in types:
-            return NotImplemented
-        own = among(EdgeTensor, (args, kwargs))[0] if own is None else own
-        result = own.capture.call(func, args, kwargs or {})
-        return result.wait() if type(result) is Pending else result
-
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        for each in among(EdgeTensor, (args, kwargs)):
-            if each.capture.is_open:
-                each.capture.fault = f"{func} is called from TorchScript or an extension"
-                raise RetryError(each.capture.fault)
-        args, kwargs = replaced(made_real, (args, kwargs or {}))
-        return func(*args, **kwargs)
-
-
-class EdgeIds(Tensor):
-    """Real integers, one for each edge. A capture sees each use, as it may be a gather."""
-
-    capture: Capture
-    plain: Tensor
-
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        own = among(EdgeIds, (args, kwargs))[0]
-        args, kwargs = replaced(_made_plain, (args, kwargs or {}))
-        result = own.capture.call(func, args, kwargs)
-        return result.wait() if type(result) is Pending else result
-
-
-def among(kind: type[T], values: Iterable[Any]) -> list[T]:
-    """The arguments of one class, also those in lists."""
-    found = []
-    for value in values:
-        if type(value) is kind:
-            found.append(value)
-        elif isinstance(value, (tuple, list)):
-            found += among(kind, value)
-        elif isinstance(value, dict):
-            found += among(kind, value.values())
-    return found
-
-
-def replaced(function: Callable[[Any], Any], value: Any) -> Any:
-    """As `tree_map`, which takes longer on the usual arguments than a step of a small graph."""
-    if type(value) in (tuple, list):
-        return type(value)([replaced(function, each) for each in value])
-    if type(value) is dict:
-        return {key: replaced(function, each) for key, each in value.items()}
-    return tree_map(function, value) if isinstance(value, (tuple, list, dict)) else function(value)
-
-
-def _made_plain(value: Any) -> Any:
-    return value.plain if type(value) is EdgeIds else value
-
-
-def made_real(value: Any) -> Any:
-    if type(value) is Pending:
-        return value.wait()
-    if type(value) is not EdgeTensor:
-        return value
-    if value.computed is None:
-        value.capture.compute([value])
-    return value.computed
-
-
-class Pending:
-    """Reductions that have been asked for, and what makes the caller's result from theirs."""
-
-    def __init__(
-        self, capture: Capture, edges: int, goals: list[Goal], finish: Callable[..., Any]
-    ) -> None:
-        self.capture, self.edges, self.goals, self.finish = capture, edges, goals, finish
-        self.result: Any = None
-        self.place = notes.place()
-        capture.pending.append(self)
-
-    def wait(self) -> Any:
-        if self.result is None:
-            self.capture.compute([])
-        return self.result
 
 
 class Capture:
@@ -183,6 +74,7 @@ class Capture:
         self.given: set[int] = set()  # those of a layer's arguments, if the code can be run again
         self.pending: list[Pending] = []
         self.wanted: list[EdgeTensor] = []  # computed with the next program
+        self._met: set[Value] = set()  # what the programs so far have computed
         self._ids: list[EdgeIds] = []
         self._made: list[ref[EdgeTensor]] = []
         # The caller's tensors that values read, with their versions then.
@@ -245,7 +137,7 @@ class Capture:
 
     def value_of(self, tensor: EdgeTensor) -> Value:
         """A real tensor is read anew each time, as it may have been written to."""
-        if _root(tensor).computed is None and tensor.capture is self:
+        if root_of(tensor).computed is None and tensor.capture is self:
             tensor.is_read = True
             return tensor.value
         rows = self.lend(made_real(tensor), tensor.edges)
@@ -272,13 +164,13 @@ class Capture:
                 except (TypeError, AttributeError, LookupError):  # torch accepts or refuses them.
                     cause = "of its arguments"
         if own:
-            if lazy := [each for each in own if _root(each).computed is None]:
+            if lazy := [each for each in own if root_of(each).computed is None]:
                 name = getattr(func, "__name__", str(func))
                 cause = f"{name}: {cause}" if cause else f"{name} has no fused form"
                 notes.note_unfused(self.cause or cause, max(prod(each.row) for each in lazy))
             self.compute(own)
             # What may be a copy is taken before `func` can write to its base.
-            self.compute([each for each in self.alive() if _root(each).computed is not None])
+            self.compute([each for each in self.alive() if root_of(each).computed is not None])
             args, kwargs = replaced(made_real, (args, kwargs))
         return func(*args, **kwargs)
 
@@ -300,16 +192,21 @@ class Capture:
         return [each for each in found if each is not None and each.computed is None]
 
     def settle(self, messages: Any = None) -> None:
-        """Puts the narrow values that are still in use on the gradient's path, as in eager code."""
-        base = _root(messages) if type(messages) is EdgeTensor else None
-        used = (each for each in self.alive() if each.is_read and each.is_learned)
-        narrow = (each for each in used if each.value.args and each.value.width <= NARROW)
-        for tensor, value in [(each, each.value) for each in narrow if _root(each) is not base]:
-            rows = self.lend(made_real(tensor), tensor.edges)
+        """Puts the values that the code has kept on the gradient's path, as in eager code."""
+        base = root_of(messages) if type(messages) is EdgeTensor else None
+        used = [
+            (each, each.value)
+            for each in self.alive()
+            if each.is_read and each.is_learned and root_of(each) is not base
+            if each.value not in self._met and not is_looked_through(each.value)
+        ]
+        for tensor, value in used:
+            rows, tensor.is_read = self.lend(made_real(tensor), tensor.edges), False
             value.op, value.args, value.numbers, value.tensor = "edge", (), (), rows
 
     def stop(self) -> None:
         self.is_open = False
+        self._met.clear()
         while self._ids:
             ids: Any = self._ids.pop()
             vars(ids).clear()
@@ -318,8 +215,12 @@ class Capture:
     def close(self) -> None:
         """Computes whatever is still in use, and turns each stand-in into its plain tensor."""
         self.compute(self.alive())
-        self.stop()
         left, self._made = [each() for each in self._made], []
+        if self.given and any(
+            each is not None and each.is_read and each.is_learned for each in left
+        ):
+            raise RetryError("it keeps an edge value whose gradient would miss the fused steps")
+        self.stop()
         for tensor in left:
             if tensor is not None and tensor.computed is not None:
                 plain, tensor.successor = tensor.successor, None
@@ -332,7 +233,7 @@ class Capture:
     def compute(self, tensors: Iterable[EdgeTensor]) -> None:
         """Runs one program, for each number of edges, for these and for all that is pending."""
         tensors = [*tensors, *self.wanted]
-        kept = {id(each): each for each in map(_root, tensors) if each.computed is None}
+        kept = {id(each): each for each in map(root_of, tensors) if each.computed is None}
         pending, self.pending, self.wanted = self.pending, [], []
         if (kept or pending) and (
             others := [each for each in self.alive() if id(each) not in kept]
@@ -357,7 +258,7 @@ class Capture:
                 notes.note_fused(each.place)
                 each.goals = []
         for tensor in tensors:
-            _take_view(tensor)
+            take_view(tensor)
 
     def _is_worth_keeping(self, tensor: EdgeTensor, met: set[Value]) -> bool:
         """Whether it costs less to keep than to compute again, layer after layer."""
@@ -379,6 +280,7 @@ class Capture:
     def _run(self, goals: list[Goal], edges: int) -> list[tuple[Any, Any]]:
         values = list(in_order(goal.values[0] for goal in goals))
         self.check_unchanged(value.tensor for value in values)
+        self._met.update(values if self.given else ())
         rewritten = summed_first(goals, values)
         if len(rewritten) == 1 and (found := self._by_own_kernel(rewritten[0][0])) is not None:
             results: Sequence[Any] = found, None
@@ -430,21 +332,5 @@ def _written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tenso
     """The owner of any real memory that a call is about to change."""
     is_in_place = kwargs.get("inplace") or _IN_PLACE.fullmatch(getattr(func, "__name__", ""))
     target = args[0] if args and is_in_place else kwargs.get("out")
-    target = _root(target).computed if type(target) is EdgeTensor else target
+    target = root_of(target).computed if type(target) is EdgeTensor else target
     return owner_of(target) if isinstance(target, Tensor) else None
-
-
-def _root(tensor: EdgeTensor) -> EdgeTensor:
-    """Itself, or what it is yet to be a view of."""
-    while tensor.computed is None and tensor.view_of is not None:
-        tensor = tensor.view_of[0]
-    return tensor
-
-
-def _take_view(view: EdgeTensor) -> Tensor:
-    if view.computed is None:
-        assert view.view_of is not None
-        view.become(view.view_of[1](_take_view(view.view_of[0])))
-        view.value, view.view_of = Value("edge", 0), None
-    assert view.computed is not None
-    return view.computed

@@ -14,20 +14,12 @@ from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import POINTER_ROLES, BuiltSide, Plan
 from gnnreduce._base.tensors import along, pad_like
 from gnnreduce._core import COMBINES, build_plan, counts, index_plan, softmax, unbuilt_plan
-from gnnreduce._fusion.capture import (
-    GATHERS,
-    NARROW,
-    RULES,
-    Capture,
-    EdgeTensor,
-    Pending,
-    UnfusedError,
-    made_real,
-)
+from gnnreduce._fusion.capture import GATHERS, NARROW, RULES, Capture, UnfusedError
 from gnnreduce._fusion.program import Goal
 from gnnreduce._fusion.rewrites import on_nodes
 from gnnreduce._fusion.rules import lazy, require, rule, spellings
 from gnnreduce._fusion.shapes import indexed
+from gnnreduce._fusion.stand_ins import EdgeTensor, Pending, made_real
 
 
 def gathered(capture: Capture, x: Tensor, side: BuiltSide) -> EdgeTensor:

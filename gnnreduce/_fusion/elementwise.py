@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._fusion.capture import Capture, EdgeTensor
+from gnnreduce._fusion.capture import Capture
 from gnnreduce._fusion.rules import lazy, operands, overwritten, require, rule
+from gnnreduce._fusion.stand_ins import EdgeTensor
 from gnnreduce._fusion.values import Value, apply
 
 

@@ -47,6 +47,11 @@ def _is_worth_moving(value: Value) -> bool:
     return value.op == "node" and _has_few_nodes(value.side)
 
 
+def is_looked_through(value: Value) -> bool:
+    """Whether what reads this value may have been made from its parts instead."""
+    return not value.args or value.op == "cat" or _is_worth_moving(value)
+
+
 def _read_rows(value: Value) -> Tensor:
     """A copy of the rows that some edge reads, and zeros: any other row may hold NaN."""
     is_unread = counts(Plan(value.side)) == 0

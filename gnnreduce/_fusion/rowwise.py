@@ -7,9 +7,10 @@ import torch
 from torch.nn import functional
 
 from gnnreduce._fusion import rewrites
-from gnnreduce._fusion.capture import RULES, Capture, EdgeTensor
+from gnnreduce._fusion.capture import RULES, Capture
 from gnnreduce._fusion.elementwise import mapped, where
 from gnnreduce._fusion.rules import axis_of, lazy, require, rule
+from gnnreduce._fusion.stand_ins import EdgeTensor
 from gnnreduce._fusion.values import Value, apply, folded
 
 

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gnnreduce._fusion.capture import RULES, Capture, EdgeTensor, UnfusedError
+from gnnreduce._fusion.capture import RULES, Capture, UnfusedError
+from gnnreduce._fusion.stand_ins import EdgeTensor
 from gnnreduce._fusion.values import Value, constant, repeated
 
 Rule = Callable[..., Any]

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from gnnreduce._base.plan import Plan
 from gnnreduce._core import gather
-from gnnreduce._fusion.capture import Capture, EdgeTensor
+from gnnreduce._fusion.capture import Capture
 from gnnreduce._fusion.program import Goal
 from gnnreduce._fusion.rewrites import as_weighted
 from gnnreduce._fusion.rules import require, spellings
+from gnnreduce._fusion.stand_ins import EdgeTensor
 from gnnreduce._fusion.values import Value
 
 

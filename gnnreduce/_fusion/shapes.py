@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._fusion.capture import QUERIES, RULES, Capture, EdgeTensor, UnfusedError
+from gnnreduce._fusion.capture import RULES, Capture, UnfusedError
 from gnnreduce._fusion.elementwise import mapped
 from gnnreduce._fusion.rules import axis_of, lazy, require, rule, spellings, spread
+from gnnreduce._fusion.stand_ins import QUERIES, EdgeTensor
 from gnnreduce._fusion.values import Value, apply, constant, joined, repeated, sliced
 
 _QUERIES = "size dim ndimension numel __len__ is_floating_point is_complex element_size"
