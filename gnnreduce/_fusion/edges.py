@@ -1,7 +1,7 @@
 """The rules for what goes between nodes and edges: gathers, and reductions over a node's edges."""
 
 from collections.abc import Callable
-from math import inf
+from math import inf, nan
 from typing import Any
 
 import torch
@@ -318,19 +318,19 @@ def _our_softmax(capture: Capture, side: BuiltSide, x: Any, dim: int, log: bool)
         out.become(weights)
         return out
 
-    def at_edges(values: Any, name: str) -> EdgeTensor:
-        return gathered(
-            capture,
-            reduced(capture, values, side, [name], "first", lambda own: own[0]).wait(),
-            side,
-        )
+    def of_nodes(values: Any, name: str) -> Any:
+        return reduced(capture, values, side, [name], "first", lambda own: own[0]).wait()
 
-    peak = at_edges(x.detach(), "max")
-    # Equal infinities are no gap apart, but a masked score stays masked.
-    gaps = (x - peak).masked_fill(x == inf, 0).masked_fill(x == -inf, -inf)
-    sums = at_edges(gaps.exp(), "sum")
-    total = sums.masked_fill(sums == 0, 1)
-    return gaps - total.log() if log else gaps.exp() / total
+    # A masked score stays masked, and equal infinities are no gap apart.
+    peaks = of_nodes(x.detach(), "max").nan_to_num(nan, inf, 0)
+    gaps = x - gathered(capture, peaks, side)
+    if not peaks.is_cpu or peaks.isinf().any():
+        gaps = gaps.masked_fill(x == inf, 0)
+    sums = of_nodes(gaps.exp(), "sum")
+    sums = sums.masked_fill(sums == 0, 1)
+    if log:
+        return gaps - gathered(capture, sums.log(), side)
+    return gaps.exp() * gathered(capture, sums.reciprocal(), side)
 
 
 GATHERS.update(

@@ -1,8 +1,9 @@
-"""The engine's own elementary functions, over the whole range of float32."""
+"""The engine's own elementary functions, and softmax, over the whole range of float32."""
 
 import pytest
 import torch
 
+import gnnreduce as gr
 from gnnreduce._fusion import native
 from gnnreduce._fusion.program import Domain, Goal, written_out
 from gnnreduce._fusion.values import OPERATIONS, Value, apply
@@ -19,3 +20,16 @@ def test_it_is_within_a_few_units_of_float64(instruction_set, name):
     expected = OPERATIONS[name].in_torch(x.double()).float()
     floor = 2e-7 if name in ("sin", "cos") else 1e-38
     torch.testing.assert_close(found, expected, rtol=1e-6, atol=floor, equal_nan=True)
+
+
+@pytest.mark.parametrize("softmax", [gr.scatter_softmax, gr.scatter_log_softmax])
+@pytest.mark.parametrize("extreme", [-torch.inf, torch.inf, torch.nan, 1e30])
+def test_a_wide_softmax_of_extreme_scores_is_the_operators(softmax, extreme):
+    def block(scores, ids):
+        return gr.scatter_sum(softmax(scores * 2, ids, 0, dim_size=4), ids % 2, 0, dim_size=2)
+
+    scores, ids = torch.randn(7, 20), torch.tensor([0, 0, 0, 1, 1, 2, 2])
+    scores[[0, 3, 4], :10] = extreme
+    fused = torch.compile(block, backend="gnnreduce")
+    torch.testing.assert_close(fused(scores, ids), block(scores, ids), equal_nan=True)
+    assert [place.fused for place in gr.fusion_report(fused, scores, ids)] == [True]
