@@ -92,11 +92,12 @@ def benchmarks(args: argparse.Namespace) -> Step:
 
 def fusion(args: argparse.Namespace) -> Step:
     def read(output: str) -> tuple[bool, str]:
-        return "Geometric mean" in output and "DIFFER" not in output, _quoted(output)
+        shown = "\n".join(line for line in output.splitlines() if "profiler_st" not in line)
+        return "Geometric mean" in output and "DIFFER" not in output, _quoted(shown)
 
     # Inductor would take most of the time that there is to compile the blocks.
     options = "--device", args.device, "--no-inductor", "--rounds", "3"
-    sizes = ("--nodes", "400", "--edges", "10000") if args.rehearse else ("--edges", "1000000")
+    sizes = ("--nodes", "400", "--edges", "20000") if args.rehearse else ("--edges", "1000000")
     return Step(["benchmarks.fusion", *options, *sizes], read)
 
 
