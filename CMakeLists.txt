@@ -15,8 +15,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(csrc gnnreduce/csrc)
 set(cpu ${csrc}/cpu)
-set(sources bindings/module bindings/edge_lists bindings/launch bindings/sampling bindings/tensors
-            cpu/prefetch cpu/threads edge_lists/ids edge_lists/merge sampling/sampler)
+set(sources bindings/module bindings/edge_lists bindings/launch bindings/neighbors bindings/sampling
+            bindings/tensors cpu/prefetch cpu/threads edge_lists/ids edge_lists/merge
+            neighbors/order sampling/sampler sampling/walks)
 list(TRANSFORM sources REPLACE ".+" "${csrc}/\\0.cpp")
 nanobind_add_module(_native STABLE_ABI NOMINSIZE ${sources})
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
@@ -33,7 +34,7 @@ endif()
 function(add_engine name vector_bytes)
   set(kernels additive aggregate attention dense elements engine index pairwise program unsorted_sum)
   list(TRANSFORM kernels REPLACE ".+" "${cpu}/\\0.cpp")
-  add_library(${name} OBJECT ${kernels})
+  add_library(${name} OBJECT ${kernels} ${csrc}/neighbors/farthest.cpp ${csrc}/neighbors/search.cpp)
   target_compile_definitions(${name} PRIVATE GNNREDUCE_ISA=${name}
                                              GNNREDUCE_VECTOR_BYTES=${vector_bytes})
   # Integer sums wrap, as torch's do. No vector is passed between engines, so their ABI is moot.

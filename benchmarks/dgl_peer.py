@@ -1,29 +1,23 @@
-"""DGL as a peer. It needs an older torch, so it answers from its own interpreter.
-
-That process runs this file, reads one request a line and imports nothing of gnnreduce.
-"""
+"""DGL as a peer. It needs an older torch, so it answers from its own interpreter."""
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from benchmarks.remote import Remote, serve
+
 # Its layers are initialised differently, so only its operators' results are compared.
 OPERATORS = ("propagate_sum", "propagate_max")
 CONTESTS = (*OPERATORS, "sddmm", "gcn", "sage", "gat")
 
 
-class Remote:
-    """One contest's call in a DGL process, which sleeps while the others are timed."""
+class DglCall(Remote):
+    """One contest's call in a DGL process."""
 
     def __init__(self, python: str, contest: str, inputs: Any) -> None:
         self.folder = tempfile.TemporaryDirectory()
@@ -31,29 +25,12 @@ class Remote:
         # sddmm is given its edges in the order of the targets, as it is for everyone.
         edges = inputs.edge_index[:, inputs.order] if contest == "sddmm" else inputs.edge_index
         torch.save((edges, inputs.x), self.file)
-        command = [python, "-I", __file__, contest, self.file, str(torch.get_num_threads())]
-        self.process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | {"DGLBACKEND": "pytorch"},
-        )
+        super().__init__(python, __name__, contest, self.file, DGLBACKEND="pytorch")
         self.compared = contest in OPERATORS
 
     def __call__(self) -> torch.Tensor | None:
-        self.sample(0)
+        self.sample(1)
         return torch.load(self.file) if self.compared else None
-
-    def sample(self, repeats: int) -> float:
-        print(repeats, file=self.process.stdin, flush=True)
-        answer = self.process.stdout.readline()
-        if not answer:
-            raise RuntimeError("the DGL process stopped")
-        return json.loads(answer)
-
-    def __del__(self) -> None:
-        self.process.communicate()
 
 
 def _prepare(contest: str, edge_index: torch.Tensor, x: torch.Tensor) -> Callable[[], Any]:
@@ -80,24 +57,12 @@ def _prepare(contest: str, edge_index: torch.Tensor, x: torch.Tensor) -> Callabl
     return lambda: torch.autograd.grad(layer(graph, x), inputs, grad, allow_unused=True)
 
 
-def _serve(contest: str, file: str, threads: str) -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr
-    torch.set_num_threads(int(threads))
+def _from_file(contest: str, file: str) -> Callable[[], Any]:
     call = _prepare(contest, *torch.load(file))
-    for line in sys.stdin:
-        repeats = int(line)
-        time.sleep(0.02)  # Until the other process's idle threads stop spinning.
-        if repeats > 1:
-            call()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            call()
-        seconds = (time.perf_counter() - start) / max(repeats, 1)
-        if not repeats and contest in OPERATORS:
-            torch.save(call().nan_to_num(neginf=0), file)  # It leaves -inf in an empty row.
-        time.sleep(0.02)  # Until its idle threads stop spinning.
-        print(seconds, file=answers, flush=True)
+    if contest in OPERATORS:
+        torch.save(call().nan_to_num(neginf=0), file)  # It leaves -inf in an empty row.
+    return call
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    serve(_from_file)

@@ -36,14 +36,14 @@ def _peaks(outcome: Outcome, name: str, data: Path, scale: float, device: torch.
 
     prepared(graphs.make("tiny", data))()  # Loads the code and starts the threads.
     call = prepared(graphs.make(outcome.graph, data, scale))
-    first = _peak(call, device)
+    first = peak_megabytes(call, device)
     if getattr(call, "is_cold", False):
         return Peaks(first, first)  # A later one would hide its plan in the memory of the last.
     call()  # Some parts of a plan wait for a second use.
-    return Peaks(first, _peak(call, device))
+    return Peaks(first, peak_megabytes(call, device))
 
 
-def _peak(call: Call, device: torch.device) -> float:
+def peak_megabytes(call: Call, device: torch.device) -> float:
     """In megabytes, above what the process holds before the call."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()

@@ -44,7 +44,7 @@ def compete(
     entries = contest.entries | contest.limits
     if outcome.contest in dgl_peer.CONTESTS and inputs.device.type == "cpu" and wanted("DGL"):
         if dgl:
-            entries["DGL"] = partial(dgl_peer.Remote, dgl, outcome.contest, inputs)
+            entries["DGL"] = partial(dgl_peer.DglCall, dgl, outcome.contest, inputs)
         else:
             outcome.absent["DGL"] = "no --dgl-python was given"
     calls = {OURS: entries.pop(OURS)()}

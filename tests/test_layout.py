@@ -15,7 +15,7 @@ import gnnreduce
 ROOT = Path(gnnreduce.__file__).parent
 # A part imports only from those after it.
 PARTS = "__main__ cli training compat layers datasets sparse _fusion ops"
-PARTS += " _sampling _core _backends _base"
+PARTS += " _neighbors _sampling _core _backends _base"
 ROW_OF = {part: row for row, part in enumerate(PARTS.split())}
 FILES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path

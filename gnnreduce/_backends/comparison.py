@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from gnnreduce._backends.interface import AttentionOperands, Backend
+from gnnreduce._backends.interface import AttentionOperands, Backend, Search
 from gnnreduce._backends.packing import NativeBackend
 from gnnreduce._base.plan import BuiltSide, Plan
 
@@ -61,6 +61,8 @@ def _results(backend: Backend, device: torch.device) -> Iterator[tuple[str, list
         plan.by_target(), halves, None, None, 0, ("max",), "add", torch.int64
     )
     yield "max", [*winners[0]]
+    points, ptr = numbers(80, 3), torch.tensor([0, 70, 80], device="cpu")
+    yield "search", [backend.search(Search(points, points, ptr, ptr, 5, 0.7, None, False, 0))]
     yield "dot", [dots := backend.pairwise(plan, x, x, 0, "dot", 1)]
     if isinstance(backend, NativeBackend):
         operands = AttentionOperands(x, x, x, None, None, None, "dot", 0.5, 0.0)

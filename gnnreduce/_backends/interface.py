@@ -68,6 +68,27 @@ class Backward(NamedTuple):
     with_attr: bool
 
 
+class Search(NamedTuple):
+    """For each row of y, the `most` nearest rows of x in its cloud, within a squared `limit`.
+
+    Both are contiguous, not empty, and float32 or float64, and no squared distance overflows.
+    """
+
+    x: Tensor
+    y: Tensor
+    ptr_x: Tensor  # int64, on the CPU
+    ptr_y: Tensor  # likewise, and as many
+    most: int
+    limit: float
+    own: Tensor | None  # for each row of y, a row of x that the search passes over
+    own_first: bool  # whether that row then leads the result, besides the `most`
+    query_row: int  # the row of the result that has y's ids
+
+    @property
+    def is_one_set(self) -> bool:
+        return self.x is self.y and torch.equal(self.ptr_x, self.ptr_y)
+
+
 class Backend(ABC):
     """The kernels for one kind of device."""
 
@@ -154,3 +175,7 @@ class Backend(ABC):
     @abstractmethod
     def gather_elements(self, x: Tensor, index: Tensor, dim: int) -> Tensor:
         """As `torch.gather`, but 0 for an id out of range."""
+
+    @abstractmethod
+    def search(self, job: Search) -> Tensor:
+        """The 2 × pairs of ids, sorted by y's, then by distance, and then by x's."""

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
 import torch
@@ -95,6 +96,14 @@ def integer(name: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise BadTypeError(f"{name} is {value!r}; expected an integer") from None
+
+
+def number(name: str, value: Any) -> float:
+    """`value` as a float, which it may hold as a NumPy number or a one-element tensor."""
+    is_one = isinstance(value, Tensor) and value.numel() == 1 and not value.is_complex()
+    if not (is_one or isinstance(value, Real)):
+        raise BadTypeError(f"{name} is {value!r:.60}; expected a number")
+    return float(value.detach() if is_one else value)
 
 
 def size(name: str, value: Any) -> int:

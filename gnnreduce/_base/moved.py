@@ -13,7 +13,8 @@ from types import ModuleType
 # Under `gnnreduce`: the module then, the module now, and the names, as `then=now` if changed.
 _MOVED = (
     ("compat._accelerate_readouts", "compat._readouts", "_enter _leave"),
-    ("compat._torch_scatter", "compat._stand_ins.torch_scatter", "install broadcast"),
+    ("compat._torch_scatter", "compat._stand_ins.every", "install"),
+    ("compat._torch_scatter", "compat._stand_ins.torch_scatter", "broadcast"),
     ("datasets._disk_names", "datasets._stored.names", "Names"),
     ("datasets._disk_write", "datasets._stored.writer", "store"),
     ("datasets._tu", "datasets._formats.tu", "Collection"),

@@ -1,4 +1,15 @@
-"""Draws neighbourhoods of nodes."""
+"""Draws neighbourhoods of nodes, walks, matchings and parts."""
 
 # ruff: noqa: F401
-from gnnreduce._sampling.incoming import EVERY_EDGE, Incoming, Sample, build_plan_ahead, take_rows
+from gnnreduce._sampling.arrays import as_numbers, new_seed
+from gnnreduce._sampling.incoming import Incoming, Sample, build_plan_ahead, take_rows
+from gnnreduce._sampling.partition import cut
+from gnnreduce._sampling.sampler import (
+    EVERY_EDGE,
+    STRATEGIES,
+    DrawnEdges,
+    DrawnNodes,
+    Kind,
+    Relation,
+    draw,
+)

@@ -1,4 +1,4 @@
-"""The Python face of the neighbour sampler in csrc/sampling."""
+"""Samples a graph that is given as an `edge_index`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,14 +7,11 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends import CPU
-from gnnreduce._backends.folding import ids_of
 from gnnreduce._base.checks import checked_edge_index
-from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._core.plans import edge_plan
 from gnnreduce._core.sides import build_side, check_bounds
-
-EVERY_EDGE = -1
+from gnnreduce._sampling.sampler import Kind, Relation, draw
 
 
 class Sample(NamedTuple):
@@ -25,16 +22,41 @@ class Sample(NamedTuple):
     edges: Tensor
     nodes_per_hop: list[int]
     edges_per_hop: list[int]
+    groups: Tensor | None = None  # if it is disjoint, the number of each row's seed
 
 
 class Incoming:
     """Each node's incoming edges, on the CPU.
 
-    Edges that are sorted by target are read where they lie, which may be in a mapped file.
+    Edges that are sorted by target are read where they lie, which may be in a mapped file, unless
+    they have times. Those are the edges' own or their sources', and like weights are on the CPU.
     """
 
-    def __init__(self, edge_index: Tensor, num_nodes: int) -> None:
+    node_time: Tensor | None = None
+    edge_time: Tensor | None = None
+    weight: Tensor | None = None
+
+    def __init__(
+        self,
+        edge_index: Tensor,
+        num_nodes: int,
+        node_time: Tensor | None = None,
+        edge_time: Tensor | None = None,
+        weight: Tensor | None = None,
+    ) -> None:
         edge_index = checked_edge_index(edge_index).cpu()
+        self._group(edge_index, num_nodes)
+        if (time := edge_time if node_time is None else node_time[edge_index[0]]) is not None:
+            by_time = time.argsort(stable=True)
+            self._group(edge_index[:, by_time], num_nodes)
+            self.order = by_time if self.order is None else by_time[self.order]
+        self.node_time = node_time
+        self.edge_time, self.weight = (
+            values if values is None or self.order is None else values[self.order]
+            for values in (edge_time, weight)
+        )
+
+    def _group(self, edge_index: Tensor, num_nodes: int) -> None:
         sources, targets = edge_index.unbind()
         bounds = CPU.scan(targets, None)
         check_bounds(targets, bounds, num_nodes, "edge_index")
@@ -50,23 +72,29 @@ class Incoming:
             self.sources = side.in_grouped_order(narrow)
 
     def sample(
-        self, seeds: Tensor, fanouts: Sequence[int], replace: bool = False, seed: int = 0
+        self,
+        seeds: Tensor,
+        fanouts: Sequence[int],
+        replace: bool = False,
+        seed: int = 0,
+        disjoint: bool = False,
+        seed_time: Tensor | None = None,
+        strategy: str = "uniform",
     ) -> Sample:
-        """Draws `fanouts[h]` incoming edges of each node that is first reached after h hops."""
-        seeds = seeds.to("cpu", torch.int64).contiguous()
-        graph = self.indptr.data_ptr(), self.num_nodes, ids_of(self.sources), len(self.sources)
-        try:
-            *arrays, nodes_per_hop, edges_per_hop = CPU.engine.sample(
-                *graph, seeds.data_ptr(), len(seeds), list(fanouts), replace, seed
-            )
-        except IndexError as error:
-            raise BadIndexError(str(error)) from None
-        except ValueError as error:
-            raise BadValueError(str(error)) from None
-        nodes, edge_index, edges = map(torch.from_numpy, arrays)
+        """See `draw`."""
+        (found,), ((edge_index, edges, edges_per_hop),) = draw(
+            [Kind(seeds.long(), self.node_time, seed_time)],
+            [Relation(0, 0, self.indptr, self.sources, fanouts, self.edge_time, self.weight)],
+            seed,
+            replace=replace,
+            disjoint=disjoint,
+            strategy=strategy,
+            names=("indptr", "edge_index", "input_nodes"),
+        )
         if self.order is not None:
             edges = CPU.gather(self.order, edges, 0).long()
-        return Sample(nodes, edge_index.view(2, len(edges)), edges, nodes_per_hop, edges_per_hop)
+        groups, nodes = found.nodes if disjoint else (None, found.nodes)
+        return Sample(nodes, edge_index, edges, found.per_hop, edges_per_hop, groups)
 
 
 def take_rows(values: Tensor, rows: Tensor) -> Tensor:

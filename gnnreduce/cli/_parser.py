@@ -127,7 +127,9 @@ def build_parser() -> argparse.ArgumentParser:
     store.add_argument("--parts", metavar="N", type=int, default=1, help="cut it for N processes")
     store.add_argument("--seed", metavar="N", type=int, default=0, help="seeds the split")
 
-    run = command("run", "run a script that imports torch_scatter, unchanged")
+    run = command(
+        "run", "run a script that needs torch_scatter, torch_cluster or pyg_lib, unchanged"
+    )
     run.add_argument("script", metavar="SCRIPT")
     run.add_argument("args", metavar="ARGS", nargs=argparse.REMAINDER).required = False
 

@@ -3,14 +3,25 @@
 import copy
 import operator
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
-from gnnreduce._sampling import EVERY_EDGE, Incoming, Sample, build_plan_ahead, take_rows
+from gnnreduce._base.checks import check_choice
+from gnnreduce._sampling import (
+    EVERY_EDGE,
+    STRATEGIES,
+    Incoming,
+    Sample,
+    as_numbers,
+    build_plan_ahead,
+    take_rows,
+)
+from gnnreduce.datasets._ahead import in_order
 from gnnreduce.datasets._attributes import attribute_kinds, square_error
 from gnnreduce.datasets._stored.names import Names
 from gnnreduce.datasets._submatrices import Submatrices
@@ -34,12 +45,22 @@ class NeighborLoader:
         replace: Draws with replacement, so a node with any edge gets exactly the number asked.
         drop_last: Leaves out a last batch that is smaller than the others.
         seed: Fixes the batches of all epochs. By default they follow `torch.manual_seed`.
+        disjoint: Gives each input node rows of its own, and `batch` says whose each row is.
+        time_attr: The name of the nodes' or the edges' times. Nothing is then drawn that is later
+            than its input node, and batches are disjoint and hold `seed_time`.
+        input_time: The time of each input node; by default, its own in `time_attr`.
+        temporal_strategy: `"uniform"`, or `"last"` for the latest edges.
+        weight_attr: The name of the edges' weights, in proportion to which they are drawn.
+        num_workers: Threads that make batches ahead. The batches are the same for any number.
 
     >>> from gnnreduce.datasets import load
     >>> batch = next(iter(NeighborLoader(load("karate"), [3], batch_size=2, seed=0)))
     >>> batch.n_id[: batch.batch_size].tolist(), batch.edge_index[1].tolist()
     ([0, 1], [0, 0, 0, 1, 1, 1])
     """
+
+    _disjoint, _strategy, _workers = False, "uniform", 0
+    _times: Tensor | None = None
 
     def __init__(
         self,
@@ -52,7 +73,18 @@ class NeighborLoader:
         replace: bool = False,
         drop_last: bool = False,
         seed: int | None = None,
+        disjoint: bool = False,
+        time_attr: str | None = None,
+        input_time: Tensor | None = None,
+        temporal_strategy: str = "uniform",
+        weight_attr: str | None = None,
+        num_workers: int = 0,
     ) -> None:
+        if isinstance(data, HeteroData):
+            raise TypeError(
+                "data is a HeteroData; PyG's NeighborLoader takes it, and runs on our sampler "
+                "after gnnreduce.compat.install()"
+            )
         if not isinstance(data, Data) or data.edge_index is None:
             raise TypeError(f"data is a {type(data).__name__}; expected a Data with an edge_index")
         if not isinstance(num_neighbors, Sequence | np.ndarray | Tensor):
@@ -66,17 +98,45 @@ class NeighborLoader:
         if seed is not None:
             self._generator = torch.Generator().manual_seed(_integer("seed", seed, 0))
         self._nodes, self._input_ids = _inputs(input_nodes, data.num_nodes)
-        self._incoming = Incoming(data.edge_index, data.num_nodes)
+        check_choice("temporal_strategy", temporal_strategy, STRATEGIES)
+        self._disjoint, self._strategy = bool(disjoint) or time_attr is not None, temporal_strategy
+        self._workers = _integer("num_workers", num_workers, 0)
         self._data = copy.copy(data)
         self._sort_attributes()
+        time = self._values("time_attr", time_attr, "node", "edge")
+        times = (time, None) if self._kinds.get(time_attr or "") == "node" else (None, time)
+        weight = self._values("weight_attr", weight_attr, "edge")
+        self._incoming = Incoming(data.edge_index, data.num_nodes, *times, weight)
+        if input_time is not None:
+            if time is None:
+                raise ValueError("input_time is given without time_attr; expected both")
+            self._times = as_numbers("input_time", input_time, len(self._nodes))
+        elif times[0] is not None:
+            self._times = times[0][self._nodes]
+        elif time is not None:
+            raise ValueError(f"data.{time_attr} has the edges' times; expected input_time too")
         ids = getattr(data, "node_ids", None)
         if isinstance(ids, list) and all(type(name) is str for name in ids):
             self._data.node_ids = Names.of(ids)
+
+    def _values(self, argument: str, name: str | None, *kinds: str) -> Tensor | None:
+        if name is None:
+            return None
+        if self._kinds.get(name) not in kinds:
+            each = " or each ".join(kinds)
+            raise ValueError(
+                f"{argument} is {name!r}; expected an attribute with a value for each {each}"
+            )
+        return as_numbers(f"data.{name}", self._data[name]).detach()
 
     def _sort_attributes(self) -> None:
         data = self._data
         self._kinds, self._matrices = attribute_kinds(data), {}
         for key, kind in self._kinds.items():
+            if kind == "pairs" and self._disjoint:
+                raise ValueError(
+                    f"data.{key} is a matrix over pairs of nodes, which a disjoint batch repeats; remove it"
+                )
             if kind == "square":
                 raise square_error(key, data.num_nodes)
             if kind == "pairs":
@@ -99,12 +159,22 @@ class NeighborLoader:
         if self._shuffle:
             order = torch.randperm(count, generator=self._generator)
         seeds = torch.randint(_LARGEST, (len(self),), generator=self._generator).tolist()
-        return (self._batch(order[i * size : (i + 1) * size], seed) for i, seed in enumerate(seeds))
+        calls = (
+            partial(self._batch, order[i * size : (i + 1) * size], seed)
+            for i, seed in enumerate(seeds)
+        )
+        return in_order(calls, self._workers)
 
     def _batch(self, chosen: Tensor, seed: int) -> Data:
-        sample = self._incoming.sample(self._nodes[chosen], self._fanouts, self._replace, seed)
+        times = None if self._times is None else self._times[chosen]
+        options = self._replace, seed, self._disjoint, times, self._strategy
+        sample = self._incoming.sample(self._nodes[chosen], self._fanouts, *options)
         batch = self._subgraph(sample)
         batch.input_id, batch.batch_size = self._input_ids[chosen], len(chosen)
+        if sample.groups is not None:
+            batch.batch = sample.groups
+        if times is not None:
+            batch.seed_time = times
         batch.num_sampled_nodes = sample.nodes_per_hop
         batch.num_sampled_edges = sample.edges_per_hop
         build_plan_ahead(batch.edge_index, len(sample.nodes))

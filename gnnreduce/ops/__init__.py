@@ -1,12 +1,24 @@
-"""Graphs, and the scatter, segment and message-passing operators."""
+"""Graphs, and the scatter, segment, message-passing and neighbour operators."""
 
 import torch
 
 from gnnreduce._core import inlining  # noqa: F401 (registers a rule)
 from gnnreduce._core.cache import clear_cache
+from gnnreduce.ops import _splines  # noqa: F401 (saved models call its operators)
 from gnnreduce.ops._attention import dot_attention, gat_attention, gatv2_attention
+from gnnreduce.ops._clusters import graclus_cluster, grid_cluster, random_walk
 from gnnreduce.ops._graph import Graph
 from gnnreduce.ops._lowering import lower
+from gnnreduce.ops._neighbors import (
+    fps,
+    knn,
+    knn_graph,
+    nearest,
+    periodic_radius_graph,
+    radius,
+    radius_graph,
+    triplets,
+)
 from gnnreduce.ops._propagate import edge_softmax, propagate, sddmm
 from gnnreduce.ops._scatter import (
     scatter,
@@ -45,6 +57,17 @@ from gnnreduce.ops._statistics import (
 
 __all__ = [
     "Graph",
+    "graclus_cluster",
+    "grid_cluster",
+    "random_walk",
+    "fps",
+    "knn",
+    "knn_graph",
+    "nearest",
+    "periodic_radius_graph",
+    "radius",
+    "radius_graph",
+    "triplets",
     "clear_cache",
     "dot_attention",
     "edge_softmax",

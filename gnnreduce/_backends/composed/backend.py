@@ -10,6 +10,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from gnnreduce._backends.composed.neighbors import search_in_blocks
 from gnnreduce._backends.composed.rows import (
     PaddedRows,
     below_peak,
@@ -17,7 +18,7 @@ from gnnreduce._backends.composed.rows import (
     check_rows,
     trailing,
 )
-from gnnreduce._backends.interface import Backend, Bounds
+from gnnreduce._backends.interface import Backend, Bounds, Search
 from gnnreduce._backends.sorting import group_by_sorting, out_of_range, scatter_by_sorting
 from gnnreduce._base.plan import Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
@@ -147,6 +148,9 @@ class ComposedBackend(Backend):
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool
     ) -> Tensor:
         return scatter_by_sorting(self, x, index, dim, size)
+
+    def search(self, job: Search) -> Tensor:
+        return search_in_blocks(job)
 
     def gather_elements(self, x: Tensor, index: Tensor, dim: int) -> Tensor:
         if x.numel() == 0:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gnnreduce._backends.cpu.choice import kernel_for
 from gnnreduce._backends.folding import ids_of
-from gnnreduce._backends.interface import Bounds
+from gnnreduce._backends.interface import Bounds, Search
 from gnnreduce._backends.packing import NativeBackend
 from gnnreduce._base.extension import NATIVE
 
@@ -22,6 +22,28 @@ class CpuBackend(NativeBackend):
         order = None if is_sorted else torch.empty_like(ids)
         self.engine.group(ids.numel(), size, ids_of(ids), indptr.data_ptr(), ids_of(order)[0])
         return indptr, order
+
+    def search(self, job: Search) -> Tensor:
+        out = job.ptr_x.new_empty(0)
+
+        def allocate(pairs: int) -> tuple[int, int]:
+            rows = out.resize_(2, pairs).unbind()
+            return rows[job.query_row].data_ptr(), rows[1 - job.query_row].data_ptr()
+
+        clouds, own = (_clouds(job.x, job.ptr_x), _clouds(job.y, job.ptr_y)), ids_of(job.own)[0]
+        self.engine.search(*clouds, job.most, job.limit, own, job.own_first, allocate)
+        return out
+
+    def farthest(self, x: Tensor, ptr: Tensor, first: Tensor, out_ptr: Tensor) -> Tensor:
+        """See `FarthestJob` in csrc/neighbors/jobs.h."""
+        out = ptr.new_empty(int(out_ptr[-1]))
+        self.engine.farthest(_clouds(x, ptr), first.data_ptr(), out_ptr.data_ptr(), out.data_ptr())
+        return out
+
+
+def _clouds(points: Tensor, ptr: Tensor) -> tuple[int, int, int, int, bool]:
+    is_double = points.dtype == torch.float64
+    return points.data_ptr(), ptr.data_ptr(), len(ptr) - 1, points.shape[1], is_double
 
 
 CPU = CpuBackend(NATIVE)

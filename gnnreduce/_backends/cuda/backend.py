@@ -1,4 +1,4 @@
-"""The CUDA backend: the kernels in csrc/cuda. Only `scan` and `survey` wait for the GPU."""
+"""The CUDA backend: the kernels in csrc/cuda. Only scans and searches wait for the GPU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,10 @@ from torch import Tensor
 
 from gnnreduce._backends.cuda.engine import CudaEngine
 from gnnreduce._backends.cuda.launch import Device, Rows
+from gnnreduce._backends.cuda.neighbors import search_with_trees
 from gnnreduce._backends.cuda.source import CHUNK
 from gnnreduce._backends.folding import DTYPE_CODES, Frame, ids_of
-from gnnreduce._backends.interface import Bounds, Copying
+from gnnreduce._backends.interface import Bounds, Copying, Search
 from gnnreduce._backends.packing import NativeBackend
 from gnnreduce._backends.sorting import group_by_sorting, scatter_by_sorting
 from gnnreduce._base.memo import remember
@@ -73,6 +74,9 @@ class CudaBackend(NativeBackend):
             rows = self.rows(_by_source_and_target(plan))
             self.engine.claim_by_source(dtypes, frame.batch, width, rows, values, ids, result)
         return out
+
+    def search(self, job: Search) -> Tensor:
+        return search_with_trees(self.engine, job)
 
     def scatter_elements(
         self, x: Tensor, index: Tensor, dim: int, size: int, unique: bool

@@ -27,6 +27,7 @@ HEADERS = {
     "Scan": "index.cuh",
     "Expand": "index.cuh",
     "FindChunks": "index.cuh",
+    "NearestPoints": "neighbors.cuh",
     "Fused": "fused.cuh",
 }
 

@@ -1,4 +1,4 @@
-"""Runs a script as Python would, with the stand-in for torch_scatter in place."""
+"""Runs a script as Python would, with the stand-ins in place."""
 
 import os
 import runpy
@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
-from gnnreduce.compat._stand_ins.torch_scatter import FOLDER, install
+from gnnreduce.compat._stand_ins.every import install
+from gnnreduce.compat._stand_ins.modules import folder_of, is_installed
 
 
 def run_script(path: str, args: Sequence[str]) -> None:
     install()
     # For the Python processes that the script starts.
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [FOLDER, os.environ.get("PYTHONPATH")]))
+    names = filter(is_installed, ("torch_scatter", "torch_cluster", "pyg_lib"))
+    folders = [*map(folder_of, names), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     sys.argv = [path, *args]
     if not os.path.isfile(path) or path.endswith((".pyc", ".pyz", ".zip")):
         runpy.run_path(path, run_name="__main__")

@@ -1,22 +1,15 @@
 """The stand-in for torch_scatter 2.1.2: its modules and its `torch.ops` operators."""
 
 import sys
-from functools import partial
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
-from pathlib import Path
-from types import ModuleType
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnreduce import ops
+from gnnreduce.compat._stand_ins.modules import Package, is_installed
 from gnnreduce.ops._script import define_composite
-
-VERSION = "2.1.2+gnnreduce"
-# A process with this folder on its path gets the stand-in by importing it, as a spawned one must.
-FOLDER = str(Path(__file__).with_name("path"))
 
 _KINDS = "sum", "add", "mean", "min", "max"
 _FUNCTIONS = {
@@ -33,27 +26,18 @@ _ARGUMENTS = {
     "gather_coo": "Tensor src, Tensor index, Tensor? out=None",
     "segment_csr": "Tensor src, Tensor indptr, Tensor? out=None",
 }
-_LIBRARIES: list[torch.library.Library] = []  # The operators last as long as their library.
 
 
 def install() -> None:
-    """Makes `import torch_scatter` give gnnreduce's operators, here and in spawned workers.
-
-    Call it before PyG is imported, since PyG looks for torch_scatter only then.
-    """
-    loaded = sys.modules.get("torch_scatter")
-    if getattr(loaded, "__version__", None) == VERSION:
+    if is_installed("torch_scatter"):
         return
-    if hasattr(loaded, "scatter"):
+    if hasattr(sys.modules.get("torch_scatter"), "scatter"):
         raise RuntimeError(
             "the real torch_scatter is already imported, and its operators cannot be replaced; "
             "call gnnreduce.compat.install() before importing it or PyG"
         )
-    if not _LIBRARIES:
-        _LIBRARIES.append(_define_operators())
-    sys.modules.update(_modules())
-    if FOLDER not in sys.path:
-        sys.path.insert(0, FOLDER)
+    _operators()
+    _install_modules()
 
 
 def broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:
@@ -64,34 +48,27 @@ def broadcast(src: Tensor, other: Tensor, dim: int) -> Tensor:
     ).expand_as(other)
 
 
-def _modules() -> dict[str, ModuleType]:
-    modules = {}
-
-    def module(name: str, members: dict[str, Any], is_package: bool = False) -> ModuleType:
-        spec = ModuleSpec(f"torch_scatter.{name}".rstrip("."), None, is_package=is_package)
-        modules[spec.name] = made = module_from_spec(spec)
-        vars(made).update(members, __file__=__file__)
-        return made
-
+def _install_modules() -> None:
+    package = Package("torch_scatter")
     everything: dict[str, Any] = {}
     composite: dict[str, Any] = {}
     for name, functions in _FUNCTIONS.items():
         members = {function: getattr(ops, function) for function in functions}
-        made = module(name, {**members, "broadcast": broadcast})
+        made = package.add(name, {**members, "broadcast": broadcast})
         everything |= members
         if name.startswith("composite."):
             composite |= {**members, name.removeprefix("composite."): made}
     # As in the original, the functions scatter, segment_coo and segment_csr hide their modules.
     parts = {
-        "composite": module("composite", composite, True),
-        "utils": module("utils", {"broadcast": broadcast}),
+        "composite": package.add("composite", composite, True),
+        "utils": package.add("utils", {"broadcast": broadcast}),
         "__all__": [*everything, "__version__"],
     }
-    module("", {**everything, **parts, "__version__": VERSION, "cuda_version": -1}, True)
-    return modules
+    package.install("2.1.2", {**everything, **parts, "cuda_version": -1})
 
 
-def _define_operators() -> torch.library.Library:
+@cache  # The operators last as long as their library.
+def _operators() -> torch.library.Library:
     library = torch.library.Library("torch_scatter", "FRAGMENT")
     for group in "scatter", "segment_coo", "segment_csr":
         for name in _FUNCTIONS[group][1:]:

@@ -7,6 +7,7 @@ namespace gnnreduce {
 
 void bind_edge_lists(nanobind::module_& module);
 void bind_launch(nanobind::module_& module);
+void bind_neighbors(nanobind::module_& module);
 void bind_sampler(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
 

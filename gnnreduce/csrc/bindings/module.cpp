@@ -102,6 +102,7 @@ using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
 void bind_setup(nb::module_& m) {
   m.def("attach_thread_pool", attach_thread_pool);
+  m.def("work_alone", work_alone);
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const auto& [name, _] : usable_engines()) names.push_back(name);
@@ -249,6 +250,9 @@ void bind_kernels(nb::module_& m) {
 }
 
 }  // namespace
+
+const Engine& chosen_engine() { return *engine; }
+
 }  // namespace gnnreduce
 
 NB_MODULE(_native, m) {
@@ -258,6 +262,7 @@ NB_MODULE(_native, m) {
   gnnreduce::bind_launch(m);
   gnnreduce::bind_indices(m);
   gnnreduce::bind_kernels(m);
+  gnnreduce::bind_neighbors(m);
   gnnreduce::bind_sampler(m);
   gnnreduce::bind_edge_lists(m);
 }

@@ -1,46 +1,89 @@
+// The tuples here are built by _sampling/arrays.py and _sampling/sampler.py.
+
 #include "bindings.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <memory>
 
 #include "../sampling/sampler.h"
+#include "../sampling/walks.h"
 
 namespace nb = nanobind;
 
 namespace gnnreduce {
 namespace {
 
-using Values = std::vector<int64_t>;
+using PyNumbers = std::tuple<uintptr_t, int64_t, bool, bool, std::string>;
+using PyAdjacency = std::tuple<PyNumbers, PyNumbers, int64_t>;
+using PyRelation = std::tuple<int64_t, int64_t, PyAdjacency, std::vector<int64_t>, PyNumbers,
+                              PyNumbers, bool, uintptr_t>;
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+
+Numbers numbers(const PyNumbers& given) {
+  const auto& [address, size, is_floating, wide, name] = given;
+  return {reinterpret_cast<const void*>(address), size, is_floating, wide, name};
+}
+
+Adjacency adjacency(const PyAdjacency& given) {
+  return {numbers(get<0>(given)), numbers(get<1>(given)), get<2>(given)};
+}
 
 // A sample's size is not known in advance, so its memory is ours, and NumPy takes it over.
-nb::ndarray<nb::numpy, int64_t> to_array(Values&& values) {
-  auto owned = std::make_unique<Values>(std::move(values));
+nb::ndarray<nb::numpy, int64_t> to_array(Integers&& values) {
+  auto owned = std::make_unique<Integers>(std::move(values));
   owned->reserve(1);  // An empty array needs an address too.
-  nb::capsule owner(owned.get(), [](void* held) noexcept { delete static_cast<Values*>(held); });
-  Values* const held = owned.release();
+  nb::capsule owner(owned.get(), [](void* held) noexcept { delete static_cast<Integers*>(held); });
+  Integers* const held = owned.release();
   return {held->data(), {held->size()}, owner};
+}
+
+nb::tuple sample_for_python(const std::vector<std::tuple<int64_t, PyNumbers>>& kinds,
+                            const std::vector<PyRelation>& relations, int64_t hops, bool replace,
+                            bool disjoint, const PyNumbers& times, bool latest, uint64_t seed) {
+  SampleJob job{{}, {}, hops, replace, disjoint, numbers(times), latest, seed};
+  for (const auto& [count, seeds] : kinds) job.kinds.push_back({count, numbers(seeds)});
+  for (const auto& [source, target, edges, fanouts, weight, time, at_source, flags] : relations) {
+    job.relations.push_back({source, target, adjacency(edges), fanouts, numbers(weight),
+                             numbers(time), at_source, reinterpret_cast<uint8_t*>(flags)});
+  }
+  Sample out;
+  {
+    const nb::gil_scoped_release released;
+    out = sample(job);
+  }
+  nb::list nodes, edges;
+  for (SampledNodes& kind : out.kinds) {
+    nodes.append(std::tuple(to_array(std::move(kind.nodes)), kind.per_hop));
+  }
+  for (SampledEdges& relation : out.relations) {
+    edges.append(std::tuple(to_array(std::move(relation.edge_index)),
+                            to_array(std::move(relation.positions)), relation.per_hop));
+  }
+  return nb::make_tuple(nodes, edges);
 }
 
 }  // namespace
 
 void bind_sampler(nb::module_& module) {
-  module.def("sample", [](uintptr_t indptr, int64_t nodes, std::tuple<uintptr_t, bool> sources,
-                          int64_t edges, uintptr_t seeds, int64_t count, Values fanouts,
-                          bool replace, uint64_t seed) {
-    Sample out;
-    {
-      const nb::gil_scoped_release released;
-      out = sample({reinterpret_cast<const int64_t*>(indptr), nodes,
-                    reinterpret_cast<const void*>(get<0>(sources)), get<1>(sources), edges,
-                    reinterpret_cast<const int64_t*>(seeds), count, std::move(fanouts), replace,
-                    seed});
-    }
-    return std::tuple(to_array(std::move(out.nodes)), to_array(std::move(out.edge_index)),
-                      to_array(std::move(out.positions)), out.nodes_per_hop, out.edges_per_hop);
-  });
+  module.def("sample", sample_for_python);
+  module.def(
+      "walk",
+      [](const PyAdjacency& graph, const PyNumbers& starts, int64_t steps, double p, double q,
+         uint64_t seed, uintptr_t nodes, uintptr_t positions) {
+        walk({adjacency(graph), numbers(starts), steps, p, q, seed,
+              reinterpret_cast<int64_t*>(nodes), reinterpret_cast<int64_t*>(positions)});
+      },
+      ReleaseGil());
+  module.def(
+      "match",
+      [](const PyAdjacency& graph, const PyNumbers& weight, uint64_t seed, uintptr_t clusters) {
+        match(adjacency(graph), numbers(weight), seed, reinterpret_cast<int64_t*>(clusters));
+      },
+      ReleaseGil());
 }
 
 }  // namespace gnnreduce

@@ -6,6 +6,9 @@
 
 namespace gnnreduce {
 
+struct SearchJob;
+struct FarthestJob;
+
 struct Engine {
   void (*aggregate)(const AggregateJob&);
   void (*pairwise)(const PairwiseJob&);
@@ -29,7 +32,11 @@ struct Engine {
   void (*expand)(const int64_t* indptr, int64_t rows, int64_t edges, void* ids, bool wide);
   void (*run_program)(const ProgramJob&);
   bool (*sum_few_edges)(const FewEdgesJob&);  // false if a row is longer than a block
+  void (*search)(const SearchJob&);
+  void (*farthest)(const FarthestJob&);
 };
+
+const Engine& chosen_engine();
 
 #ifdef GNNREDUCE_ISA
 namespace GNNREDUCE_ISA {
@@ -51,6 +58,8 @@ Bounds scan(const StridedIds&, void* copy, bool wide_copy);
 bool equal(const StridedIds&, Ids);
 void group(const GroupJob&);
 void expand(const int64_t* indptr, int64_t rows, int64_t edges, void* ids, bool wide);
+void search(const SearchJob&);
+void farthest(const FarthestJob&);
 }  // namespace GNNREDUCE_ISA
 #endif
 

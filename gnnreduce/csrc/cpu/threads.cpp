@@ -16,6 +16,7 @@ int32_t (*torch_get_num_threads)(uint32_t*);
 
 // The pool's threads do not survive a fork, and a child that waits for them hangs.
 bool forked = false;
+thread_local bool alone = false;
 
 // Waking a thread costs about as much as this many element operations.
 constexpr int64_t kWorkPerThread = 1 << 16;
@@ -37,9 +38,12 @@ void attach_thread_pool(const char* path) {
 
 int64_t threads_for(int64_t work) {
   uint32_t threads = 1;
-  if (forked || work < 2 * kWorkPerThread || torch_get_num_threads(&threads) != 0) return 1;
+  if (forked || work < 2 * kWorkPerThread || alone || torch_get_num_threads(&threads) != 0)
+    return 1;
   return std::clamp<int64_t>(work / kWorkPerThread, 1, threads);
 }
+
+void work_alone() { alone = true; }
 
 void run_on_pool(int64_t threads, void (*body)(int64_t, int64_t, void*), void* context) {
   if (torch_parallel_for(0, threads, 1, body, context) != 0) {

@@ -14,6 +14,9 @@ void attach_thread_pool(const char* path);
 // The threads worth using for about `work` element operations: 1 in a forked child.
 int64_t threads_for(int64_t work);
 
+// From now on, that is 1 on the calling thread too: it works beside the one that has the pool.
+void work_alone();
+
 void run_on_pool(int64_t threads, void (*body)(int64_t, int64_t, void*), void* context);
 
 // Where piece `index` starts when `total` is cut into `pieces` nearly equal ones.

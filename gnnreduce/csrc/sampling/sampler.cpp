@@ -1,16 +1,14 @@
 // A thread owns a stretch of the frontier. Each row draws from a random stream of its own, keyed by
-// the job's seed and the row's number, and new nodes are numbered by one thread, in edge order. So
-// the sample is the same for any number of threads.
+// the job's seed, the relation and the row's number, and a group's new nodes are numbered by one
+// thread, in edge order. So the sample is the same for any number of threads.
 
 #include "sampler.h"
 
-#include <bit>
 #include <limits>
-#include <numeric>
-#include <stdexcept>
-#include <string>
 
-#include "../cpu/threads.h"
+#include "../cpu/failures.h"
+#include "choice.h"
+#include "row_table.h"
 
 namespace gnnreduce {
 namespace {
@@ -19,213 +17,230 @@ namespace {
 constexpr int64_t kLookAhead = 16;
 // A read that misses the cache, in the element operations that `threads_for` counts.
 constexpr int64_t kMissCost = 16;
-constexpr int64_t kRowsPerTask = 256;
+constexpr int64_t kRowsPerTask = 128;
 // Rows are numbered in 32 bits, and an edge adds at most one.
-constexpr int64_t kMostEntries = std::numeric_limits<uint32_t>::max() - 1;
-constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+constexpr int64_t kMostEntries = std::numeric_limits<uint32_t>::max() - 2;
 
-// SplitMix64 (Steele, Lea and Flood, 2014).
-class Random {
- public:
-  Random(uint64_t seed, uint64_t stream) : state_(mix(mix(seed) + stream * kGoldenRatio)) {}
+using Pointers = std::vector<int64_t>;
 
-  // Uniform on [0, limit), to within limit / 2^64.
-  int64_t below(int64_t limit) {
-    return static_cast<unsigned __int128>(mix(state_ += kGoldenRatio)) * uint64_t(limit) >> 64;
-  }
-
- private:
-  static uint64_t mix(uint64_t z) {
-    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
-    z = (z ^ z >> 27) * 0x94d049bb133111eb;
-    return z ^ z >> 31;
-  }
-
-  uint64_t state_;
-};
-
-// Floyd's algorithm: `count` distinct values below `limit`, every such set as likely as any other.
-// `taken` has a bit for each value, and is all zero before and after.
-void draw_distinct(Random& random, int64_t limit, int64_t count, uint64_t* taken, int64_t* out) {
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t last = limit - count + i, drawn = random.below(last + 1);
-    out[i] = taken[drawn / 64] >> drawn % 64 & 1 ? last : drawn;
-    taken[out[i] / 64] |= uint64_t{1} << out[i] % 64;
-  }
-  for (int64_t i = 0; i < count; ++i) taken[out[i] / 64] = 0;
-}
-
-// Finds the row of a node. It is a hash table and not an array over the nodes, so that a batch
-// costs the same in a graph of any size.
-class RowTable {
- public:
-  // Holds the rows of `nodes`, with room for `more`. Of repeated seeds, the first is the one found.
-  RowTable(std::vector<int64_t>& nodes, int64_t more)
-      : nodes_(nodes), slots_(std::bit_ceil(2 * (nodes.size() + more) + 2)) {
-    nodes.reserve(nodes.size() + more);
-    for (size_t row = 0; row < nodes.size(); ++row) {
-      uint32_t& slot = find(nodes[row]);
-      if (slot == 0) slot = row + 1;
-    }
-  }
-
-  void prefetch(int64_t node) const { __builtin_prefetch(&slots_[home(node)]); }
-
-  // A node that is new gets the next row.
-  int64_t row_of(int64_t node) {
-    uint32_t& slot = find(node);
-    if (slot == 0) {
-      nodes_.push_back(node);
-      slot = nodes_.size();
-    }
-    return slot - 1;
-  }
-
- private:
-  size_t home(int64_t node) const {
-    return node * kGoldenRatio >> (64 - std::countr_zero(slots_.size()));
-  }
-
-  uint32_t& find(int64_t node) {
-    size_t at = home(node);
-    while (slots_[at] != 0 && nodes_[slots_[at] - 1] != node) at = (at + 1) & (slots_.size() - 1);
-    return slots_[at];
-  }
-
-  std::vector<int64_t>& nodes_;
-  std::vector<uint32_t> slots_;  // a row plus one, or 0 when free
-};
-
-void check_node(const char* what, int64_t node, int64_t nodes) {
-  if (node < 0 || node >= nodes) {
-    throw std::out_of_range(std::string(what) + " holds " + std::to_string(node) +
-                            "; expected ids from 0 to " + std::to_string(nodes - 1));
-  }
-}
-
-// A node's stretch of `sources`.
-struct Span {
-  int64_t start, degree;
-};
-
+template <class Time>
 class Sampler {
  public:
-  explicit Sampler(const SampleJob& job) : job_(job) {}
+  explicit Sampler(const SampleJob& job)
+      : job_(job), kinds_(job.kinds.size()), ends_(job.relations.size(), Pointers{0}) {
+    out_.kinds.resize(job.kinds.size()), out_.relations.resize(job.relations.size());
+    for (const NodeKind& kind : job.kinds) count_entries(kind.seeds.size);
+    groups_ = job.disjoint ? entries_ : 1;
+  }
 
   Sample run() {
-    check_size(job_.count);
-    out_.nodes.assign(job_.seeds, job_.seeds + job_.count);
-    for (const int64_t node : out_.nodes) check_node("input_nodes", node, job_.nodes);
-    out_.nodes_per_hop.push_back(job_.count);
-    for (const int64_t fanout : job_.fanouts) {
-      const int64_t first_row = ends_.size() - 1, first_edge = ends_.back();
-      const int64_t known = out_.nodes.size();
-      draw(first_row, measure(fanout), fanout);
-      job_.wide ? read_sources<int64_t>(first_edge) : read_sources<int32_t>(first_edge);
-      number_sources(first_edge);
-      out_.nodes_per_hop.push_back(out_.nodes.size() - known);
-      out_.edges_per_hop.push_back(ends_.back() - first_edge);
+    for (size_t kind = 0, before = 0; kind < kinds_.size(); ++kind) {
+      add_seeds(kind, before);
+      before += job_.kinds[kind].seeds.size;
     }
-    out_.edge_index.reserve(2 * ends_.back());
-    for (size_t row = 0; row + 1 < ends_.size(); ++row) {
-      out_.edge_index.insert(out_.edge_index.end(), ends_[row + 1] - ends_[row], row);
+    for (hop_ = 0; hop_ < job_.hops; ++hop_) {
+      for (size_t relation = 0; relation < ends_.size(); ++relation) draw(relation);
+      for (size_t kind = 0; kind < kinds_.size(); ++kind) number_sources(kind);
     }
+    for (size_t relation = 0; relation < ends_.size(); ++relation) add_targets(relation);
+    for (size_t kind = 0; kind < kinds_.size(); ++kind) finish_nodes(kind);
     return std::move(out_);
   }
 
  private:
-  static void check_size(int64_t entries) {
-    if (entries > kMostEntries) {
+  struct Rows {
+    Integers nodes;
+    std::vector<Pointers> hops;  // the rows that each group reached after each number of hops
+  };
+
+  void count_entries(int64_t more) {
+    if (more > kMostEntries - entries_) {
       throw std::length_error("a batch would hold over 2**32 edges; lower its size or its fan-out");
     }
+    entries_ += more;
   }
 
-  // The spans of the rows that have not been expanded yet, each given its share of the output.
-  std::vector<Span> measure(int64_t fanout) {
-    const int64_t rows = out_.nodes.size();
-    std::vector<Span> spans;
-    spans.reserve(rows + 1 - ends_.size());
-    for (int64_t row = ends_.size() - 1; row < rows; ++row) {
-      __builtin_prefetch(job_.indptr + out_.nodes[std::min(row + kLookAhead, rows - 1)]);
-      const int64_t node = out_.nodes[row], start = job_.indptr[node], end = job_.indptr[node + 1];
-      if (start < 0 || end < start || end > job_.edges) {
-        throw std::out_of_range("indptr is out of order at node " + std::to_string(node));
-      }
-      const int64_t degree = end - start;
-      const bool all = fanout < 0 || degree == 0 || (!job_.replace && degree <= fanout);
-      const int64_t count = all ? degree : fanout;
-      check_size(count);
-      check_size(job_.count + ends_.back() + count);
-      spans.push_back({start, degree});
-      ends_.push_back(ends_.back() + count);
+  void add_seeds(size_t kind, int64_t first_group) {
+    const auto& [count, seeds] = job_.kinds[kind];
+    Rows& rows = kinds_[kind];
+    rows.nodes.resize(seeds.size);
+    for (int64_t i = 0; i < seeds.size; ++i) {
+      rows.nodes[i] = checked_id(seeds.name, seeds.id(i), count);
     }
-    return spans;
+    Pointers& bounds = rows.hops.emplace_back(groups_ + 1, seeds.size);
+    for (int64_t group = 0; group < groups_; ++group) {
+      bounds[group] = std::clamp<int64_t>(group - first_group, 0, seeds.size);
+    }
   }
 
-  void draw(int64_t first_row, const std::vector<Span>& spans, int64_t fanout) {
-    const int64_t rows = spans.size();
-    const int64_t threads = threads_for(kMissCost * (ends_.back() - ends_[first_row]));
-    const bool independent = job_.replace && fanout >= 0;
-    int64_t widest = 0;
-    for (const Span& span : spans) widest = std::max(widest, span.degree);
-    // A spare cache line keeps the threads' bits apart.
-    const int64_t words = widest / 64 + 16;
-    std::vector<uint64_t> taken(threads * words);
-    out_.positions.resize(ends_.back());
+  // Calls visit(row, group) for these rows of the frontier of `rows`.
+  template <class Visit>
+  void each_row(const Rows& rows, int64_t begin, int64_t end, Visit visit) const {
+    const Pointers& bounds = rows.hops[hop_];
+    int64_t group = std::ranges::upper_bound(bounds, begin) - bounds.begin() - 1;
+    for (int64_t row = begin; row < end; ++row) {
+      while (bounds[group + 1] <= row) ++group;
+      visit(row, group);
+    }
+  }
 
-    const int64_t tasks = (rows + kRowsPerTask - 1) / kRowsPerTask;
-    parallel_tasks(tasks, threads, [&](int64_t task, int64_t thread) {
-      for (int64_t i = cut(rows, tasks, task), end = cut(rows, tasks, task + 1); i < end; ++i) {
-        const int64_t row = first_row + i, count = ends_[row + 1] - ends_[row];
-        const int64_t degree = spans[i].degree;
-        int64_t* const out = out_.positions.data() + ends_[row];
-        Random random(job_.seed, row);
-        if (independent) {
-          std::generate_n(out, count, [&] { return random.below(degree); });
-        } else if (count == degree) {
-          std::iota(out, out + count, int64_t{0});
-        } else {
-          draw_distinct(random, degree, count, taken.data() + thread * words, out);
+  // Gives the frontier its edges of one relation. Their sources are nodes as yet, and not rows.
+  void draw(size_t index) {
+    const Relation& relation = job_.relations[index];
+    const Rows& targets = kinds_[relation.target];
+    const int64_t fanout = relation.fanouts[hop_], first = targets.hops[hop_].front();
+    const int64_t rows = targets.hops[hop_].back() - first;
+    const Choice<Time> choice(job_, relation, fanout);
+    Pointers& ends = ends_[index];
+    const int64_t before = ends.back();
+    ends.resize(first + rows + 1);
+
+    std::vector<Span> spans(rows);
+    const bool reads_edges = relation.time.data || relation.weight.data;
+    int64_t threads = threads_for(rows * kMissCost * (reads_edges ? 16 : 1));
+    parallel_pieces(rows, kRowsPerTask, threads, [&](int64_t begin, int64_t end, int64_t) {
+      if (fanout == 0) return;
+      each_row(targets, first + begin, first + end, [&](int64_t row, int64_t group) {
+        const int64_t soon = targets.nodes[std::min(row + kLookAhead, first + rows - 1)];
+        relation.edges.indptr.prefetch(std::min(soon, relation.edges.rows()));
+        ends[row + 1] =
+            choice.count(spans[row - first] = choice.allowed(targets.nodes[row], group));
+      });
+    });
+    for (int64_t row = first; row < first + rows; ++row) {
+      count_entries(ends[row + 1]);
+      ends[row + 1] += ends[row];
+    }
+
+    SampledEdges& out = out_.relations[index];
+    out.per_hop.push_back(ends.back() - before);
+    out.edge_index.reserve(ends.back() * (hop_ + 1 == job_.hops ? 2 : 1));
+    out.edge_index.resize(ends.back()), out.positions.resize(ends.back());
+    int64_t *const positions = out.positions.data(), *const sources = out.edge_index.data();
+    threads = threads_for(kMissCost * out.per_hop.back());
+    std::vector<DrawingRoom> rooms(threads);
+    parallel_pieces(rows, kRowsPerTask, threads, [&](int64_t begin, int64_t end, int64_t thread) {
+      for (int64_t row = first + begin; row < first + end; ++row) {
+        const Random random(job_.seed + index * kGoldenRatio, row);
+        const int64_t count = ends[row + 1] - ends[row];
+        choice.draw(random, spans[row - first], count, rooms[thread], positions + ends[row]);
+      }
+      for (int64_t e = ends[first + begin], stop = ends[first + end]; e < stop; ++e) {
+        relation.edges.ids.prefetch(positions[std::min(e + 4 * kLookAhead, stop - 1)]);
+        sources[e] = relation.edges.id(positions[e]);
+      }
+      if (!relation.time.data) return;
+      each_row(targets, first + begin, first + end, [&](int64_t row, int64_t group) {
+        const int64_t count = ends[row + 1] - ends[row];
+        choice.check_past(positions + ends[row], count, targets.nodes[row], group);
+      });
+    });
+  }
+
+  // Calls visit(sources, count) for a group's new edges from one kind of node.
+  template <class Visit>
+  void each_stretch(const std::vector<size_t>& relations, int64_t group, Visit visit) {
+    for (const size_t index : relations) {
+      const Pointers& bounds = kinds_[job_.relations[index].target].hops[hop_];
+      const int64_t begin = ends_[index][bounds[group]], end = ends_[index][bounds[group + 1]];
+      visit(out_.relations[index].edge_index.data() + begin, end - begin);
+    }
+  }
+
+  // Replaces each new source of one kind by its row. A group numbers its new rows as if it were the
+  // first, and they are moved up once all have been counted.
+  void number_sources(size_t kind) {
+    std::vector<size_t> relations;
+    int64_t edges = 0;
+    for (size_t index = 0; index < ends_.size(); ++index) {
+      const int64_t count = out_.relations[index].per_hop.back();
+      if (job_.relations[index].source == int64_t(kind) && count) {
+        relations.push_back(index), edges += count;
+      }
+    }
+    Rows& rows = kinds_[kind];
+    const int64_t known = rows.nodes.size(), threads = threads_for(kMissCost * edges);
+    const int64_t piece = groups_ / (16 * threads) + 1, groups = edges ? groups_ : 0;
+    Pointers bounds(groups_ + 1);
+    std::vector<Integers> found((groups + piece - 1) / piece);
+    parallel_pieces(groups, piece, threads, [&](int64_t begin, int64_t end, int64_t) {
+      RowTable table;
+      Pointers old_rows;
+      for (int64_t group = begin; group < end; ++group) {
+        int64_t more = 0;
+        each_stretch(relations, group, [&](int64_t*, int64_t count) { more += count; });
+        if (more == 0) continue;
+        old_rows.clear();
+        for (const Pointers& hop : rows.hops) {
+          for (int64_t row = hop[group]; row < hop[group + 1]; ++row) old_rows.push_back(row);
         }
-        for (int64_t j = 0; j < count; ++j) out[j] += spans[i].start;
+        const int64_t old = old_rows.size(), nodes = job_.kinds[kind].count;
+        table.reset(old + std::min(more, nodes), nodes);
+        for (const int64_t row : old_rows) table.append(rows.nodes[row]);
+        old_rows.push_back(known);
+        each_stretch(relations, group, [&](int64_t* sources, int64_t count) {
+          table.renumber(sources, count, [old, row = old_rows.data()](int64_t number) {
+            const int64_t last_old = std::min(number, old);
+            return row[last_old] + number - last_old;
+          });
+        });
+        Integers& fresh = found[begin / piece];
+        fresh.insert(fresh.end(), table.nodes() + old, table.nodes() + table.size());
+        bounds[group + 1] = table.size() - old;
       }
     });
-  }
 
-  template <class I>
-  void read_sources(int64_t first_edge) {
-    out_.edge_index.resize(ends_.back());
-    const I* const sources = static_cast<const I*>(job_.sources);
-    const int64_t* const positions = out_.positions.data() + first_edge;
-    int64_t* const out = out_.edge_index.data() + first_edge;
-    const int64_t edges = ends_.back() - first_edge;
-    parallel_ranges(1, edges, kMissCost, [=](int64_t, int64_t begin, int64_t end) {
-      for (int64_t e = begin; e < end; ++e) {
-        __builtin_prefetch(sources + positions[std::min(e + 4 * kLookAhead, end - 1)]);
-        out[e] = sources[positions[e]];
+    bounds[0] = known;
+    std::partial_sum(bounds.begin(), bounds.end(), bounds.begin());
+    rows.nodes.resize(bounds.back());
+    parallel_pieces(groups, piece, threads, [&](int64_t begin, int64_t end, int64_t) {
+      std::ranges::copy(found[begin / piece], rows.nodes.begin() + bounds[begin]);
+      for (int64_t group = begin; group < end; ++group) {
+        const int64_t shift = bounds[group] - known;
+        each_stretch(relations, group, [=](int64_t* sources, int64_t count) {
+          for (int64_t e = 0; shift && e < count; ++e) sources[e] += shift & -(sources[e] >= known);
+        });
       }
     });
+    rows.hops.push_back(std::move(bounds));
   }
 
-  // Replaces each source by its row.
-  void number_sources(int64_t first_edge) {
-    const int64_t end = ends_.back();
-    RowTable table(out_.nodes, std::min(end - first_edge, job_.nodes));
-    int64_t* const sources = out_.edge_index.data();
-    for (int64_t e = first_edge; e < end; ++e) {
-      table.prefetch(sources[std::min(e + kLookAhead, end - 1)]);
-      check_node("edge_index", sources[e], job_.nodes);
-      sources[e] = table.row_of(sources[e]);
-    }
+  // Writes i at each place from ends[i] to ends[i + 1].
+  static void expand(const Pointers& ends, int64_t* out) {
+    const int64_t count = ends.size() - 1, threads = threads_for(2 * (ends.back() - ends.front()));
+    parallel_pieces(count, count / (8 * threads) + 1, threads,
+                    [&](int64_t i, int64_t end, int64_t) {
+                      for (; i < end; ++i) std::fill(out + ends[i], out + ends[i + 1], i);
+                    });
+  }
+
+  void add_targets(size_t index) {
+    Integers& edge_index = out_.relations[index].edge_index;
+    edge_index.resize(2 * ends_[index].back());
+    expand(ends_[index], edge_index.data() + ends_[index].back());
+  }
+
+  void finish_nodes(size_t kind) {
+    Rows& rows = kinds_[kind];
+    SampledNodes& out = out_.kinds[kind];
+    for (const Pointers& hop : rows.hops) out.per_hop.push_back(hop.back() - hop.front());
+    if (!job_.disjoint) return out.nodes.swap(rows.nodes);
+    out.nodes.resize(2 * rows.nodes.size());
+    for (const Pointers& hop : rows.hops) expand(hop, out.nodes.data());
+    std::ranges::copy(rows.nodes, out.nodes.begin() + rows.nodes.size());
   }
 
   const SampleJob& job_;
   Sample out_;
-  std::vector<int64_t> ends_{0};  // row pointers of the rows expanded so far
+  std::vector<Rows> kinds_;
+  std::vector<Pointers> ends_;  // for each relation, the row pointers of the rows expanded so far
+  int64_t groups_, hop_ = 0, entries_ = 0;
 };
 
 }  // namespace
 
-Sample sample(const SampleJob& job) { return Sampler(job).run(); }
+Sample sample(const SampleJob& job) {
+  return job.group_time.is_floating ? Sampler<double>(job).run() : Sampler<int64_t>(job).run();
+}
 
 }  // namespace gnnreduce

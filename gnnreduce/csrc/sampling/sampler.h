@@ -1,36 +1,77 @@
-// Samples the neighbourhoods of seed nodes, hop by hop.
+// Samples the neighbourhoods of seed nodes, hop by hop, in a graph with any kinds of node and edge.
 #pragma once
 
-#include <cstdint>
 #include <vector>
+
+#include "../cpu/threads.h"
+#include "adjacency.h"
 
 namespace gnnreduce {
 
-// The edges into node v are positions [indptr[v], indptr[v + 1]) of `sources`. Unlike a plan, these
-// arrays may be the caller's, or a mapped file, so every value is checked as it is read.
+// One kind of edge, grouped by target.
+struct Relation {
+  int64_t source, target;  // kinds of node
+  Adjacency edges;
+  std::vector<int64_t> fanouts;  // for each hop; -1 takes every edge
+  Numbers weight;                // optional, for each edge
+  Numbers time;                  // optional, for each edge or each source; it rises along a row
+  bool is_time_at_source;
+  uint8_t* is_in_order;  // with `time`: for each row, whether a job has checked that it rises
+};
+
+struct NodeKind {
+  int64_t count;  // INT64_MAX if it is not known
+  Numbers seeds;
+};
+
+// If `disjoint`, each seed has a group of rows of its own; they are numbered kind after kind.
+// Otherwise there is one group.
 struct SampleJob {
-  const int64_t* indptr;
-  int64_t nodes;
-  const void* sources;
-  bool wide;
-  int64_t edges;
-  const int64_t* seeds;
-  int64_t count;
-  std::vector<int64_t> fanouts;  // -1 takes every edge
-  bool replace;
+  std::vector<NodeKind> kinds;
+  std::vector<Relation> relations;
+  int64_t hops;
+  bool replace, disjoint;
+  Numbers group_time;  // if any relation has a time: no edge of a group is later than this
+  bool latest;         // whether to take the latest edges up to then
   uint64_t seed;
 };
 
-// Rows are numbered in the order of their first appearance, the seeds first. Edges are sorted by
-// target.
-struct Sample {
-  std::vector<int64_t> nodes;       // the node in each row
-  std::vector<int64_t> edge_index;  // the source rows, then the target rows
-  std::vector<int64_t> positions;   // of each edge in `sources`
-  std::vector<int64_t> nodes_per_hop, edges_per_hop;
+// Leaves new values unset, as they are about to be written.
+template <class T>
+struct Unset : std::allocator<T> {
+  template <class U>
+  struct rebind {
+    using other = Unset<U>;
+  };
+  T* allocate(size_t count) {
+    T* const data = std::allocator<T>::allocate(count);
+    prefer_huge_pages(data, count * sizeof(T));
+    return data;
+  }
+  void construct(T*) {}
+  void construct(T* at, const T& value) { *at = value; }
+};
+using Integers = std::vector<int64_t, Unset<int64_t>>;
+
+// Rows are numbered hop by hop, then group by group, and then by their first appearance.
+struct SampledNodes {
+  Integers nodes;  // the node in each row; if disjoint, the group of each row comes first
+  std::vector<int64_t> per_hop;
 };
 
-// Throws std::out_of_range for a bad seed, pointer or source.
+// They are sorted by target.
+struct SampledEdges {
+  Integers edge_index;  // the source rows, then the target rows
+  Integers positions;   // of each edge in its relation
+  std::vector<int64_t> per_hop;
+};
+
+struct Sample {
+  std::vector<SampledNodes> kinds;
+  std::vector<SampledEdges> relations;
+};
+
+// Throws std::invalid_argument for a bad time or weight.
 Sample sample(const SampleJob& job);
 
 }  // namespace gnnreduce

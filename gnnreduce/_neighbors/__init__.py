@@ -1,0 +1,1 @@
+"""Finds neighbours among points."""

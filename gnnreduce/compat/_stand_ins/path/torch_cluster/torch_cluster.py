@@ -1,0 +1,5 @@
+"""Puts gnnreduce's stand-in in the place of this module."""
+
+from gnnreduce.compat._stand_ins import torch_cluster
+
+torch_cluster.install()

@@ -1,5 +1,0 @@
-"""Puts gnnreduce's stand-in in the place of this module."""
-
-from gnnreduce.compat import install
-
-install()

@@ -1,0 +1,43 @@
+#include "bindings.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
+
+#include "../cpu/engine.h"
+#include "../neighbors/jobs.h"
+
+namespace nb = nanobind;
+
+namespace gnnreduce {
+namespace {
+
+using PyClouds = std::tuple<uintptr_t, uintptr_t, int64_t, int64_t, bool>;
+
+int64_t* integers(uintptr_t address) { return reinterpret_cast<int64_t*>(address); }
+
+Clouds clouds(const PyClouds& given) {
+  const auto& [points, ptr, count, dims, is_double] = given;
+  return {reinterpret_cast<const void*>(points), integers(ptr), count, dims, is_double};
+}
+
+}  // namespace
+
+void bind_neighbors(nb::module_& module) {
+  module.def("search", [](PyClouds x, PyClouds y, int64_t most, double limit, uintptr_t own,
+                          bool own_first, nb::handle allocate) {
+    const auto from_python = [&](int64_t count) {
+      const nb::gil_scoped_acquire held;
+      const auto [rows, points] = nb::cast<std::pair<uintptr_t, uintptr_t>>(allocate(count));
+      return std::pair(integers(rows), integers(points));
+    };
+    const nb::gil_scoped_release released;
+    chosen_engine().search(
+        {clouds(x), clouds(y), most, limit, integers(own), own_first, from_python});
+  });
+  module.def("farthest", [](PyClouds x, uintptr_t first, uintptr_t out_ptr, uintptr_t out) {
+    const nb::gil_scoped_release released;
+    chosen_engine().farthest({clouds(x), integers(first), integers(out_ptr), integers(out)});
+  });
+}
+
+}  // namespace gnnreduce
