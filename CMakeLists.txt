@@ -45,8 +45,9 @@ function(add_engine name vector_bytes)
   target_compile_definitions(_native PRIVATE GNNREDUCE_HAS_${upper})
 endfunction()
 
-# The other kernels are vectorised by hand; this one's plain loops are left to the compiler.
-set_source_files_properties(${cpu}/index.cpp PROPERTIES COMPILE_OPTIONS -O3)
+# The other kernels are vectorised by hand; the plain loops of these are left to the compiler.
+set_source_files_properties(${cpu}/index.cpp ${csrc}/neighbors/search.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3)
 
 add_engine(baseline 16)
 if(GNNREDUCE_EMULATE)

@@ -101,6 +101,22 @@ def fusion(args: argparse.Namespace) -> Step:
     return Step(["benchmarks.fusion", *options, *sizes], read)
 
 
+def neighbors(args: argparse.Namespace) -> Step:
+    sizes = ("--scale", "0.02") if args.rehearse else ()
+    return Step(
+        [
+            "benchmarks.neighbors",
+            "search",
+            "growth",
+            "--device",
+            args.device,
+            "--rounds",
+            "2",
+            *sizes,
+        ]
+    )
+
+
 def tests(args: argparse.Namespace) -> Step:
     results = args.folder / "tests.xml"
     results.unlink(missing_ok=True)
@@ -128,7 +144,9 @@ def tests(args: argparse.Namespace) -> Step:
 
 
 # The quick and telling steps come first. Nothing else may run beside the benchmarks.
-STEPS = {step.__name__: step for step in (build, doctor, training, benchmarks, fusion, tests)}
+STEPS = {
+    step.__name__: step for step in (build, doctor, training, benchmarks, neighbors, fusion, tests)
+}
 
 
 def arguments(argv: list[str] | None) -> argparse.Namespace:

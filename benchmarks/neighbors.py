@@ -122,8 +122,11 @@ def growth(args: argparse.Namespace) -> None:
                 (timing.ms, peak_megabytes(calls[name], torch.device(args.device)))
             )
     for name, row in rows.items():
-        cells = (", ".join(f"{value:.3g}" for value in values) for values in zip(*row, strict=True))
-        print("", name, *cells, "", sep=" | ")
+        cells = (
+            ", ".join(f"{value:.{int(value < 100)}f}" for value in values)
+            for values in zip(*row, strict=True)
+        )
+        print("|", " | ".join([name, *cells]), "|")
 
 
 def _calls_at(count: int, device: str) -> dict[str, Call]:
@@ -161,8 +164,8 @@ def main() -> None:
             own, cells = times.pop("ours").ms, ["none", "", ""]
             if times:
                 peer, (ms, _) = min(times.items(), key=lambda item: item[1])
-                cells = [peer, f"{ms:.3g}", f"{ms / own:.3g}"]
-            print("|", " | ".join([name, f"{own:.3g}", *cells, str(target)]), "|", flush=True)
+                cells = [peer, f"{ms:.1f}", f"{ms / own:.1f}"]
+            print("|", " | ".join([name, f"{own:.1f}", *cells, str(target)]), "|", flush=True)
     if "growth" in args.parts:
         growth(args)
 

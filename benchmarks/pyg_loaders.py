@@ -48,7 +48,10 @@ def prepare(case: str, scale: str = "1", width: str = str(WIDTH)) -> Callable[[]
         if case == "temporal":
             options |= {"time_attr": "time", "input_time": torch.randint(1000, (sizes["user"],))}
         loader = NeighborLoader(data, [128, 64], **options)
-    return itertools.chain.from_iterable(itertools.repeat(loader)).__next__
+    batches = itertools.chain.from_iterable(itertools.repeat(loader))
+    for _ in range(10):  # The first few wait for the heap to grow.
+        next(batches)
+    return batches.__next__
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ class Remote:
             stdout=subprocess.PIPE,
             text=True,
             cwd=Path(__file__).parents[1],
-            env=os.environ | environment,
+            # LLVM's OpenMP would spin for 200 ms after each call, on the cores of the next one.
+            env=os.environ | {"KMP_BLOCKTIME": "10"} | environment,
         )
 
     def sample(self, repeats: int) -> float:

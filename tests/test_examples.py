@@ -1,6 +1,8 @@
 """The scripts in examples/, at a small size."""
 
 import importlib
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,10 +17,23 @@ EXAMPLES = {
     "node_classification": ({"nodes": 600, "epochs": 40}, lambda accuracy: accuracy > 0.9),
     "own_layer": ({"nodes": 50, "edges": 500}, lambda difference: difference < 1e-5),
 }
+# These need the stand-ins before PyG is imported.
+UNDER_RUN = {
+    "schnet": ({"molecules": 96, "epochs": 15}, lambda share: share < 0.5),
+    "temporal_links": ({"users": 200}, lambda share: share > 0.75),
+}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_example(path, capsys, monkeypatch):
+def test_example(path, capsys, monkeypatch, tmp_path):
+    if path.stem in UNDER_RUN:
+        arguments, is_right = UNDER_RUN[path.stem]
+        (script := tmp_path / "script.py").write_text(
+            f"import runpy; print(runpy.run_path({str(path)!r})['main'](**{arguments}))"
+        )
+        lines = subprocess.check_output([sys.executable, "-m", "gnnreduce", "run", script])
+        assert is_right(float(lines.split()[-1]))
+        return
     arguments, is_right = EXAMPLES[path.stem]
     monkeypatch.syspath_prepend(path.parent)
     assert is_right(importlib.import_module(path.stem).main(**arguments))

@@ -179,3 +179,15 @@ class Backend(ABC):
     @abstractmethod
     def search(self, job: Search) -> Tensor:
         """The 2 × pairs of ids, sorted by y's, then by distance, and then by x's."""
+
+    def search_images(self, job: Search, atoms: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+        """`search` where x holds periodic images, with an atom and a float32 or float64 shift each.
+
+        The pairs name the atoms. Each has its image's shift, less that of the query's `own` image.
+        """
+        assert job.own is not None
+        pairs = self.search(job)
+        queries, images = pairs[job.query_row], pairs[1 - job.query_row]
+        between = shifts[images].sub_(shifts[job.own][queries])
+        images.copy_(atoms[images])
+        return pairs, between

@@ -1,6 +1,6 @@
 """Plans, their cache, and each primitive with its derivative.
 
-These names are all that the layers, the sparse matrices, the datasets and training take from here.
+These names are all that the layers, the sparse matrices, the datasets, training and `compat` take.
 """
 
 # ruff: noqa: F401
@@ -12,6 +12,7 @@ from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
 from gnnreduce._core.dense.perceptron import perceptron
 from gnnreduce._core.loops import by_target_without_loops, with_self_loops
 from gnnreduce._core.normalise import Loops, is_isolated, loop_weights, normalised
+from gnnreduce._core.opaque import define_opaque, fake_id_of_each, fake_ids, unknown_size
 from gnnreduce._core.operands import message_operands
 from gnnreduce._core.plans import (
     at_least,

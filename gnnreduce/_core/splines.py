@@ -26,7 +26,7 @@ class SplineForm(Primitive):
         result, index = self.fake(plan, *args).zero_(), tensors[-1]
         check_range(index, kernels, "weight_index")
         for at in product(*map(range, index.shape[:dim])) if index.numel() else ():
-            _fill(result[at], *(None if each is None else each[at] for each in tensors))
+            _fill(result[at], *(None if t is None else t[at] for t in tensors))
         return result
 
     def fake(self, plan: None, *args: Any) -> Tensor:
@@ -61,7 +61,7 @@ def weighted(x: Tensor, weight: Tensor, basis: Tensor, index: Tensor) -> Tensor:
     return SPLINE_FORM(None, x, weight, basis, None, index, 0, weight.shape[0])
 
 
-def _fill(result: Tensor, x: Any, weight: Any, basis: Any, out: Any, index: Tensor) -> None:
+def _fill(result: Tensor, x: Any, weight: Any, basis: Any, out: Any, index: Any) -> None:
     """Adds the missing factor's gradient to `result`.
 
     The edges in one cell of the kernel's grid share all their matrices, and take one product.

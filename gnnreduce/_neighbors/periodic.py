@@ -1,4 +1,7 @@
-"""Neighbours in periodic cells: atoms are moved into the cell, and search among their images."""
+"""Neighbours in periodic cells: atoms are moved into the cell, and search among their images.
+
+Values of atoms and images have the axis first, so that torch's operations run along the atoms.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -7,9 +10,11 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends import backend_for
+from gnnreduce._backends.interface import Search
 from gnnreduce._base.errors import BadTypeError, BadValueError
-from gnnreduce._neighbors.clouds import as_points, finite_peak, pointers_of
-from gnnreduce._neighbors.search import checked_radius, search
+from gnnreduce._base.tensors import accumulator
+from gnnreduce._neighbors.clouds import as_points, finite_peak, host_pointers, in_range, pointers_of
+from gnnreduce._neighbors.search import checked_radius, squared
 
 # A cell is flat if its volume is less than this share of the product of its sides.
 _FLATTEST = 1e-6
@@ -46,35 +51,40 @@ def periodic_pairs(pos: Tensor, r: Any, cell: Any, pbc: Any, batch: Any) -> tupl
     ptr = pointers_of("batch", batch, points, None if len(cells) == 1 else len(cells))
     graphs = None if len(cells) == 1 else batch.to(points.device)
 
-    duals = _duals(cells, is_periodic)
+    duals, points = _duals(cells, is_periodic), points.T.contiguous()
     fractions = _mapped(points, duals.mT, graphs)
     reach = r * duals.norm(dim=2) + 1e-6
-    if graphs is not None:
-        reach, is_periodic = reach[graphs], is_periodic[graphs]
-    images = _images(fractions, reach, is_periodic, dtype)
+    images = _images(fractions, _of_each(reach, graphs), _of_each(is_periodic, graphs), dtype)
     owners = None if graphs is None else graphs[images.atoms]
-    places = _mapped(images.shifts, cells, owners).add_(points.index_select(0, images.atoms))
-    ptr_images = None if ptr is None else images.starts[ptr.to(points.device)]
-    edge_index = search(
-        *(places, places.index_select(0, images.own), ptr_images, ptr, len(places), r * _SHRINK),
-        skips_own=True,
-        own=images.own,
-        query_row=1,
-    )
+    places = _mapped(images.shifts, cells, owners).add_(_columns(points, images.atoms))
+    places = torch.stack(places.unbind(), 1)
+    if not (len(places) and r):
+        return images.atoms.new_empty(2, 0), places.new_empty(0, len(points), dtype=dtype)
 
-    gather, steps = backend_for(points.device).gather, images.shifts.to(dtype)
-    shifts, home = gather(steps, edge_index[0], 0), steps[images.own]
-    if home.any():
-        shifts -= gather(home, edge_index[1], 0)
-    edge_index[0] = gather(images.atoms.int(), edge_index[0], 0)
-    return edge_index, shifts
+    scale, (places,) = in_range(finite_peak("pos", places), places)
+    ptr = host_pointers("batch", ptr, len(images.own))
+    sides = places, places.index_select(0, images.own), images.starts[ptr].cpu(), ptr
+    limit = squared(r * _SHRINK * scale, places.dtype)
+    job = Search(*sides, len(places), limit, images.own, False, 1)
+    steps = torch.stack(images.shifts.to(accumulator(dtype)).unbind(), 1)
+    edge_index, shifts = backend_for(places.device).search_images(job, images.atoms, steps)
+    return edge_index, shifts.to(dtype)
 
 
-def _mapped(rows: Tensor, matrices: Tensor, graphs: Tensor | None) -> Tensor:
-    """Each row times its graph's matrix, with the same rounding whatever else is in the batch."""
-    out = torch.zeros_like(rows)
-    for column, vectors in zip(rows.T, matrices.unbind(1), strict=True):
-        out += column[:, None] * (vectors if graphs is None else vectors.index_select(0, graphs))
+def _columns(values: Tensor, ids: Tensor) -> Tensor:
+    return values.gather(1, ids.expand(len(values), -1))
+
+
+def _of_each(values: Tensor, graphs: Tensor | None) -> Tensor:
+    """From graphs × axes, the values of each atom's graph."""
+    return values.T if graphs is None else _columns(values.T, graphs)
+
+
+def _mapped(vectors: Tensor, matrices: Tensor, graphs: Tensor | None) -> Tensor:
+    """Each vector times its graph's matrix, rounded alike whatever else is in the batch."""
+    out = torch.zeros_like(vectors)
+    for coordinates, rows in zip(vectors, matrices.unbind(1), strict=True):
+        out += coordinates * _of_each(rows, graphs)
     return out
 
 
@@ -94,7 +104,7 @@ def _cells(cell: Any, pbc: Any, points: Tensor) -> tuple[Tensor, Tensor]:
     count = flags.numel() // dims
     if flags.shape not in ((count * dims,), (count, dims)) or len({1, count, len(cells)}) > 2:
         raise BadValueError(
-            f"pbc has shape {tuple(flags.shape)}; expected one flag, {dims}, or {dims} for each cell"
+            f"pbc has shape {tuple(flags.shape)}; expected 1 flag, {dims}, or {dims} a cell"
         )
     finite_peak("cell", cells.flatten(0, 1))
     cells, flags = torch.broadcast_tensors(cells, flags.reshape(-1, dims, 1))
@@ -127,20 +137,23 @@ def _images(fractions: Tensor, reach: Tensor, is_periodic: Tensor, dtype: torch.
     """Every image within `reach` cells of the cell, on each axis."""
     low = (-reach - fractions).ceil_() * is_periodic
     counts = (1 + reach - fractions).floor_() * is_periodic - low + 1
-    if not (total := float(counts.prod(1).sum())) <= _MOST_IMAGES:
+    # An atom's images count through its shifts, the last axis fastest.
+    strides, sizes = torch.empty_like(counts), counts.new_ones(counts.shape[1])
+    for axis in reversed(range(len(counts))):
+        strides[axis], sizes = sizes, sizes * counts[axis]
+    if not (total := float(sizes.sum())) <= _MOST_IMAGES:
         raise BadValueError(
             f"r reaches {total:.3g} images of the atoms; expected a cell that is not so much "
             "smaller than r, in the same unit"
         )
     if (farthest := finite_peak("pos", low)) > 1 / (4 * torch.finfo(dtype).eps):
         raise BadValueError(f"pos or r spans {farthest:.3g} cells, more than {dtype} can count")
-    sizes = counts.prod(1).long()
-    starts = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
-    # An atom's images count through its shifts, the last axis fastest.
-    strides = counts.flip(1).cumprod(1).flip(1) / counts
-    own = starts[:-1] + ((-fractions.floor() - low) * strides).sum(1).long()
-    atoms = torch.repeat_interleave(sizes, output_size=int(total))
-    number = torch.arange(len(atoms), device=atoms.device) - starts.index_select(0, atoms)
-    low, counts, strides = (values.index_select(0, atoms) for values in (low, counts, strides))
-    digits = (number[:, None] / strides).floor_()
-    return _Images(atoms, low + digits - (digits / counts).floor_() * counts, starts, own)
+    starts = torch.cat([sizes.new_zeros(1), sizes]).long().cumsum(0)
+    own = starts[:-1] + ((-fractions.floor() - low) * strides).sum(0).long()
+    atoms = torch.repeat_interleave(sizes.long(), output_size=int(total))
+    rest = (torch.arange(len(atoms), device=atoms.device) - starts.gather(0, atoms)).to(low.dtype)
+    shifts = _columns(low, atoms)
+    for shift, stride in zip(shifts, _columns(strides, atoms), strict=True):
+        shift += (digit := (rest / stride).floor_())
+        rest -= digit * stride
+    return _Images(atoms, shifts, starts, own)

@@ -42,7 +42,7 @@ def radius(
 def nearest(
     x: Tensor, y: Tensor, ptr_x: Tensor | None = None, ptr_y: Tensor | None = None
 ) -> Tensor:
-    rows, found = search(y, x, ptr_y, ptr_x, 1, names="yx")
+    rows, found = search(y, x, ptr_y, ptr_x, 1, names=("y", "x"))
     if len(rows) < len(x):
         row = int((rows == torch.arange(len(rows), device=rows.device)).sum())
         raise BadValueError(
@@ -58,6 +58,11 @@ def checked_radius(r: Any) -> float:
     return value
 
 
+def squared(r: float, dtype: torch.dtype) -> float:
+    """A positive radius as a limit on squared distances, which 0 is always below."""
+    return max(r * r, torch.finfo(dtype).tiny) if r * r < torch.finfo(dtype).max else math.inf
+
+
 def search(
     x: Tensor,
     y: Tensor,
@@ -68,13 +73,12 @@ def search(
     *,
     cosine: bool = False,
     skips_own: bool = False,
-    own: Tensor | None = None,
     query_row: int = 0,
-    names: str = "xy",
+    names: tuple[str, str] = ("x", "y"),
 ) -> Tensor:
     """Pairs of a row of y, in `query_row`, and a row of x.
 
-    With `skips_own`, each row of y passes over its `own` row of x: by default, the same number.
+    With `skips_own`, each row of y passes over the row of x with its number.
     """
     points = as_points(names[0], x)
     queries = points if _is_same(x, y) else as_points(names[1], y, x)
@@ -96,10 +100,8 @@ def search(
     elif cosine:
         sides = [on_sphere(sides[0], 0), on_sphere(sides[-1], 1)]
     own_first = is_one_set and not skips_own
-    if own is None and (own_first or skips_own):
-        own = torch.arange(len(queries), device=queries.device)
-    limit = max((r * scale) * (r * scale), torch.finfo(sides[0].dtype).tiny)
-    limit = limit if limit < torch.finfo(sides[0].dtype).max else math.inf
+    own = torch.arange(len(queries), device=queries.device) if own_first or skips_own else None
+    limit = squared(r * scale, sides[0].dtype)
     most = min(most, len(points)) - own_first
     job = Search(sides[0], sides[-1], ptr_x, ptr_y, most, limit, own, own_first, query_row)
     return backend_for(points.device).search(job)
@@ -114,7 +116,7 @@ def _is_same(x: Tensor, y: Any) -> bool:
 
 
 def _paired_pointers(
-    ptr_x: Tensor | None, ptr_y: Tensor | None, points: int, queries: int, names: str
+    ptr_x: Tensor | None, ptr_y: Tensor | None, points: int, queries: int, names: tuple[str, str]
 ) -> tuple[Tensor, Tensor]:
     """As many of each: a batch vector does not show the empty graphs at its end."""
     first = host_pointers(f"ptr_{names[0]}", ptr_x, points)

@@ -3,7 +3,7 @@
 # ruff: noqa: F401
 from gnnreduce._sampling.arrays import as_numbers, new_seed
 from gnnreduce._sampling.incoming import Incoming, Sample, build_plan_ahead, take_rows
-from gnnreduce._sampling.partition import cut
+from gnnreduce._sampling.partition import cut, metis
 from gnnreduce._sampling.sampler import (
     EVERY_EDGE,
     STRATEGIES,
@@ -13,3 +13,4 @@ from gnnreduce._sampling.sampler import (
     Relation,
     draw,
 )
+from gnnreduce._sampling.walking import fake_walks, graclus_cluster, walks

@@ -32,6 +32,7 @@ class Incoming:
     they have times. Those are the edges' own or their sources', and like weights are on the CPU.
     """
 
+    order: Tensor | None
     node_time: Tensor | None = None
     edge_time: Tensor | None = None
     weight: Tensor | None = None

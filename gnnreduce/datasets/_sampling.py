@@ -104,15 +104,16 @@ class NeighborLoader:
         self._data = copy.copy(data)
         self._sort_attributes()
         time = self._values("time_attr", time_attr, "node", "edge")
-        times = (time, None) if self._kinds.get(time_attr or "") == "node" else (None, time)
+        is_of_nodes = self._kinds.get(time_attr or "") == "node"
+        node_time, edge_time = (time, None) if is_of_nodes else (None, time)
         weight = self._values("weight_attr", weight_attr, "edge")
-        self._incoming = Incoming(data.edge_index, data.num_nodes, *times, weight)
+        self._incoming = Incoming(data.edge_index, data.num_nodes, node_time, edge_time, weight)
         if input_time is not None:
             if time is None:
                 raise ValueError("input_time is given without time_attr; expected both")
             self._times = as_numbers("input_time", input_time, len(self._nodes))
-        elif times[0] is not None:
-            self._times = times[0][self._nodes]
+        elif node_time is not None:
+            self._times = node_time[self._nodes]
         elif time is not None:
             raise ValueError(f"data.{time_attr} has the edges' times; expected input_time too")
         ids = getattr(data, "node_ids", None)
@@ -135,7 +136,8 @@ class NeighborLoader:
         for key, kind in self._kinds.items():
             if kind == "pairs" and self._disjoint:
                 raise ValueError(
-                    f"data.{key} is a matrix over pairs of nodes, which a disjoint batch repeats; remove it"
+                    f"data.{key} is a matrix over pairs of nodes, and a disjoint batch repeats "
+                    "nodes; remove it"
                 )
             if kind == "square":
                 raise square_error(key, data.num_nodes)

@@ -11,7 +11,7 @@ from gnnreduce._base.errors import BadValueError
 from gnnreduce._core.opaque import fake_id_of_each, opaque, unknown_size
 from gnnreduce._core.sides import check_range
 from gnnreduce._neighbors import voxels
-from gnnreduce._sampling import walks
+from gnnreduce._sampling import walking
 
 
 def node_count(num_nodes: Any, **ids: Tensor) -> int:
@@ -62,7 +62,8 @@ def _fake_graclus(row: Tensor, col: Tensor, weight: Any = None, num_nodes: Any =
 
 
 @opaque(
-    "graclus_cluster(Tensor row, Tensor col, Tensor? weight=None, SymInt? num_nodes=None) -> Tensor",
+    "graclus_cluster(Tensor row, Tensor col, Tensor? weight=None, SymInt? num_nodes=None)"
+    " -> Tensor",
     fake=_fake_graclus,
     is_random=True,
 )
@@ -81,11 +82,11 @@ def graclus_cluster(
     if weight is not None:
         check_rows("weight", weight)
         weight = weight.detach().cpu()[order] if weight.shape == row.shape else weight
-    return walks.graclus_cluster(rowptr, col.cpu()[order], weight).to(row.device)
+    return walking.graclus_cluster(rowptr, col.cpu()[order], weight).to(row.device)
 
 
 def _fake_walks(row: Tensor, col: Tensor, start: Tensor, length: int, *_: Any) -> Any:
-    return walks.fake_walks(row, col, start, length)
+    return walking.fake_walks(row, col, start, length)
 
 
 @opaque(
@@ -112,7 +113,7 @@ def _walk_edges(
         _, order = _by_row(col, nodes)
         row, col = row[order], col[order]
     rowptr, order = _by_row(row, nodes)
-    visited, edges = walks.walks(rowptr, col[order], start, walk_length, p, q)
+    visited, edges = walking.walks(rowptr, col[order], start, walk_length, p, q)
     if not coalesced:
         edges = torch.cat([order, order.new_full((1,), -1)]).to(edges)[edges]
     return visited, edges

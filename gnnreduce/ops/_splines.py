@@ -38,8 +38,8 @@ def spline_basis(
     if pseudo.dim() != 2 or not kernel_size.shape == is_open_spline.shape == pseudo.shape[1:]:
         raise BadValueError(
             f"pseudo, kernel_size and is_open_spline have shapes {tuple(pseudo.shape)}, "
-            f"{tuple(kernel_size.shape)} and {tuple(is_open_spline.shape)}; expected (edges, dims), "
-            "(dims,) and (dims,)"
+            f"{tuple(kernel_size.shape)} and {tuple(is_open_spline.shape)}; expected "
+            "(edges, dims), (dims,) and (dims,)"
         )
     if integer("degree", degree) not in _PIECES:
         raise BadValueError(f"degree is {degree}; expected 1, 2 or 3")

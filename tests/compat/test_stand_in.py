@@ -1,10 +1,12 @@
-"""`import torch_scatter`, by each route, in a fresh process."""
+"""The stand-ins, by each route, in a fresh process."""
 
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 HERE = Path(__file__).parent
 
@@ -18,6 +20,48 @@ def python(*arguments, path=None):
 def test_run():
     done = python("-m", "gnnreduce", "run", HERE / "uses_torch_scatter.py", "--lr", "1")
     assert (done.stdout, done.returncode) == ("2.1.2+gnnreduce ['--lr', '1']\n", 3), done.stderr
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "pointnet dgcnn splines node2vec cluster_gcn sampled",
+        "loaders workers scripted_and_compiled",
+    ],
+)
+def test_scripts_that_import_only_pyg(names):
+    done = python("-m", "gnnreduce", "run", HERE / "uses_pyg_lib.py", *names.split())
+    assert done.stdout.split() == names.split(), done.stderr
+
+
+def test_install():
+    code = "import gnnreduce.compat as c, runpy, sys; c.install(); c.install();"
+    code += "runpy.run_path(sys.argv[1])"
+    done = python("-c", code, HERE / "uses_torch_cluster.py")
+    assert done.stdout == "1.6.3+gnnreduce 0.6.0+gnnreduce\n", done.stderr
+    assert "Warning" not in done.stderr
+
+
+def test_installing_too_late_says_so():
+    done = python("-c", "import torch_geometric, gnnreduce.compat; gnnreduce.compat.install()")
+    assert (
+        done.returncode == 0 and "PyG was imported before gnnreduce.compat.install()" in done.stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "version"),
+    [("sampler, __version__ = 1, 'real'", "real"), ("raise OSError('ABI')", "0.6.0+gnnreduce")],
+)
+def test_a_real_pyg_lib_is_left_alone_if_it_loads(tmp_path, text, version):
+    (tmp_path / "pyg_lib.py").write_text(text)
+    code = "import pyg_lib; print(pyg_lib.__version__, flush=True)"
+    (script := tmp_path / "own" / "script.py").parent.mkdir()
+    script.write_text(
+        f"{code}; import subprocess as s, sys; s.run([sys.executable, '-c', {code!r}])"
+    )
+    done = python("-m", "gnnreduce", "run", script, path=tmp_path)
+    assert done.stdout.split() == [version] * 2, done.stderr
 
 
 MAIN = """
@@ -60,17 +104,18 @@ def test_the_distribution_meets_a_requirement(tmp_path):
         tmp_path / "site",
     )
     build = "import sys, os, setuptools.build_meta as b; os.chdir(sys.argv[1]); b.build_wheel('.')"
-    assert python("-c", build, source).returncode == 0
-    (wheel,) = source.glob("torch_scatter-2.1.2+gnnreduce-*.whl")
-    shutil.unpack_archive(wheel, site, "zip")
-    assert (
-        python("-m", "pip", "install", "--no-index", "torch-scatter==2.1.2", path=site).returncode
-        == 0
-    )
+    for folder in source / "pyg-lib", source / "torch-cluster", source:
+        assert python("-c", build, folder).returncode == 0
+        (wheel,) = folder.glob("*+gnnreduce-*.whl")
+        shutil.unpack_archive(wheel, site, "zip")
+    wanted = "torch-scatter==2.1.2", "torch-cluster==1.6.3", "pyg-lib>=0.6.0"
+    assert python("-m", "pip", "install", "--no-index", *wanted, path=site).returncode == 0
+    done = python(HERE / "uses_pyg_lib.py", "dgcnn", path=site)
+    assert done.stdout == "dgcnn\n", done.stderr
     code = (
         "from torch_scatter.composite import scatter_std; from torch_scatter import *;"
-        "import gnnreduce.compat as c, gnnreduce as g; c.install();"
-        "print(scatter_add is g.scatter_add and scatter_std is g.scatter_std)"
+        "from torch_cluster import fps; import gnnreduce.compat as c, gnnreduce as g; c.install();"
+        "print(fps is g.fps and scatter_add is g.scatter_add and scatter_std is g.scatter_std)"
     )
     done = python("-c", code, path=site)
     assert done.stdout == "True\n", done.stderr

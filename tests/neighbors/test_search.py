@@ -95,8 +95,10 @@ def test_a_deep_tree_finds_what_scipy_does(instruction_set, dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "scale"),
-    [(torch.float32, 2.0**100), (torch.float32, 2.0**-100), (torch.float64, 2.0**900)]
-    + [
+    [
+        (torch.float32, 2.0**100),
+        (torch.float32, 2.0**-100),
+        (torch.float64, 2.0**900),
         (torch.float64, 2.0**-900),
         (torch.float16, 1024),
         (torch.bfloat16, 1),

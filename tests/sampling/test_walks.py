@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 import gnnreduce as gr
-from gnnreduce._sampling.walks import graclus_cluster, walks
+from gnnreduce._sampling import graclus_cluster, walks
 
 
 @pytest.mark.parametrize(

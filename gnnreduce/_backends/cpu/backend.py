@@ -24,14 +24,23 @@ class CpuBackend(NativeBackend):
         return indptr, order
 
     def search(self, job: Search) -> Tensor:
+        return self._search(job, (0, 0, False), None)
+
+    def search_images(self, job: Search, atoms: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+        between = shifts.new_empty(0)
+        images = atoms.data_ptr(), shifts.data_ptr(), shifts.dtype == torch.float64
+        return self._search(job, images, between), between
+
+    def _search(self, job: Search, images: tuple[int, int, bool], shifts: Tensor | None) -> Tensor:
         out = job.ptr_x.new_empty(0)
 
-        def allocate(pairs: int) -> tuple[int, int]:
+        def allocate(pairs: int) -> tuple[int, int, int]:
             rows = out.resize_(2, pairs).unbind()
-            return rows[job.query_row].data_ptr(), rows[1 - job.query_row].data_ptr()
+            more = 0 if shifts is None else shifts.resize_(pairs, job.x.shape[1]).data_ptr()
+            return rows[job.query_row].data_ptr(), rows[1 - job.query_row].data_ptr(), more
 
         clouds, own = (_clouds(job.x, job.ptr_x), _clouds(job.y, job.ptr_y)), ids_of(job.own)[0]
-        self.engine.search(*clouds, job.most, job.limit, own, job.own_first, allocate)
+        self.engine.search(*clouds, job.most, job.limit, own, job.own_first, images, allocate)
         return out
 
     def farthest(self, x: Tensor, ptr: Tensor, first: Tensor, out_ptr: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Builds a k-d tree for each cloud with torch's sorts, and runs csrc/cuda/neighbors.cuh on them."""
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,9 +34,10 @@ def search_with_trees(engine: Launcher, job: Search) -> Tensor:
         first[alike] = leaves + (torch.arange(len(alike), device="cpu") << height)
         leaves += len(alike) << height
         parts.append(_trees(x, job.ptr_x[alike], sizes[alike], height))
-    trees = _Trees(
-        *(None if each[0] is None else torch.cat(each) for each in zip(*parts, strict=True))
-    )
+    fields: list[Any] = [
+        None if each[0] is None else torch.cat(each) for each in zip(*parts, strict=True)
+    ]
+    trees = _Trees(*fields)
     first, heights, ptr = (values.to(x.device) for values in (first, heights, job.ptr_y))
     # Neighbouring threads then walk much the same way.
     order = trees.ids if job.is_one_set and trees.boxes is not None else None

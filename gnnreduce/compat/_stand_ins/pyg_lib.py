@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._core.opaque import define_opaque, fake_id_of_each, fake_ids
+from gnnreduce._core import define_opaque, fake_id_of_each, fake_ids
 from gnnreduce._neighbors import farthest, search, voxels
-from gnnreduce._sampling import walks
-from gnnreduce._sampling.partition import metis
+from gnnreduce._sampling import fake_walks, graclus_cluster, metis, walks
 from gnnreduce.compat._stand_ins import pyg_samplers
 from gnnreduce.compat._stand_ins.modules import Package, is_installed
 from gnnreduce.ops._script import define_composite
@@ -24,7 +23,7 @@ WALK = "(Tensor rowptr, Tensor col, Tensor seed, SymInt walk_length, float p=1.0
 
 
 def _random_walk(*arguments: Any) -> Tensor:
-    return walks.walks(*arguments)[0]
+    return walks(*arguments)[0]
 
 
 def _fake_graclus(rowptr: Tensor, *_: Any) -> Tensor:
@@ -53,7 +52,7 @@ OPERATORS: dict[str, Any] = {
     ),
     "graclus_cluster": (
         "(Tensor rowptr, Tensor col, Tensor? weight=None) -> Tensor",
-        *(walks.graclus_cluster, _fake_graclus, True),
+        *(graclus_cluster, _fake_graclus, True),
     ),
 }
 
@@ -83,7 +82,7 @@ def _operators() -> torch.library.Library:
     for name, (arguments, *rest) in OPERATORS.items():
         define_opaque(library, name + arguments, *rest)
     schema = f"random_walk{WALK} -> Tensor"
-    define_opaque(library, schema, _random_walk, lambda *args: walks.fake_walks(*args)[0], True)
+    define_opaque(library, schema, _random_walk, lambda *args: fake_walks(*args)[0], True)
     pyg_samplers.define_operators(library)
     define_composite(library, "cuda_version() -> int", partial(int, -1))
     return library

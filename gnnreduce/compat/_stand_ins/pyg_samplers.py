@@ -1,4 +1,4 @@
-"""pyg-lib's two neighbour samplers, on ours. PyG reads the names of `neighbor_sample`'s arguments."""
+"""pyg-lib's two samplers, on ours. PyG reads the names of `neighbor_sample`'s arguments."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.opaque import define_opaque, unknown_size
+from gnnreduce._core import define_opaque, unknown_size
 from gnnreduce._sampling import DrawnEdges, DrawnNodes, Kind, Relation, draw, new_seed
 
 EdgeType = tuple[str, str, str]
@@ -108,7 +108,8 @@ def _nodes(drawn: DrawnNodes, dtype: torch.dtype) -> Tensor:
 
 
 def _edges(drawn: DrawnEdges, csc: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    reached, expanded = drawn.edge_index.to(dtype)
+    # An operator's results may not share a storage. Through NumPy, each row gets one, with no copy.
+    reached, expanded = map(torch.from_numpy, drawn.edge_index.to(dtype).numpy())
     ends = (reached, expanded) if csc else (expanded, reached)
     return *ends, drawn.positions.to(dtype)
 
@@ -132,11 +133,12 @@ def _by_joined_keys(node_types: list[str], edge_types: list[EdgeType], *argument
 
 def _fake_sample(rowptr: Tensor, col: Tensor, seed: Tensor, fanouts: Any, *rest: Any) -> Any:
     is_disjoint, has_positions = len(rest) > 7 and rest[7], len(rest) < 10 or rest[9]
-    ends, nodes = seed.new_empty(2, unknown_size()), unknown_size()
+    edges, nodes = unknown_size(), unknown_size()
     return (
-        *ends,
+        seed.new_empty(edges),
+        seed.new_empty(edges),
         seed.new_empty(2, nodes).T if is_disjoint else seed.new_empty(nodes),
-        torch.empty_like(ends[0]) if has_positions else None,
+        seed.new_empty(edges) if has_positions else None,
         [seed.shape[0], *(unknown_size() for _ in fanouts)],
         [unknown_size() for _ in fanouts],
     )

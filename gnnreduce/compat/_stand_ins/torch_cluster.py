@@ -10,11 +10,10 @@ from torch import Tensor
 from gnnreduce import ops
 from gnnreduce._base.checks import check_index, number
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.opaque import define_opaque, fake_ids
-from gnnreduce._core.sides import check_range
+from gnnreduce._core import check_range, define_opaque, fake_ids
 from gnnreduce._neighbors import farthest
 from gnnreduce._neighbors.clouds import host_pointers
-from gnnreduce._sampling import walks
+from gnnreduce._sampling import fake_walks, walks
 from gnnreduce.compat._stand_ins import pyg_lib
 from gnnreduce.compat._stand_ins.modules import Package, is_installed
 from gnnreduce.ops._script import define_composite
@@ -72,6 +71,6 @@ def _operators() -> torch.library.Library:
     schema = "fps(Tensor src, Tensor ptr, Tensor ratio, bool random_start) -> Tensor"
     define_opaque(library, schema, farthest.fps, fake_ids(None), True)
     schema = f"random_walk{pyg_lib.WALK} -> (Tensor, Tensor)"
-    define_opaque(library, schema, walks.walks, walks.fake_walks, True)
+    define_opaque(library, schema, walks, fake_walks, True)
     define_composite(library, "cuda_version() -> int", partial(int, -1))
     return library

@@ -1,6 +1,6 @@
 #include "bindings.h"
 
-#include <nanobind/stl/pair.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/tuple.h>
 
 #include "../cpu/engine.h"
@@ -23,17 +23,19 @@ Clouds clouds(const PyClouds& given) {
 }  // namespace
 
 void bind_neighbors(nb::module_& module) {
-  module.def("search", [](PyClouds x, PyClouds y, int64_t most, double limit, uintptr_t own,
-                          bool own_first, nb::handle allocate) {
-    const auto from_python = [&](int64_t count) {
-      const nb::gil_scoped_acquire held;
-      const auto [rows, points] = nb::cast<std::pair<uintptr_t, uintptr_t>>(allocate(count));
-      return std::pair(integers(rows), integers(points));
-    };
-    const nb::gil_scoped_release released;
-    chosen_engine().search(
-        {clouds(x), clouds(y), most, limit, integers(own), own_first, from_python});
-  });
+  module.def("search",
+             [](PyClouds x, PyClouds y, int64_t most, double limit, uintptr_t own, bool own_first,
+                std::tuple<uintptr_t, uintptr_t, bool> given, nb::handle allocate) {
+               const auto from_python = [&](int64_t count) {
+                 const nb::gil_scoped_acquire held;
+                 return nb::cast<std::array<uintptr_t, 3>>(allocate(count));
+               };
+               const Images images{integers(get<0>(given)), reinterpret_cast<void*>(get<1>(given)),
+                                   get<2>(given)};
+               const nb::gil_scoped_release released;
+               chosen_engine().search({clouds(x), clouds(y), most, limit, integers(own), own_first,
+                                       images, from_python});
+             });
   module.def("farthest", [](PyClouds x, uintptr_t first, uintptr_t out_ptr, uintptr_t out) {
     const nb::gil_scoped_release released;
     chosen_engine().farthest({clouds(x), integers(first), integers(out_ptr), integers(out)});

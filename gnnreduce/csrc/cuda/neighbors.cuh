@@ -37,7 +37,9 @@ struct NearestPoints {
   int64 *found_queries, *found_points;
 
   GNNREDUCE_INLINE static float add_square(float sum, float step) { return fmaf(step, step, sum); }
-  GNNREDUCE_INLINE static double add_square(double sum, double step) { return fma(step, step, sum); }
+  GNNREDUCE_INLINE static double add_square(double sum, double step) {
+    return fma(step, step, sum);
+  }
 
   GNNREDUCE_INLINE Point to_box(int64 node, const T* query) const {
     const T* const low = boxes + node * 2 * dims;
@@ -57,7 +59,9 @@ struct NearestPoints {
     Point bound;
 
     GNNREDUCE_INLINE Point get(int64 at) const { return {keys[at], int(ids[at])}; }
-    GNNREDUCE_INLINE void set(int64 at, Point point) const { keys[at] = point.key, ids[at] = point.id; }
+    GNNREDUCE_INLINE void set(int64 at, Point point) const {
+      keys[at] = point.key, ids[at] = point.id;
+    }
 
     GNNREDUCE_INLINE void sink(int64 at, Point point, int64 size) const {
       for (int64 child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "../sampling/random.h"
 #include "lanes.h"
 #include "order.h"
 
@@ -49,15 +50,28 @@ class Candidates {
   const I* ids() const { return ids_; }
   I last_key() const { return keys_[count_ - 1]; }
 
-  // Sorts them, and keeps the wanted number.
+  // Sorts them, and keeps the wanted number. They are a stack of unsorted runs, with the nearest on
+  // top, which is split until it is short and then moves to its place.
   void settle() {
-    count_ <= kMostRanked ? sort_by_rank() : sort_as_pairs();
+    starts_.clear();
+    for (int64_t done = 0, start = 0; done < std::min(count_, most_);) {
+      const int64_t end = count_ - done;
+      if (end - start > kMostRanked) {
+        starts_.push_back(start);
+        start = split(start, end, done);
+        continue;
+      }
+      move_sorted(start, end - start, done);
+      done += end - start;
+      if (!starts_.empty()) start = starts_.back(), starts_.pop_back();
+    }
+    std::swap(keys_, other_keys_), std::swap(ids_, other_ids_);
     if (count_ >= most_) count_ = most_, key_ = keys_[most_ - 1], id_ = ids_[most_ - 1];
   }
 
  private:
-  // Up to here, comparing all pairs in vectors beats a sort's mispredicted branches.
-  static constexpr int64_t kMostRanked = 32 * N;
+  // Up to here, comparing all pairs in vectors is faster than splitting.
+  static constexpr int64_t kMostRanked = 64;
   static constexpr int64_t kSpare = kLeafPoints + 2 * N;
 
   __attribute__((noinline)) void make_room() {
@@ -78,54 +92,83 @@ class Candidates {
     buffer_.swap(larger);
   }
 
-  // Moves kCount vectors of points, from `first`, to their ranks.
-  template <int kCount>
-  GNNREDUCE_INLINE void place(int64_t first) {
-    const I *const keys = keys_, *const ids = ids_;
-    const int64_t count = count_;
-    B key[kCount], id[kCount], rank[kCount] = {};
+  // Moves the points up to a pivot to the end of a run, and returns where they start.
+  int64_t split(int64_t start, int64_t end, int64_t done) {
+    const auto any = [&] {
+      const int64_t at = start + random_.below(end - start);
+      return std::pair(keys_[at], ids_[at]);
+    };
+    const auto a = any(), b = any(), c = any();
+    const auto [key, id] = std::max(std::min(a, b), std::min(std::max(a, b), c));
+    I *const keys = keys_, *const ids = ids_;
+    I *const near_keys = other_keys_ + done, *const near_ids = other_ids_ + done;
+    int64_t far = start, near = 0;
+    for (int64_t at = start; at < end; at += N) {
+      const B some = load_raw<B>(keys + at), theirs = load_raw<B>(ids + at);
+      const B is_real = lane_numbers<B>() < splat<B>(end - at);
+      const B is_far = precedes(splat<B>(key), splat<B>(id), some, theirs);
+      far += pack(is_real & is_far, some, theirs, keys + far, ids + far);
+      near += pack(is_real & ~is_far, some, theirs, near_keys + near, near_ids + near);
+    }
+    std::copy_n(near_keys, near, keys + far), std::copy_n(near_ids, near, ids + far);
+    return far;
+  }
+
+  // Counts, for kCount vectors of a run's points from its `first`, the points that precede each.
+  // Without ids, equal keys get equal ranks.
+  template <int kCount, bool kWithIds, class K>
+  GNNREDUCE_INLINE static void rank_some(const K* keys, const K* ids, int64_t count, int64_t first,
+                                         K* ranks) {
+    using V = Vec<K, sizeof(B) / sizeof(K)>;
+    V key[kCount], id[kCount] = {}, rank[kCount] = {};
     GNNREDUCE_UNROLL
     for (int v = 0; v < kCount; ++v) {
-      key[v] = load_raw<B>(keys + first + v * N), id[v] = load_raw<B>(ids + first + v * N);
+      key[v] = load_raw<V>(keys + first + v * kLanes<V>);
+      if constexpr (kWithIds) id[v] = load_raw<V>(ids + first + v * kLanes<V>);
     }
     for (int64_t j = 0; j < count; ++j) {
       GNNREDUCE_UNROLL
       for (int v = 0; v < kCount; ++v) {
-        rank[v] -= precedes(splat<B>(keys[j]), splat<B>(ids[j]), key[v], id[v]);
+        const V other = splat<V>(keys[j]);
+        rank[v] -= kWithIds ? precedes(other, splat<V>(ids[j]), key[v], id[v]) : other < key[v];
       }
     }
-    I ranks[kCount * N];
-    std::memcpy(ranks, rank, sizeof(ranks));
-    I *const to_keys = other_keys_, *const to_ids = other_ids_;
-    for (int64_t i = 0, end = std::min<int64_t>(kCount * N, count - first); i < end; ++i) {
-      to_keys[ranks[i]] = keys[first + i], to_ids[ranks[i]] = ids[first + i];
+    std::memcpy(ranks + first, rank, sizeof(rank));
+  }
+
+  // Moves a run's points to their ranks. False if two had the same.
+  template <bool kWithIds, class K>
+  GNNREDUCE_INLINE bool move_by_rank(const K* keys, const K* ids, int64_t start, int64_t count,
+                                     int64_t done) {
+    constexpr int kStep = sizeof(B) / sizeof(K);
+    K ranks[kMostRanked];
+    int64_t first = 0, total = 0;
+    for (; count - first > 2 * kStep; first += 4 * kStep) {
+      rank_some<4, kWithIds>(keys, ids, count, first, ranks);
     }
+    if (first < count) rank_some<2, kWithIds>(keys, ids, count, first, ranks);
+    const I *const from_keys = keys_ + start, *const from_ids = ids_ + start;
+    I *const to_keys = other_keys_ + done, *const to_ids = other_ids_ + done;
+    for (int64_t i = 0; i < count; total += ranks[i++]) {
+      to_keys[ranks[i]] = from_keys[i], to_ids[ranks[i]] = from_ids[i];
+    }
+    return 2 * total == count * (count - 1);
   }
 
-  void sort_by_rank() {
-    int64_t first = 0;
-    for (; count_ - first > 2 * N; first += 4 * N) place<4>(first);
-    if (first < count_) place<2>(first);
-    std::swap(keys_, other_keys_), std::swap(ids_, other_ids_);
+  // Outside a lattice, the first 32 bits of the keys nearly always settle the order.
+  void move_sorted(int64_t start, int64_t count, int64_t done) {
+    int32_t heads[kMostRanked] = {};
+    for (int64_t i = 0; i < count; ++i) heads[i] = keys_[start + i] >> (8 * sizeof(I) - 32);
+    if (move_by_rank<false>(heads, heads, start, count, done)) return;
+    move_by_rank<true>(keys_ + start, ids_ + start, start, count, done);
   }
-
-  void sort_as_pairs() {
-    pairs_.resize(count_);
-    for (int64_t i = 0; i < count_; ++i) pairs_[i] = Pair(keys_[i]) << kIdBits | ids_[i];
-    const int64_t kept = std::min(count_, most_);
-    std::nth_element(pairs_.begin(), pairs_.begin() + kept, pairs_.end());
-    std::sort(pairs_.begin(), pairs_.begin() + kept);
-    for (int64_t i = 0; i < kept; ++i) keys_[i] = pairs_[i] >> kIdBits, ids_[i] = I(pairs_[i]);
-  }
-
-  using Pair = std::conditional_t<sizeof(I) == 4, uint64_t, unsigned __int128>;
-  static constexpr int kIdBits = 8 * sizeof(I);
 
   int64_t most_ = 0, count_ = 0, full_ = 0, room_ = 0;
   I key_ = 0, id_ = 0, own_ = 0;
   I *keys_ = nullptr, *ids_ = nullptr, *other_keys_ = nullptr, *other_ids_ = nullptr;
   std::vector<I> buffer_;
-  std::vector<Pair> pairs_;
+  std::vector<int64_t> starts_;  // of the runs below the top one
+  Random random_{0, 0};
 };
 
 }  // namespace gnnreduce::GNNREDUCE_ISA

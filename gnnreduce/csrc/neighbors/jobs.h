@@ -2,9 +2,10 @@
 // scaled the coordinates so that no squared distance overflows.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <functional>
-#include <utility>
 
 namespace gnnreduce {
 
@@ -16,6 +17,21 @@ struct Clouds {
   bool is_double;
 
   int64_t size(int64_t cloud) const { return ptr[cloud + 1] - ptr[cloud]; }
+
+  // Calls visit(cloud, from, to) for each cloud's part of a range of rows.
+  template <class Visit>
+  void each_part(int64_t begin, int64_t end, Visit visit) const {
+    int64_t cloud = std::upper_bound(ptr, ptr + count, begin) - ptr - 1;
+    for (; begin < end; begin = ptr[++cloud]) visit(cloud, begin, std::min(end, ptr[cloud + 1]));
+  }
+};
+
+// The rows of x may be periodic images. A result then names an image's atom, and has the image's
+// shift less that of the query's own image.
+struct Images {
+  const int64_t* atoms;
+  const void* shifts;  // rows x dims
+  bool is_double;
 };
 
 // For each row of y, the `most` nearest rows of x in its cloud whose squared distance is below
@@ -26,8 +42,9 @@ struct SearchJob {
   double limit;
   const int64_t* own;  // optional: for each row of y, a row of x that the search passes over
   bool own_first;      // whether that row then leads the result, besides the `most`
-  // Gives room for this many rows of y, and as many of x.
-  std::function<std::pair<int64_t*, int64_t*>(int64_t)> allocate;
+  Images images;       // optional; it needs `own`, which does not lead
+  // The addresses for this many results: their rows of y, their rows of x, and any shifts.
+  std::function<std::array<uintptr_t, 3>(int64_t)> allocate;
 };
 
 // Fills out[out_ptr[c] : out_ptr[c + 1]] with distinct rows of cloud c: its `first[c]`-th, and then

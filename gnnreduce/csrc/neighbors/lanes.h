@@ -60,6 +60,12 @@ GNNREDUCE_INLINE Lane<V> least_lane(V value) {
   }
 }
 
+template <class B>
+GNNREDUCE_INLINE B lane_numbers() {
+  return []<size_t... I>(std::index_sequence<I...>)
+             GNNREDUCE_LAMBDA { return B{I...}; }(std::make_index_sequence<kLanes<B>>{});
+}
+
 // A bit for each lane of a mask.
 template <class B>
 GNNREDUCE_INLINE unsigned lane_bits(B mask) {

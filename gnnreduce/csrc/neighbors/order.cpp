@@ -5,7 +5,8 @@
 #include <bit>
 #include <numeric>
 
-#include "../cpu/failures.h"
+#include "../cpu/threads.h"
+#include "../sampling/random.h"
 
 namespace gnnreduce {
 namespace {
@@ -21,11 +22,8 @@ using Entry = uint64_t;
 
 // Moves the `rank` least entries to the front, with no branch on their values.
 void select(Entry* entries, int64_t count, int64_t rank) {
-  for (uint64_t random = count; 0 < rank && rank < count;) {
-    const auto any = [&] {
-      random = random * 6364136223846793005 + 1442695040888963407;
-      return entries[(random >> 32) * count >> 32];
-    };
+  for (Random random(count, 0); 0 < rank && rank < count;) {
+    const auto any = [&] { return entries[random.below(count)]; };
     const Entry a = any(), b = any(), c = any();
     const Entry pivot = std::max(std::min(a, b), std::min(std::max(a, b), c));
     int64_t front = 0;

@@ -7,6 +7,7 @@
 
 #include "../cpu/engine.h"
 #include "candidates.h"
+#include "results.h"
 #include "tree.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
@@ -14,14 +15,14 @@ namespace {
 
 // A block's queries, of which a tile is in registers, meet this many bytes of points at a time.
 constexpr int64_t kBlockQueries = 32, kTileQueries = 4, kBlockBytes = 16 << 10;
-constexpr int64_t kMostTaskQueries = 1024;
+constexpr int64_t kMostTaskQueries = 1024, kMostSwept = 256;
 
 // Building a tree costs as much as a hundred scans, and its boxes exclude little in many dims.
 bool is_worth_a_tree(int64_t points, int64_t queries, int64_t dims) {
   return queries > 100 && dims < 27 && points > int64_t{16} << std::max<int64_t>(dims, 3);
 }
 
-// One query's walk through a tree, nearer children first.
+// One query's walk through a tree.
 template <class T, int kDims>
 struct Walk {
   using B = Keys<T>;
@@ -35,26 +36,42 @@ struct Walk {
     return found.wants(keys[v], load_raw<B>(tree.least + node * kChildren + v * N));
   }
 
-  GNNREDUCE_INLINE void leaves_of(int64_t node) const {
-    B keys[kVectors];
-    tree.template to_boxes<kDims>(node, query, keys);
-    unsigned lanes = 0;
-    GNNREDUCE_UNROLL
-    for (int v = 0; v < kVectors; ++v) lanes |= lane_bits(wanted(node, keys, v)) << v * N;
-    for (; lanes; lanes &= lanes - 1) {
-      const int64_t leaf = node * kChildren + std::countr_zero(lanes);
-      B near[kLeafPoints / N];
-      tree.template to_points<kDims>(leaf, query, near);
-      found.offer(near, tree.ids + leaf * kLeafPoints);
-    }
+  GNNREDUCE_INLINE void read(int64_t leaf) const {
+    B keys[kLeafPoints / N];
+    tree.template to_points<kDims>(leaf, query, keys);
+    found.offer(keys, tree.ids + leaf * kLeafPoints);
   }
 
+  // Under a close bound, a level's nodes can be taken together, with few branches. False, with
+  // nothing offered, if over `most` <= kMostSwept nodes of a level are within it.
+  GNNREDUCE_INLINE bool sweep(int64_t most) const {
+    Key<T> lists[2][kMostSwept + 2 * kChildren], unused[N];
+    Key<T>*nodes = lists[0], *below = lists[1];
+    int64_t count = 1;
+    nodes[0] = 0;
+    for (int level = tree.levels - 1; level >= 0; --level, std::swap(nodes, below)) {
+      const int64_t parents = std::exchange(count, 0), first = tree.first[level];
+      for (int64_t i = 0; i < parents; ++i) {
+        B keys[kVectors];
+        tree.template to_boxes<kDims>(first + nodes[i], query, keys);
+        GNNREDUCE_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const B children = lane_numbers<B>() + (nodes[i] * kChildren + v * N);
+          count += pack(wanted(first + nodes[i], keys, v), children, B{}, below + count, unused);
+        }
+        if (count > most) return false;
+      }
+    }
+    for (int64_t i = 0; i < count; ++i) read(nodes[i]);
+    return true;
+  }
+
+  // Under any bound: the nearer children first, as they lower it for the others.
   void visit(int level, int64_t index) const {
-    if (level == 0) return leaves_of(index);
     constexpr Key<T> kNone = std::numeric_limits<Key<T>>::max();
     const int64_t node = tree.first[level] + index;
-    B keys[kVectors], lanes;
-    for (int lane = 0; lane < N; ++lane) lanes[lane] = lane;
+    const B lanes = lane_numbers<B>();
+    B keys[kVectors];
     tree.template to_boxes<kDims>(node, query, keys);
     while (true) {
       // A child's number takes the place of its key's last bits.
@@ -68,8 +85,7 @@ struct Walk {
       const int child = least_lane(turns) % kChildren;
       GNNREDUCE_UNROLL
       for (int v = 0; v < kVectors; ++v) keys[v] = lanes + v * N == child ? kNone : keys[v];
-      level == 1 ? leaves_of(index * kChildren + child)
-                 : visit(level - 1, index * kChildren + child);
+      level ? visit(level - 1, index * kChildren + child) : read(index * kChildren + child);
     }
   }
 };
@@ -83,12 +99,9 @@ class Search {
         limit_(reinterpret<I>(T(job.limit))),
         chosen_(with_trees(job)),
         forest_(job.x, chosen_),
-        starts_(queries_ + 1) {
-    const bool is_same = job.x.points == job.y.points &&
-                         std::equal(job.x.ptr, job.x.ptr + job.x.count + 1, job.y.ptr);
-    if (!is_same) own_order_ = order_in_space(job.y, chosen_);
-    order_ = is_same ? forest_.order.get() : own_order_.get();
-  }
+        starts_(queries_ + 1),
+        ids_(queries_),
+        order_(query_order()) {}
 
   void run() {
     int64_t work = 0;
@@ -104,7 +117,7 @@ class Search {
     parallel_pieces(queries_, piece, threads, [&](int64_t begin, int64_t end, int64_t thread) {
       Worker& worker = workers[thread];
       worker.ids.clear();
-      each_cloud(begin, end, [&](int64_t cloud, int64_t from, int64_t to) {
+      job_.y.each_part(begin, end, [&](int64_t cloud, int64_t from, int64_t to) {
         if (std::min(job_.most, job_.x.size(cloud)) == 0) {
           for (int64_t place = from; place < to; ++place) count(row_at(cloud, place), 0);
         } else if (!chosen_[cloud]) {
@@ -115,15 +128,17 @@ class Search {
           by_tree<0>(worker, cloud, from, to);
         }
       });
-      results[begin / piece] = worker.ids;
+      const int32_t* ids = (results[begin / piece] = worker.ids).data();
+      job_.y.each_part(begin, end, [&](int64_t cloud, int64_t from, int64_t to) {
+        for (int64_t place = from; place < to; ++place) {
+          const int64_t row = row_at(cloud, place);
+          ids_[row] = std::exchange(ids, ids + starts_[row + 1] - job_.own_first);
+        }
+      });
     });
 
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    const auto out = job_.allocate(starts_.back());
-    for (int64_t* row : {out.first, out.second}) prefer_huge_pages(row, 8 * starts_.back());
-    parallel_pieces(queries_, piece, threads, [&](int64_t begin, int64_t end, int64_t) {
-      write(begin, end, results[begin / piece].data(), out.first, out.second);
-    });
+    write_results(job_, starts_, ids_);
   }
 
  private:
@@ -145,12 +160,28 @@ class Search {
     return chosen;
   }
 
-  // Calls visit(cloud, from, to) for each cloud's part of some places in the queries' order.
-  template <class Visit>
-  void each_cloud(int64_t begin, int64_t end, Visit visit) const {
-    const int64_t* const ptr = job_.y.ptr;
-    int64_t cloud = std::upper_bound(ptr, ptr + job_.y.count, begin) - ptr - 1;
-    for (; begin < end; begin = ptr[++cloud]) visit(cloud, begin, std::min(end, ptr[cloud + 1]));
+  // Queries that are their own points take those points' order, which spares a second sort.
+  std::unique_ptr<uint64_t[]> query_order() const {
+    const Clouds &x = job_.x, &y = job_.y;
+    if (!job_.own) return order_in_space(y, chosen_);
+    auto order = scratch<uint64_t>(queries_ + 1);
+    std::vector<int32_t> query_at;
+    for (int64_t cloud = 0; cloud < x.count; ++cloud) {
+      query_at.assign(x.size(cloud), -1);
+      for (int64_t row = y.ptr[cloud]; row < y.ptr[cloud + 1]; ++row) {
+        const int64_t id = own(cloud, row);
+        const bool is_new = 0 <= id && id < x.size(cloud) && query_at[id] < 0;
+        if (!is_new || *query(row) != static_cast<const T*>(x.points)[job_.own[row] * x.dims]) {
+          return order_in_space(y, chosen_);
+        }
+        query_at[id] = row - y.ptr[cloud];
+      }
+      for (int64_t place = x.ptr[cloud], next = y.ptr[cloud]; place < x.ptr[cloud + 1]; ++place) {
+        const int32_t found = query_at[forest_.order[place]];
+        order[next] = found, next += found >= 0;
+      }
+    }
+    return order;
   }
 
   int64_t row_at(int64_t cloud, int64_t place) const { return job_.y.ptr[cloud] + order_[place]; }
@@ -186,7 +217,8 @@ class Search {
         const bool is_last = tries == 3 || reinterpret<I>(guess) >= limit_;
         const I bound = is_last ? limit_ : reinterpret<I>(guess);
         found.start(most, bound, is_last ? 0 : Tree<T>::kNoId, own(cloud, row));
-        Walk<T, kDims>{tree, query(row), found}.visit(tree.levels - 1, 0);
+        const Walk<T, kDims> walk{tree, query(row), found};
+        if (!walk.sweep(std::min(32 + most, kMostSwept))) walk.visit(tree.levels - 1, 0);
         if (is_last || found.count() >= most) break;
       }
       keep(worker, found, row);
@@ -242,28 +274,14 @@ class Search {
     }
   }
 
-  void write(int64_t begin, int64_t end, const int32_t* ids, int64_t* rows, int64_t* points) const {
-    each_cloud(begin, end, [&](int64_t cloud, int64_t from, int64_t to) {
-      const int64_t first = job_.x.ptr[cloud];
-      for (int64_t place = from; place < to; ++place) {
-        const int64_t row = row_at(cloud, place), stop = starts_[row + 1];
-        int64_t at = starts_[row];
-        std::fill(rows + at, rows + stop, row);
-        if (job_.own_first) points[at++] = job_.own[row];
-        std::transform(ids, ids + (stop - at), points + at, [=](int32_t id) { return first + id; });
-        ids += stop - at;
-      }
-    });
-  }
-
   const SearchJob& job_;
   const int64_t queries_;
   const I limit_;
   const std::vector<bool> chosen_;
   const Forest<T> forest_;
-  std::vector<int64_t> starts_;  // of each query's results; at first, their numbers
-  std::unique_ptr<uint64_t[]> own_order_;
-  const uint64_t* order_;
+  std::vector<int64_t> starts_;      // of each query's results; at first, their numbers
+  std::vector<const int32_t*> ids_;  // where each query's results wait, numbered within the cloud
+  const std::unique_ptr<uint64_t[]> order_;
 };
 
 }  // namespace

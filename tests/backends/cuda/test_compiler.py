@@ -2,6 +2,7 @@
 
 import re
 import sys
+from unittest import mock
 
 import oracle
 import pytest
@@ -78,6 +79,11 @@ def test_every_kernel_compiles(programs, fusing_at_any_size):
     fused_step(1)
     training_step(graph, *training_inputs(graph, torch.float16))
     gr.scatter_max(torch.ones(3, requires_grad=True), torch.tensor([0, 1, 0]))[0].sum().backward()
+    for dtype in torch.float32, torch.float64:
+        with mock.patch.object(
+            torch.Tensor, "cumsum_", lambda ends, dim: ends * 0
+        ):  # Nothing was counted.
+            gr.knn_graph(torch.rand(20, 3, dtype=dtype), 2)
     assert {p.entry for p in programs} == {f"gnnreduce_{name}" for name in source.HEADERS}
     compile_all(programs[::2], ARCHITECTURES[:1])
     compile_all(programs[1::2], ARCHITECTURES[1:])
