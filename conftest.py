@@ -5,7 +5,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 # Importing these would put the stand-in under PyG, which the tests use as an oracle.
-collect_ignore = ["gnnreduce/compat/_stand_ins/path", "tests/compat/uses_torch_scatter.py"]
+collect_ignore_glob = ["gnnreduce/compat/_stand_ins/path", "tests/compat/uses_*.py"]
 
 settings.register_profile(
     "seeded",
