@@ -5,7 +5,7 @@ These names are all that the layers take from here. Importing a file of rules re
 
 # ruff: noqa: F401
 from gnnreduce._fusion import notes, rowwise
-from gnnreduce._fusion.capture import Capture
+from gnnreduce._fusion.capture import Capture, written_by
 from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
 from gnnreduce._fusion.edges import gathered
 from gnnreduce._fusion.scaling import ScalingCapture, scaled_rows

@@ -53,7 +53,7 @@ _WATCHING = {Tensor.register_hook, torch.autograd.grad}
 # A stand-in cannot follow these.
 _REDEFINING = {Tensor.squeeze_, Tensor.unsqueeze_, Tensor.t_, Tensor.transpose_, Tensor.resize_}
 _REDEFINING |= {Tensor.retain_grad, Tensor.requires_grad_, Tensor.detach_}
-_IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|\w*div|mod|pow|and|x?or|.shift))__")
+_IN_PLACE = re.compile(r".*[^_]_|__(set|setitem|i(add|sub|mul|\w*div|mod|pow|and|x?or|.shift))__")
 
 
 class UnfusedError(Exception):
@@ -178,8 +178,10 @@ class Capture:
         self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], own: list[EdgeTensor]
     ) -> None:
         """What code that holds the stand-ins itself cannot do with them."""
-        if id(_written_by(func, args, kwargs)) in self.given:
-            raise RetryError("it writes to one of its arguments")
+        for target in written_by(func, args, kwargs):
+            real = root_of(target).computed if type(target) is EdgeTensor else target
+            if real is not None and id(owner_of(real)) in self.given:
+                raise RetryError("it writes to one of its arguments")
         if own and func in _REDEFINING:
             raise RetryError(f"it calls {func.__name__} on an edge value")
         if func in _WATCHING and any(each.is_read for each in own):
@@ -328,9 +330,9 @@ def _modes(device: torch.device) -> tuple[Any, ...]:
     )
 
 
-def _written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
-    """The owner of any real memory that a call is about to change."""
+def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tensors that a call is about to change."""
     is_in_place = kwargs.get("inplace") or _IN_PLACE.fullmatch(getattr(func, "__name__", ""))
     target = args[0] if args and is_in_place else kwargs.get("out")
-    target = root_of(target).computed if type(target) is EdgeTensor else target
-    return owner_of(target) if isinstance(target, Tensor) else None
+    targets = target if isinstance(target, (tuple, list)) else [target]
+    return [each for each in targets if isinstance(each, Tensor)]

@@ -424,13 +424,53 @@ def test_a_call_that_is_given_up_has_its_effects_once(door, inputs, code):
     assert_alike(*results)
 
 
-def test_a_write_that_cannot_be_taken_back_is_an_error_and_not_made_twice(inputs):
+WRITES = {
+    "a view of an argument": lambda self, attr, others: attr.t().add_(1),
+    "an argument's data": lambda self, attr, others: attr.data.mul_(2),
+    "a large attribute": lambda self, attr, others: self.large[1:].add_(1),
+    "several at once": lambda self, attr, others: torch._foreach_add_([self.large, *others], 1),
+    "a closure's tensor": lambda self, attr, others: torch.add(others[0], 1, out=others[0]),
+    "a parameter": lambda self, attr, others: self.net[0].bias.detach().mul_(2),
+    "a parameter's data": lambda self, attr, others: setattr(
+        self.net[0].bias, "data", self.net[0].bias.data * 2
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_before_a_call_is_given_up_is_made_once(inputs, name):
     def code(self, x_i, x_j, attr):
-        attr.t().add_(1)
+        WRITES[name](self, attr, others)
+        return _Doubling.apply(self.net(x_j * attr))
+
+    model, results = Layer(code), []
+    model.large = torch.zeros(5000)
+    for each in gr.accelerate(copy.deepcopy(model)), model:
+        attr, others = inputs[2].clone(), [torch.zeros(3)]
+        results.append([each(*inputs[:2], attr), attr, each.large, *others])
+    assert_alike(*results)
+
+
+def test_a_write_to_a_tensor_of_its_own_is_fused(inputs):
+    def code(self, x_i, x_j, attr):
+        scale = torch.ones(WIDTH)
+        scale[:4].mul_(3)
+        return self.net(x_j * attr) * scale
+
+    check(gr.accelerate, Layer(code), inputs)
+
+
+def test_a_write_in_native_code_is_an_error_and_not_made_twice(inputs):
+    bump = torch.jit.CompilationUnit("def bump(t):\n    return t.add_(1)\n").bump
+
+    def code(self, x_i, x_j, attr):
+        bump(self.large)
         return _Doubling.apply(x_j)
 
+    model = Layer(code)
+    model.large = torch.zeros(5000)
     with pytest.raises(ValueError, match="change a copy"):
-        gr.accelerate(Layer(code))(*inputs)
+        gr.accelerate(model)(*inputs)
 
 
 class ChangingATable(Typed):

@@ -1,6 +1,8 @@
 """Fills the parameters of a layer's `message`, `aggregate`, `update` and `edge_update`."""
 
 import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -37,6 +39,7 @@ class Arguments:
     ) -> None:
         self.layer, self.methods, self.edge_index, self.given = layer, methods, edge_index, given
         self.capture: Capture | None = None  # While there is one, the values are its lazy ones.
+        self.guard: AbstractContextManager[Any] | None = None  # watches the layer's code meanwhile
         self.reverse = layer.flow != "source_to_target"
         self.nodes: dict[str, Any] = {}  # by parameter, such as x_j: what its rows are taken from
         sizes, like = stated_sizes(edge_index, size), None
@@ -84,6 +87,12 @@ class Arguments:
                 elif value.dtype is torch.int64 and value.dim() == 1:
                     found[name] = self.capture.watching(value)
         return found
+
+    def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self.guard is None:
+            return method(*args, **kwargs)
+        with self.guard:
+            return method(*args, **kwargs)
 
     def _is_on_edges(self, value: Any) -> bool:
         return (

@@ -6,9 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
 
-from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.torch_private import (
     break_graph,
     is_ordinary,
@@ -16,8 +14,6 @@ from gnnreduce._base.torch_private import (
     may_leave_inductors_graph,
     owner_of,
     saved_tensor_hooks,
-    tensor_tables,
-    version_of,
 )
 from gnnreduce._fusion import (
     Capture,
@@ -28,12 +24,11 @@ from gnnreduce._fusion import (
     notes,
 )
 from gnnreduce.layers._passing.arguments import Arguments
+from gnnreduce.layers._passing.undoing import Undo
 from gnnreduce.ops import Graph
 
 # The layers whose code left what can be captured, and how. They are not tried again.
 _GIVEN_UP: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
-# A tensor that is a plain attribute is copied at each call only if it is as small as a statistic.
-_MOST_COPIED = 2**12
 
 
 def _unpaired(values: Iterable[Any]) -> list[Any]:
@@ -69,9 +64,9 @@ def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any])
             given = [
                 owner_of(each) for each in _unpaired(arguments.given.values()) if is_ordinary(each)
             ]
-            before = _State(list(layer.modules()), given, capture.device)
+            before = Undo(list(layer.modules()), given, capture.device)
             capture.given.update(map(id, given))
-            arguments.capture = capture
+            arguments.capture, arguments.guard = capture, before
             try:
                 out = run()
                 capture.settle()
@@ -84,7 +79,7 @@ def fused(layer: Any, arguments: Arguments, method: Any, run: Callable[[], Any])
                     raise
                 _GIVEN_UP[layer] = capture.fault
             finally:
-                arguments.capture = None
+                arguments.capture, arguments.guard = None, None
                 capture.stop()
             capture = _GIVEN_UP[layer]
             before.restore(capture)
@@ -119,47 +114,3 @@ def _capture_for(layer: Any, arguments: Arguments) -> Capture | str:
     if len(tables) == 1 and tables[0].dtype is dtype and arguments.may_be_scaled():
         return ScalingCapture(device, dtype, cause)
     return cause
-
-
-class _State:
-    """What a run that is given up may have changed: attributes, buffers and the random state."""
-
-    def __init__(self, modules: list[nn.Module], given: list[Tensor], device: torch.device) -> None:
-        values = [each for module in modules for each in vars(module).values()]
-        tables = [*map(vars, modules), *(each for each in values if type(each) is dict)]
-        self.tables = [(each, each.copy()) for each in tables]
-        self.lists = [(each, each.copy()) for each in values if type(each) is list]
-        held = [each for each in values if type(each) is Tensor and is_ordinary(each)]
-        copied = [each for each in held if each.numel() <= _MOST_COPIED and each.is_contiguous()]
-        copied += (each for module in modules for each in tensor_tables(module)[1].values())
-        self.buffers = [
-            (each, each.detach().clone())
-            for each in copied
-            if each is not None and not is_lazy(each)
-        ]
-        safe = {id(each) for each in copied}
-        self.versions = [
-            (each, version_of(each))
-            for each in (*given, *held)
-            if id(each) not in safe and not each.is_inference()
-        ]
-        self.generators = [torch.default_generator]
-        if device.type == "cuda":
-            self.generators.append(torch.cuda.default_generators[device.index])
-        self.random = [each.get_state() for each in self.generators]
-
-    def restore(self, cause: str) -> None:
-        if any(version_of(each) != version for each, version in self.versions):
-            raise BadValueError(
-                f"a layer must be run again unfused, as {cause}, but it has already changed an "
-                "argument or a large attribute in place; expected it to change a copy"
-            )
-        for table, values in self.tables:
-            table.clear()
-            table.update(values)
-        for items, before in self.lists:
-            items[:] = before
-        for buffer, kept in self.buffers:
-            buffer.data.copy_(kept)
-        for generator, state in zip(self.generators, self.random, strict=True):
-            generator.set_state(state)

@@ -132,7 +132,12 @@ class MessagePassing(pyg.MessagePassing):
         leave_inductor(edge_index, kwargs.values())
         arguments = Arguments(self, ("edge_update",), edge_index, size, kwargs)
         method = self.edge_update
-        return fused(self, arguments, method, lambda: method(**arguments.for_method("edge_update")))
+        return fused(
+            self,
+            arguments,
+            method,
+            lambda: arguments.call(method, **arguments.for_method("edge_update")),
+        )
 
     def aggregate(
         self,
@@ -242,13 +247,15 @@ class MessagePassing(pyg.MessagePassing):
 
         def at_once() -> Any:
             values = arguments.for_method("message")
-            inputs = message(**values)
+            inputs = arguments.call(message, **values)
             if arguments.capture is not None:
                 arguments.capture.settle(inputs)
             if own:
                 names = arguments.names("aggregate")
                 known = {name: values[name] for name in names if name in values}
-                return self.aggregate(inputs, **arguments.for_method("aggregate", known))
+                return arguments.call(
+                    self.aggregate, inputs, **arguments.for_method("aggregate", known)
+                )
             values.clear()  # What is still in use at the end would be written out.
             found = scaled_rows(inputs, plan)
             if found is None or self.node_dim % inputs.dim():
