@@ -12,7 +12,13 @@ from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
 from gnnreduce._core.dense.perceptron import perceptron
 from gnnreduce._core.loops import by_target_without_loops, with_self_loops
 from gnnreduce._core.normalise import Loops, is_isolated, loop_weights, normalised
-from gnnreduce._core.opaque import define_opaque, fake_id_of_each, fake_ids, unknown_size
+from gnnreduce._core.opaque_operators import (
+    define_opaque,
+    fake_id_of_each,
+    fake_ids,
+    opaque,
+    unknown_size,
+)
 from gnnreduce._core.operands import message_operands
 from gnnreduce._core.plans import (
     at_least,

@@ -49,26 +49,29 @@ def in_range(peak: float, *matrices: Tensor) -> tuple[float, list[Tensor]]:
 
 def on_sphere(points: Tensor, spare: int | None) -> Tensor:
     """Unit vectors, whose distances are in the order of their cosine distances. With `spare`, two
-    more axes: a zero vector lies along that one, at a right angle to all the other side's."""
+    more axes: a zero vector lies along that one, at a right angle to all the other side's. On the
+    second it lies so far out that all its distances round to the same."""
     peaks = points.abs().amax(1, keepdim=True)
     points = points / peaks.masked_fill(peaks == 0, 1)
     points /= points.norm(dim=1, keepdim=True).clamp(min=1)
     if spare is None:
         return points
-    axes = torch.arange(2, device=points.device) == spare
-    return torch.cat([points, (axes & (peaks == 0)).to(points.dtype)], 1)
+    zero = points.new_tensor([[1, 0], [0, 2**40]][spare])
+    return torch.cat([points, zero * (peaks == 0)], 1)
 
 
 def pointers_of(name: str, batch: Any, points: Tensor, count: Any = None) -> Tensor | None:
     """The pointers of a sorted batch vector with `count` clouds."""
     if batch is None:
         return None
-    check_index(name, batch)
+    check_rows(name, batch)
+    if batch.is_floating_point() and not torch.equal(batch, batch.long().to(batch.dtype)):
+        raise BadValueError(f"{name} holds fractions or NaN; expected graph numbers")
     if batch.shape != points.shape[:1]:
         raise BadValueError(
             f"{name} has shape {tuple(batch.shape)}; expected ({len(points)},), one for each point"
         )
-    batch = batch.contiguous()
+    batch = batch.long().contiguous()
     if (descents := batch[1:] < batch[:-1]).any():
         at = int(descents.nonzero()[0])
         raise BadValueError(

@@ -49,7 +49,7 @@ def periodic_pairs(pos: Tensor, r: Any, cell: Any, pbc: Any, batch: Any) -> tupl
     if batch is None and len(cells) != 1:
         raise BadValueError(f"cell or pbc is for {len(cells)} graphs, but batch is None")
     ptr = pointers_of("batch", batch, points, None if len(cells) == 1 else len(cells))
-    graphs = None if len(cells) == 1 else batch.to(points.device)
+    graphs = None if len(cells) == 1 else batch.to(points.device, torch.int64)
 
     duals, points = _duals(cells, is_periodic), points.T.contiguous()
     fractions = _mapped(points, duals.mT, graphs)

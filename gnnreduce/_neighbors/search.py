@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnreduce._backends import backend_for
 from gnnreduce._backends.interface import Search
-from gnnreduce._base.checks import number, size
+from gnnreduce._base.checks import integer, number, size
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._neighbors.clouds import as_points, finite_peak, host_pointers, in_range, on_sphere
 
@@ -22,7 +22,7 @@ def knn(
     cosine: bool = False,
     num_workers: int = 1,
 ) -> Tensor:
-    return search(x, y, ptr_x, ptr_y, size("k", k), cosine=cosine)
+    return search(x, y, ptr_x, ptr_y, checked_cap("k", k), cosine=cosine)
 
 
 def radius(
@@ -35,7 +35,7 @@ def radius(
     num_workers: int = 1,
     ignore_same_index: bool = False,
 ) -> Tensor:
-    most = size("max_num_neighbors", max_num_neighbors)
+    most = checked_cap("max_num_neighbors", max_num_neighbors)
     return search(x, y, ptr_x, ptr_y, most, checked_radius(r), skips_own=ignore_same_index)
 
 
@@ -49,6 +49,10 @@ def nearest(
             f"point {row} of x is in a graph with no point of y; expected one in each graph of x"
         )
     return found.clone()
+
+
+def checked_cap(name: str, value: Any) -> int:
+    return size(name, min(integer(name, value), 2**31))
 
 
 def checked_radius(r: Any) -> float:

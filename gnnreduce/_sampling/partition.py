@@ -26,7 +26,7 @@ def cut(
 
     source, target = ends
     weights = source != target if edge_weight is None else (source != target) * edge_weight
-    if parts == 1 or nodes < 2 * parts or not weights.any():
+    if parts == 1 or nodes <= parts or not weights.any():
         return torch.arange(nodes, device="cpu") * parts // max(nodes, 1)
     # METIS takes each edge once in each direction, and no self-loops.
     matrix = sp.csr_array((weights, (target, source)), (nodes, nodes))

@@ -1,6 +1,7 @@
 """The Python face of the neighbour sampler in csrc/sampling."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from gnnreduce._sampling.arrays import UNKNOWN_COUNT, Arrays, as_numbers
 
 EVERY_EDGE = -1
 STRATEGIES = "uniform", "last"
+_LAST_WHOLE = 2.0**63 - 1024  # the largest float64 that an int64 holds
 
 # For the sources of a temporal relation: what else was checked with them, and which rows are known
 # to be in the order of time. A hub is then read in full once, and not for every batch.
@@ -79,7 +81,7 @@ def draw(
         counts[each.target] = len(each.indptr) - 1
     hops = max((len(each.fanouts) for each in relations), default=0)
 
-    packed, held, times = [], [], []
+    packed, held = [], []
     for each, indptr in zip(relations, pointers, strict=True):
         if (least := min(each.fanouts, default=0)) < EVERY_EDGE:
             raise BadValueError(f"num_neighbors{each.label} holds {least}; expected -1 or more")
@@ -95,15 +97,18 @@ def draw(
         else:
             time = arrays.numbers("edge_time" + each.label, each.time, len(each.sources))
         if (given := source.time if at_source else each.time) is not None:
-            times.append(given)
             held.append(_rows_in_order(each, given))
             flags = held[-1].data_ptr()
         packed.append((each.source, each.target, edges, fanouts, weight, time, at_source, flags))
 
-    if times and not disjoint:
+    if (is_temporal := bool(held)) and not disjoint:
         raise BadValueError("sampling by time needs disjoint=True, as each seed has its own time")
-    now = arrays.numbers("seed_time", _seed_times(kinds, times, names[2]) if times else None)
-    job = list(zip(counts, seeds, strict=True)), packed, hops, bool(replace), bool(disjoint), now
+    parts = list(_seed_times(kinds, names[2])) if is_temporal else []
+    now = [
+        arrays.numbers("seed_time", torch.cat([none, *map(_whole, parts)])),
+        arrays.numbers("seed_time", torch.cat([none.double(), *map(_floating, parts)])),
+    ]
+    job = list(zip(counts, seeds, strict=True)), packed, hops, bool(replace), bool(disjoint), *now
     nodes, edges = arrays.call(NATIVE.sample, *job, strategy == "last", seed)
     tensor = torch.from_numpy
     return (
@@ -126,25 +131,36 @@ def _rows_in_order(relation: Relation, time: Tensor) -> Tensor:
     return known[1]
 
 
-def _seed_times(kinds: Sequence[Kind], times: list[Tensor], name: str) -> Tensor:
-    """Of all the seeds: integers if every time is one, and else float64."""
-    parts = []
+def _seed_times(kinds: Sequence[Kind], name: str) -> Iterator[Tensor]:
     for kind in kinds:
         if kind.seeds is None or not len(kind.seeds):
             continue
         if kind.seed_time is not None:
-            parts.append(as_numbers("seed_time" + kind.label, kind.seed_time, len(kind.seeds)))
+            yield as_numbers("seed_time" + kind.label, kind.seed_time, len(kind.seeds))
         elif kind.time is not None:
             check_range(kind.seeds, len(kind.time), name + kind.label)
-            parts.append(as_numbers("node_time" + kind.label, kind.time)[kind.seeds.cpu()])
+            yield as_numbers("node_time" + kind.label, kind.time)[kind.seeds.cpu()]
         else:
             raise BadValueError(
                 f"{name}{kind.label} has no times; expected seed_time, which a loader takes as "
                 "input_time, or node_time"
             )
-    is_floating = any(values.is_floating_point() for values in (*parts, *times))
-    dtype = torch.float64 if is_floating else torch.int64
-    now = torch.cat([torch.empty(0, dtype=dtype, device="cpu"), *(p.to(dtype) for p in parts)])
-    if is_floating and now.isnan().any():
+
+
+def _whole(times: Tensor) -> Tensor:
+    """The latest int64 up to each time."""
+    if not times.is_floating_point():
+        return times.long()
+    if times.isnan().any():
         raise BadValueError("a seed's time is NaN; expected a number")
-    return now
+    floors = times.double().floor().clamp(-(2.0**63), _LAST_WHOLE).long()
+    return floors.masked_fill(times >= 2.0**63, 2**63 - 1)
+
+
+def _floating(times: Tensor) -> Tensor:
+    """The latest float64 up to each time."""
+    nearest = times.double()
+    if times.is_floating_point():
+        return nearest
+    is_later = (nearest > _LAST_WHOLE) | (nearest.clamp(max=_LAST_WHOLE).long() > times)
+    return torch.where(is_later, nearest.nextafter(nearest.new_zeros(()) - math.inf), nearest)

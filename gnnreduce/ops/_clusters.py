@@ -8,7 +8,7 @@ from torch import Tensor
 from gnnreduce._backends import CPU
 from gnnreduce._base.checks import check_index, check_rows, size
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.opaque import fake_id_of_each, opaque, unknown_size
+from gnnreduce._core.opaque_operators import fake_id_of_each, opaque, unknown_size
 from gnnreduce._core.sides import check_range
 from gnnreduce._neighbors import voxels
 from gnnreduce._sampling import walking

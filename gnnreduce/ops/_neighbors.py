@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._base.checks import check_choice, check_rows, checked_edge_index, size
+from gnnreduce._base.checks import check_choice, check_rows, checked_edge_index
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.opaque import fake_id_of_each, fake_ids, opaque, unknown_size
+from gnnreduce._core.opaque_operators import fake_id_of_each, fake_ids, opaque, unknown_size
 from gnnreduce._neighbors import farthest, search
 from gnnreduce._neighbors.clouds import pointers_of
 from gnnreduce._neighbors.periodic import periodic_pairs, shift_dtype
@@ -79,7 +79,7 @@ def knn_graph(
     >>> knn_graph(torch.tensor([0.0, 1.0, 3.0]), 1).tolist()
     [[1, 0, 1], [0, 1, 2]]
     """
-    return _graph(x, batch, batch_size, loop, flow, most=size("k", k), cosine=cosine)
+    return _graph(x, batch, batch_size, loop, flow, most=search.checked_cap("k", k), cosine=cosine)
 
 
 @opaque(
@@ -119,7 +119,7 @@ def radius_graph(
     >>> radius_graph(torch.tensor([0.0, 1.0, 3.0]), 1.5).tolist()
     [[1, 0], [0, 1]]
     """
-    most = size("max_num_neighbors", max_num_neighbors)
+    most = search.checked_cap("max_num_neighbors", max_num_neighbors)
     return _graph(x, batch, batch_size, loop, flow, most=most, r=search.checked_radius(r))
 
 

@@ -26,7 +26,7 @@ def test_run():
     "names",
     [
         "pointnet dgcnn splines node2vec cluster_gcn sampled",
-        "loaders workers scripted_and_compiled",
+        "loaders workers unsorted_batches scripted_and_compiled",
     ],
 )
 def test_scripts_that_import_only_pyg(names):

@@ -1,6 +1,7 @@
 """Trains the models that need pyg-lib, and uses its loaders. It imports only torch and PyG."""
 
 import sys
+import unittest
 import warnings
 
 import torch
@@ -181,6 +182,29 @@ def workers():
         options = {"batch_size": 10, "num_workers": 2, "multiprocessing_context": start}
         batches = NeighborLoader(data, [2, 2], input_nodes=seeds, **options)
         assert len({tuple(batch.e_id.tolist()) for batch in batches}) == 4
+    model = gnn.Node2Vec(data.edge_index, 4, 6, 6)
+    walks = torch.utils.data.DataLoader(
+        [seeds] * 4,
+        None,
+        collate_fn=model.pos_sample,
+        num_workers=2,
+        multiprocessing_context="spawn",
+    )
+    assert len({tuple(each.flatten().tolist()) for each in walks}) == 4
+
+
+def unsorted_batches():
+    x, batch = torch.rand(4, 3), torch.tensor([0, 1, 0, 1])
+    for call in [
+        lambda: gnn.knn_graph(x, 1, batch),
+        lambda: gnn.radius(x, x, 1.0, batch.sort()[0], batch),
+        lambda: gnn.fps(x, batch),
+        lambda: gnn.DynamicEdgeConv(mlp(6, 2), 1)(x, batch),
+        lambda: gnn.GravNetConv(3, 2, 2, 2, 1)(x, batch),
+        lambda: gnn.XConv(3, 2, 3, 2, 2)(x, x, batch),
+    ]:
+        with unittest.TestCase().assertRaisesRegex(ValueError, "batch is not sorted"):
+            call()
 
 
 def scripted_and_compiled():
@@ -188,12 +212,14 @@ def scripted_and_compiled():
     data = shapes(T.Compose([T.KNNGraph(5), T.Cartesian()]))
     for conv, inputs in [
         (gnn.SplineConv(3, 4, 3, 4, degree=2), (data.pos, data.edge_index, data.edge_attr)),
-        (gnn.DynamicEdgeConv(torch.nn.Linear(6, 4), 3), (data.pos,)),
+        (gnn.DynamicEdgeConv(torch.nn.Linear(6, 4), 3), (data.pos, data.batch)),
     ]:
         compiled = torch.compile(conv, backend="aot_eager", fullgraph=True)
         torch.testing.assert_close(compiled(*inputs), conv(*inputs))
         if isinstance(conv, gnn.SplineConv):  # PyG's DynamicEdgeConv does not script.
             torch.testing.assert_close(torch.jit.script(conv)(*inputs), conv(*inputs))
+    inputs = data.pos, 1.0, data.batch
+    assert torch.equal(torch.jit.script(gnn.radius_graph)(*inputs), gnn.radius_graph(*inputs))
 
 
 if __name__ == "__main__":

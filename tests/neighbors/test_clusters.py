@@ -11,6 +11,7 @@ from scipy.interpolate import BSpline
 from torch_geometric.utils import grid, to_undirected
 
 import gnnreduce as gr
+from gnnreduce._core import splines
 from gnnreduce._sampling.partition import metis
 from gnnreduce.ops._splines import spline_basis, spline_weighting
 
@@ -72,6 +73,9 @@ def test_metis_follows_weights_and_takes_odd_graphs():
     weight = torch.tensor([3, 3, 1, 1, 1, 1, 1, 1])
     parts = metis(*compressed(ring, 8), 2, weight, recursive=True)
     assert parts.bincount(weight).tolist() == [6, 6]
+    path = torch.randperm(200).unfold(0, 2, 1).T
+    parts = metis(*compressed(path, 200), 120, recursive=True)
+    assert (parts[path[0]] == parts[path[1]]).sum() >= 70
     assert metis(*compressed(ring, 8), 20).unique().numel() == 8
     assert metis(*compressed(ring[:, :0], 8), 2).bincount().tolist() == [4, 4]
 
@@ -115,6 +119,13 @@ def test_spline_weighting_and_its_derivatives(device, is_spline):
     torch.testing.assert_close(ours(*inputs), plain(*inputs))
     assert torch.autograd.gradcheck(ours, inputs, check_forward_ad=True, fast_mode=True)
     assert torch.autograd.gradgradcheck(ours, inputs, fast_mode=True)
+
+
+def test_spline_weighting_in_many_steps(monkeypatch):
+    monkeypatch.setitem(splines._STEP_NUMBERS, "cpu", 0)
+    inputs, ours, plain = spline_inputs(True, edges=700)
+    found = (torch.autograd.grad(f(*inputs).square().sum(), inputs) for f in (ours, plain))
+    torch.testing.assert_close(*found)
 
 
 def test_spline_weighting_under_transforms_and_with_no_edges():

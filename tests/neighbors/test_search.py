@@ -125,6 +125,14 @@ def test_cosine(device, dims):
 def test_a_zero_vector_is_at_a_right_angle_to_all(device):
     x = torch.tensor([[-1, 0.1], [0, 0], [1, 3], [1, 0]], device=device)
     assert gr.knn(x, x[3:], 4, cosine=True)[1].tolist() == [3, 2, 1, 0]
+    for dtype in torch.float32, torch.float64:
+        x, y = torch.randn(500, 3, dtype=dtype).to(device), x.new_zeros(200, 3, dtype=dtype)
+        assert gr.knn(x, y, 3, cosine=True)[1].tolist() == [0, 1, 2] * 200
+
+
+def test_a_batch_of_floats_and_the_largest_cap():
+    x, batch = torch.arange(4.0), torch.tensor([0.0, 0, 1, 1])
+    assert gr.radius_graph(x, 9, batch, False, 2**63 - 1).tolist() == [[1, 0, 3, 2], [0, 1, 2, 3]]
 
 
 def test_nearest(device):
@@ -221,7 +229,7 @@ NAN = torch.tensor([[0, 0, 0], [0, math.nan, 0]])
         (lambda: gr.knn_graph(X, 1, IDS, batch_size=1), "batch holds 1; .* 0 to 0"),
         (lambda: gr.knn_graph(X, 1, IDS * 2**40), "batch holds 1099511627776"),
         (lambda: gr.knn_graph(X, 1, IDS[:3]), r"batch has shape \(3,\)"),
-        (lambda: gr.knn_graph(X, 1, IDS.float()), "batch has dtype"),
+        (lambda: gr.knn_graph(X, 1, IDS / 2), "batch holds fractions"),
         (lambda: gr.knn(X, X, 1, IDS), "x is divided into graphs, and y is not"),
         (lambda: gr.knn(X, X[:, :2], 1), "y has 2 dims; expected 3"),
         (lambda: gr.knn(X, X.numpy(), 1), "y is a ndarray"),

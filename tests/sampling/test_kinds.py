@@ -147,6 +147,9 @@ def test_temporal_draws_are_uniform_over_the_past():
 
 def test_times_keep_all_their_digits():
     assert star(-1, 3, 2**60 + 1, torch.arange(3) + 2**60, draws=1).tolist() == [[0, 1]]
+    assert star(-1, 3, 2.0**60, torch.arange(3) + 2**60, draws=1).tolist() == [[0]]
+    assert star(-1, 2, 2**60 - 1, T([0, 2.0**60]), draws=1).tolist() == [[0]]
+    assert star(-1, 2, math.inf, T([0, 2**63 - 1]), draws=1).tolist() == [[0, 1]]
     assert star(-1, 3, 1, T([0.5, 1.0, 1.5]), draws=1).tolist() == [[0, 1]]
     assert star(-1, 3, -0.5, T([-1, 0, 1]), draws=1).tolist() == [[0]]
 

@@ -4,6 +4,8 @@ It has no `segment_matmul` or `grouped_matmul`: where PyG finds them, `RGCNConv`
 `HeteroDictLinear` give other results. PyG needs neither.
 """
 
+import pkgutil
+import sys
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +17,7 @@ from gnnreduce._neighbors import farthest, search, voxels
 from gnnreduce._sampling import fake_walks, graclus_cluster, metis, walks
 from gnnreduce.compat._stand_ins import pyg_samplers
 from gnnreduce.compat._stand_ins.modules import Package, is_installed
+from gnnreduce.compat._stand_ins.pyg_batches import CheckingBatches
 from gnnreduce.ops._script import define_composite
 from gnnreduce.ops._splines import spline_basis, spline_weighting
 
@@ -72,6 +75,12 @@ def install() -> None:
         },
         "partition": {"metis": metis},
     }
+    # Node2Vec holds this operator, and is sent to its loader's spawned workers.
+    vars(pyg.random_walk)["__reduce_ex__"] = lambda _: (
+        pkgutil.resolve_name,
+        ("pyg_lib.sampler:random_walk",),
+    )
+    sys.meta_path.insert(0, CheckingBatches())
     made = {name: package.add(name, members) for name, members in modules.items()}
     package.install("0.6.0", {**made, "cuda_version": partial(int, -1)})
 

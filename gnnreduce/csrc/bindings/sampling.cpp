@@ -43,8 +43,10 @@ nb::ndarray<nb::numpy, int64_t> to_array(Integers&& values) {
 
 nb::tuple sample_for_python(const std::vector<std::tuple<int64_t, PyNumbers>>& kinds,
                             const std::vector<PyRelation>& relations, int64_t hops, bool replace,
-                            bool disjoint, const PyNumbers& times, bool latest, uint64_t seed) {
-  SampleJob job{{}, {}, hops, replace, disjoint, numbers(times), latest, seed};
+                            bool disjoint, const PyNumbers& whole_time, const PyNumbers& float_time,
+                            bool latest, uint64_t seed) {
+  SampleJob job{{},     {},  hops, replace, disjoint, {numbers(whole_time), numbers(float_time)},
+                latest, seed};
   for (const auto& [count, seeds] : kinds) job.kinds.push_back({count, numbers(seeds)});
   for (const auto& [source, target, edges, fanouts, weight, time, at_source, flags] : relations) {
     job.relations.push_back({source, target, adjacency(edges), fanouts, numbers(weight),

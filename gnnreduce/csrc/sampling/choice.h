@@ -20,7 +20,10 @@ template <class Time>
 class Choice {
  public:
   Choice(const SampleJob& job, const Relation& relation, int64_t fanout)
-      : job_(job), relation_(relation), fanout_(fanout) {}
+      : job_(job),
+        relation_(relation),
+        now_(job.group_time[relation.time.is_floating]),
+        fanout_(fanout) {}
 
   Span allowed(int64_t node, int64_t group) const {
     Span span = relation_.edges.span(node);
@@ -31,7 +34,7 @@ class Choice {
       }
       set_flag(relation_.is_in_order + node, 1);
     }
-    const Time now = job_.group_time.get<Time>(group);
+    const Time now = now_.get<Time>(group);
     const int64_t past =
         count_leading(span.degree, [&](int64_t i) { return time(span.start + i) <= now; });
     const int64_t kept = job_.latest && fanout_ >= 0 ? std::min(past, fanout_) : past;
@@ -75,7 +78,7 @@ class Choice {
 
   // A row's order is checked once, and its times may have been written to since.
   void check_past(const int64_t* positions, int64_t count, int64_t node, int64_t group) const {
-    const Time now = job_.group_time.get<Time>(group);
+    const Time now = now_.get<Time>(group);
     for (int64_t i = 0; i < count; ++i) {
       if (!(time(positions[i]) <= now)) refuse_times(node);
     }
@@ -103,6 +106,7 @@ class Choice {
 
   const SampleJob& job_;
   const Relation& relation_;
+  const Numbers& now_;
   const int64_t fanout_;
 };
 

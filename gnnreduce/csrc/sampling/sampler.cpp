@@ -23,7 +23,6 @@ constexpr int64_t kMostEntries = std::numeric_limits<uint32_t>::max() - 2;
 
 using Pointers = std::vector<int64_t>;
 
-template <class Time>
 class Sampler {
  public:
   explicit Sampler(const SampleJob& job)
@@ -39,7 +38,10 @@ class Sampler {
       before += job_.kinds[kind].seeds.size;
     }
     for (hop_ = 0; hop_ < job_.hops; ++hop_) {
-      for (size_t relation = 0; relation < ends_.size(); ++relation) draw(relation);
+      for (size_t relation = 0; relation < ends_.size(); ++relation) {
+        job_.relations[relation].time.is_floating ? draw<double>(relation)
+                                                  : draw<int64_t>(relation);
+      }
       for (size_t kind = 0; kind < kinds_.size(); ++kind) number_sources(kind);
     }
     for (size_t relation = 0; relation < ends_.size(); ++relation) add_targets(relation);
@@ -85,6 +87,7 @@ class Sampler {
   }
 
   // Gives the frontier its edges of one relation. Their sources are nodes as yet, and not rows.
+  template <class Time>
   void draw(size_t index) {
     const Relation& relation = job_.relations[index];
     const Rows& targets = kinds_[relation.target];
@@ -239,8 +242,6 @@ class Sampler {
 
 }  // namespace
 
-Sample sample(const SampleJob& job) {
-  return job.group_time.is_floating ? Sampler<double>(job).run() : Sampler<int64_t>(job).run();
-}
+Sample sample(const SampleJob& job) { return Sampler(job).run(); }
 
 }  // namespace gnnreduce

@@ -31,8 +31,10 @@ struct SampleJob {
   std::vector<Relation> relations;
   int64_t hops;
   bool replace, disjoint;
-  Numbers group_time;  // if any relation has a time: no edge of a group is later than this
-  bool latest;         // whether to take the latest edges up to then
+  // If any relation has a time, the latest that each group may reach: as an integer, and as a
+  // float.
+  Numbers group_time[2];
+  bool latest;  // whether to take the latest edges up to then
   uint64_t seed;
 };
 

@@ -13,8 +13,6 @@ namespace {
 
 // A thread takes this many walks in step, so that their cache misses overlap.
 constexpr int64_t kWalksInStep = 32;
-// After this many refused edges, a step weighs all of them.
-constexpr int kMostTries = 32;
 constexpr int64_t kStepCost = 64, kLongestScan = 32;
 
 class Walker {
@@ -77,7 +75,8 @@ class Walker {
     if (last < 0 || span.degree == 1 || (job_.p == 1 && job_.q == 1)) {
       return span.start + random.below(span.degree);
     }
-    for (int tries = 0; tries < kMostTries; ++tries) {
+    // Once the refusals have cost as much as that would, all the edges are weighed.
+    for (int64_t tries = 0; tries < span.degree; ++tries) {
       const int64_t position = span.start + random.below(span.degree), next = graph_.id(position);
       const double mark = random.fraction();
       const bool is_plain = next != last && (mark < near_) == (mark < away_);
