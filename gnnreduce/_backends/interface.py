@@ -191,3 +191,22 @@ class Backend(ABC):
         between = shifts[images].sub_(shifts[job.own][queries])
         images.copy_(atoms[images])
         return pairs, between
+
+    def triplets(
+        self, edge_index: Tensor, nodes: int, shifts: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """`gnnreduce.triplets` of contiguous int64 edges."""
+        source, target = edge_index
+        indptr, order = self.group(target, nodes, False)
+        assert order is not None
+        first = indptr[source]
+        counts = indptr[source + 1] - first
+        outgoing = torch.repeat_interleave(counts)
+        places = (first + counts - counts.cumsum(0)).index_select(0, outgoing)
+        places += torch.arange(len(places), device=places.device)
+        is_back = source[order].index_select(0, places) == target.index_select(0, outgoing)
+        if shifts is not None:
+            back = is_back.nonzero()[:, 0]
+            is_back[back] = (shifts[order[places[back]]] == -shifts[outgoing[back]]).all(1)
+        kept = is_back.logical_not_().nonzero()[:, 0]
+        return order.index_select(0, places.index_select(0, kept)), outgoing.index_select(0, kept)

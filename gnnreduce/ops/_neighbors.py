@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import backend_for
 from gnnreduce._base.checks import check_choice, check_rows, checked_edge_index
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._core.opaque_operators import fake_id_of_each, fake_ids, opaque, unknown_size
 from gnnreduce._neighbors import farthest, search
 from gnnreduce._neighbors.clouds import pointers_of
 from gnnreduce._neighbors.periodic import periodic_pairs, shift_dtype
-from gnnreduce._neighbors.triplets import paths_of_two
 from gnnreduce.ops._clusters import node_count
 
 _FLOWS = "target_to_source", "source_to_target"  # by the row that the queries are in
@@ -229,4 +229,5 @@ def triplets(
                 f"shifts has shape {tuple(shifts.shape)}; expected a row for each of "
                 f"{edge_index.shape[1]} edges"
             )
-    return paths_of_two(edge_index, node_count(num_nodes, edge_index=edge_index), shifts)
+    nodes = node_count(num_nodes, edge_index=edge_index)
+    return backend_for(edge_index.device).triplets(edge_index.long().contiguous(), nodes, shifts)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import gnnreduce as gr
+from gnnreduce._backends.composed.backend import COMPOSED
 
 
 def by_loop(pos, r, cell, pbc):
@@ -87,6 +88,15 @@ def test_triplets_equal_a_loop(device, seed, is_periodic):
     ]
     found = gr.triplets(edge_index.to(device), None, shifts.to(device) if is_periodic else None)
     assert torch.stack(found, 1).tolist() == expected
+
+
+def test_triplets_are_the_same_on_any_threads(set_threads):
+    torch.manual_seed(0)
+    edge_index, shifts = gr.periodic_radius_graph(torch.rand(400, 3), 0.25, torch.eye(3))
+    expected = COMPOSED.triplets(edge_index, 400, shifts)
+    for threads in 1, 3:
+        set_threads(threads)
+        torch.testing.assert_close(gr.triplets(edge_index.int(), 400, shifts), expected)
 
 
 POS, CELL = torch.rand(2, 3), torch.eye(3)

@@ -43,6 +43,23 @@ class CpuBackend(NativeBackend):
         self.engine.search(*clouds, job.most, job.limit, own, job.own_first, images, allocate)
         return out
 
+    def triplets(
+        self, edge_index: Tensor, nodes: int, shifts: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        source, target = edge_index
+        indptr, order = self.group(target, nodes, False)
+        assert order is not None
+        ids = source, target, indptr, order, self.gather(source, order, 0)
+        steps = source.new_empty(0, 0) if shifts is None else shifts.double().contiguous()
+        found = source.new_empty(0), source.new_empty(0)
+
+        def allocate(count: int) -> list[int]:
+            return [*(each.resize_(count).data_ptr() for each in found), 0]
+
+        addresses = [each.data_ptr() for each in ids]
+        self.engine.triplets(len(source), addresses, steps.data_ptr(), steps.shape[1], allocate)
+        return found
+
     def farthest(self, x: Tensor, ptr: Tensor, first: Tensor, out_ptr: Tensor) -> Tensor:
         """See `FarthestJob` in csrc/neighbors/jobs.h."""
         out = ptr.new_empty(int(out_ptr[-1]))

@@ -20,22 +20,31 @@ Clouds clouds(const PyClouds& given) {
   return {reinterpret_cast<const void*>(points), integers(ptr), count, dims, is_double};
 }
 
+Allocate from_python(nb::handle allocate) {
+  return [=](int64_t count) {
+    const nb::gil_scoped_acquire held;
+    return nb::cast<Addresses>(allocate(count));
+  };
+}
+
 }  // namespace
 
 void bind_neighbors(nb::module_& module) {
   module.def("search",
              [](PyClouds x, PyClouds y, int64_t most, double limit, uintptr_t own, bool own_first,
                 std::tuple<uintptr_t, uintptr_t, bool> given, nb::handle allocate) {
-               const auto from_python = [&](int64_t count) {
-                 const nb::gil_scoped_acquire held;
-                 return nb::cast<std::array<uintptr_t, 3>>(allocate(count));
-               };
                const Images images{integers(get<0>(given)), reinterpret_cast<void*>(get<1>(given)),
                                    get<2>(given)};
                const nb::gil_scoped_release released;
                chosen_engine().search({clouds(x), clouds(y), most, limit, integers(own), own_first,
-                                       images, from_python});
+                                       images, from_python(allocate)});
              });
+  module.def("triplets", [](int64_t edges, std::array<uintptr_t, 5> ids, uintptr_t shifts,
+                            int64_t dims, nb::handle allocate) {
+    const nb::gil_scoped_release released;
+    triplets({edges, integers(ids[0]), integers(ids[1]), integers(ids[2]), integers(ids[3]),
+              integers(ids[4]), reinterpret_cast<double*>(shifts), dims, from_python(allocate)});
+  });
   module.def("farthest", [](PyClouds x, uintptr_t first, uintptr_t out_ptr, uintptr_t out) {
     const nb::gil_scoped_release released;
     chosen_engine().farthest({clouds(x), integers(first), integers(out_ptr), integers(out)});

@@ -9,6 +9,10 @@
 
 namespace gnnreduce {
 
+// Of the arrays of a result, which the caller allocates once their length is known; or 0.
+using Addresses = std::array<uintptr_t, 3>;
+using Allocate = std::function<Addresses(int64_t)>;
+
 // Cloud c is rows [ptr[c], ptr[c + 1]) of a contiguous matrix, and has fewer than 2^31 of them.
 struct Clouds {
   const void* points;
@@ -43,8 +47,7 @@ struct SearchJob {
   const int64_t* own;  // optional: for each row of y, a row of x that the search passes over
   bool own_first;      // whether that row then leads the result, besides the `most`
   Images images;       // optional; it needs `own`, which does not lead
-  // The addresses for this many results: their rows of y, their rows of x, and any shifts.
-  std::function<std::array<uintptr_t, 3>(int64_t)> allocate;
+  Allocate allocate;   // the rows of y, the rows of x, and any shifts
 };
 
 // Fills out[out_ptr[c] : out_ptr[c + 1]] with distinct rows of cloud c: its `first[c]`-th, and then
@@ -54,5 +57,17 @@ struct FarthestJob {
   const int64_t *first, *out_ptr;
   int64_t* out;
 };
+
+// The paths k -> j -> i of two edges, unless k is i and their shifts cancel.
+struct TripletJob {
+  int64_t edges;
+  const int64_t *source, *target;
+  const int64_t *indptr, *order, *grouped_source;  // the edges, grouped by target
+  const double* shifts;                            // edges x dims
+  int64_t dims;
+  Allocate allocate;  // the incoming edges, and the outgoing ones
+};
+
+void triplets(const TripletJob& job);
 
 }  // namespace gnnreduce

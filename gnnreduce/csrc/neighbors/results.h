@@ -74,7 +74,7 @@ inline void write_results(const SearchJob& job, const std::vector<int64_t>& star
                           const std::vector<const int32_t*>& ids) {
   const int64_t total = starts.back(), queries = ids.size();
   const int64_t shift_bytes = job.images.atoms ? (job.images.is_double ? 8 : 4) * job.x.dims : 0;
-  const std::array<uintptr_t, 3> out = job.allocate(total);
+  const Addresses out = job.allocate(total);
   int64_t* const rows = reinterpret_cast<int64_t*>(out[0]);
   int64_t* const points = reinterpret_cast<int64_t*>(out[1]);
   void* const shifts = reinterpret_cast<void*>(out[2]);
