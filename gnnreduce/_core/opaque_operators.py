@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base.modes import is_eager
-from gnnreduce._base.torch_private import script_as_operator
+from gnnreduce._base.torch_private import never_traced, script_as_operator
 from gnnreduce._core.primitive import LIBRARY, TAGS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -41,7 +41,8 @@ def define_opaque(
     defaults of the schema."""
     library.define(schema, tags=[*TAGS, *[torch.Tag.nondeterministic_seeded] * is_random])
     name = schema.partition("(")[0]
-    library.impl(name, function, "CompositeExplicitAutograd")
+    # Without `fullgraph`, Dynamo leaves such a call to Python, and would then trace what it runs.
+    library.impl(name, never_traced(function), "CompositeExplicitAutograd")
     library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"{library.ns}::{name}", fake, lib=library)
     return name
@@ -56,6 +57,7 @@ def opaque(*schemas: str, fake: Fake, is_random: bool = False) -> Callable[[F], 
         operator = getattr(torch.ops.gnnreduce, name)
 
         @wraps(function)
+        @never_traced
         def call(*args: Any, **kwargs: Any) -> Any:
             tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
             return (function if is_eager(*tensors) else operator)(*args, **kwargs)

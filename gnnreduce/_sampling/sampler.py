@@ -11,7 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gnnreduce._base.checks import check_choice
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.extension import NATIVE
-from gnnreduce._base.torch_private import version_of
+from gnnreduce._base.torch_private import never_traced, version_of
 from gnnreduce._core.sides import check_range
 from gnnreduce._sampling.arrays import UNKNOWN_COUNT, Arrays, as_numbers
 
@@ -57,6 +57,7 @@ class DrawnEdges(NamedTuple):
     per_hop: list[int]
 
 
+@never_traced
 def draw(
     kinds: Sequence[Kind],
     relations: Sequence[Relation],

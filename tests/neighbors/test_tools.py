@@ -1,6 +1,7 @@
 """Models that build their graphs compile whole, export, script, trace and differentiate."""
 
 import io
+import re
 
 import pytest
 import torch
@@ -56,6 +57,19 @@ def test_a_tool_gives_the_eager_result_at_another_size(tool):
     results = [model(*given) for model in (Model(), TOOLS[tool](Model()))]
     torch.testing.assert_close(*results)
     torch.testing.assert_close(*(torch.autograd.grad(total, given[0]) for total in results))
+
+
+def test_dynamo_does_not_trace_the_inside_of_a_call_that_ends_its_graph():
+    files = set()
+
+    def backend(graph, _):
+        files.update(re.findall(r"gnnreduce/(\w+)/", graph.print_readable(False)))
+        return graph
+
+    torch.compiler.reset()
+    given, compiled = inputs(45), torch.compile(Model(), backend=backend, dynamic=True)
+    torch.testing.assert_close(compiled(*given), Model()(*given))
+    assert files == {"_core"}  # the calls whose sizes are known
 
 
 def test_func_grad():
