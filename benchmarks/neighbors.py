@@ -157,7 +157,8 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
-    print("| work | ours, ms | fastest peer | its ms | ratio | target |\n|---|---|---|---|---|---|")
+    if args.parts != ["growth"]:
+        print("| work | ours, ms | fastest peer | its ms | ratio | target |\n" + "|---" * 6 + "|")
     for part in search, loaders:
         for name, target, ours, peers in part(args) if part.__name__ in args.parts else ():
             times = interleave({"ours": ours, **peers}, args.rounds)

@@ -1,15 +1,15 @@
 """Neighbours in periodic cells: atoms are moved into the cell, and search among their images.
 
-Values of atoms and images have the axis first, so that torch's operations run along the atoms.
+The images take one pass on the CPU, where a GPU would need some hundred launches.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import backend_for
+from gnnreduce._backends import CPU, backend_for
 from gnnreduce._backends.interface import Search
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.tensors import accumulator
@@ -21,14 +21,8 @@ _FLATTEST = 1e-6
 # A lattice often has whole shells at exactly the radius. Rounding must not decide for each edge,
 # or some would lack their reverse, so the radius gives way by more than rounding does.
 _SHRINK = 1 - 2**-40
-_MOST_IMAGES = 2**31 - 2
-
-
-class _Images(NamedTuple):
-    atoms: Tensor  # of each image, in ascending order
-    shifts: Tensor  # of each image
-    starts: Tensor  # pointers to each atom's images
-    own: Tensor  # each atom's image within the cell
+# Images reach this many cells farther than they must, which is more than their rounding.
+_SLACK = 1e-6
 
 
 def shift_dtype(pos: Tensor, cell: Any) -> torch.dtype:
@@ -44,48 +38,34 @@ def periodic_pairs(pos: Tensor, r: Any, cell: Any, pbc: Any, batch: Any) -> tupl
     finite_peak("pos", points)
     if math.isinf(r):
         raise BadValueError("r is inf; expected a finite radius")
-    points = points if points.is_mps else points.double()
-    cells, is_periodic = _cells(cell, pbc, points)
+    host = points.cpu().double()
+    cells, is_periodic = _cells(cell, pbc, host)
     if batch is None and len(cells) != 1:
         raise BadValueError(f"cell or pbc is for {len(cells)} graphs, but batch is None")
     ptr = pointers_of("batch", batch, points, None if len(cells) == 1 else len(cells))
-    graphs = None if len(cells) == 1 else batch.to(points.device, torch.int64)
+    ptr = host_pointers("batch", ptr, len(points))
+    duals = _duals(cells, is_periodic)
+    if not (len(points) and r):
+        return points.new_empty(2, 0, dtype=torch.int64), points.new_empty(
+            0, host.shape[1], dtype=dtype
+        )
 
-    duals, points = _duals(cells, is_periodic), points.T.contiguous()
-    fractions = _mapped(points, duals.mT, graphs)
-    reach = r * duals.norm(dim=2) + 1e-6
-    images = _images(fractions, _of_each(reach, graphs), _of_each(is_periodic, graphs), dtype)
-    owners = None if graphs is None else graphs[images.atoms]
-    places = _mapped(images.shifts, cells, owners).add_(_columns(points, images.atoms))
-    places = torch.stack(places.unbind(), 1)
-    if not (len(places) and r):
-        return images.atoms.new_empty(2, 0), places.new_empty(0, len(points), dtype=dtype)
-
+    reach = (r * duals.norm(dim=2) + _SLACK) * is_periodic
+    lattice = [t.expand(len(ptr) - 1, *t.shape[1:]).contiguous() for t in (cells, duals, reach)]
+    try:
+        most_shift = min(1 / (2 * torch.finfo(dtype).eps), 2**30)
+        starts, own, atoms, places, shifts = CPU.images(host, ptr, lattice, most_shift)
+    except ValueError as error:
+        raise BadValueError(str(error)) from None
     scale, (places,) = in_range(finite_peak("pos", places), places)
-    ptr = host_pointers("batch", ptr, len(images.own))
-    sides = places, places.index_select(0, images.own), images.starts[ptr].cpu(), ptr
-    limit = squared(r * _SHRINK * scale, places.dtype)
-    job = Search(*sides, len(places), limit, images.own, False, 1)
-    steps = torch.stack(images.shifts.to(accumulator(dtype)).unbind(), 1)
-    edge_index, shifts = backend_for(places.device).search_images(job, images.atoms, steps)
+    places, shifts = places.float() if pos.is_mps else places, shifts.to(accumulator(dtype))
+    own, atoms, places, shifts = (each.to(pos.device) for each in (own, atoms, places, shifts))
+
+    backend, limit = backend_for(pos.device), squared(r * _SHRINK * scale, places.dtype)
+    sides = places, backend.gather(places, own, 0), starts[ptr], ptr
+    job = Search(*sides, len(places), limit, own, False, 1)
+    edge_index, shifts = backend.search_images(job, atoms, shifts)
     return edge_index, shifts.to(dtype)
-
-
-def _columns(values: Tensor, ids: Tensor) -> Tensor:
-    return values.gather(1, ids.expand(len(values), -1))
-
-
-def _of_each(values: Tensor, graphs: Tensor | None) -> Tensor:
-    """From graphs × axes, the values of each atom's graph."""
-    return values.T if graphs is None else _columns(values.T, graphs)
-
-
-def _mapped(vectors: Tensor, matrices: Tensor, graphs: Tensor | None) -> Tensor:
-    """Each vector times its graph's matrix, rounded alike whatever else is in the batch."""
-    out = torch.zeros_like(vectors)
-    for coordinates, rows in zip(vectors, matrices.unbind(1), strict=True):
-        out += coordinates * _of_each(rows, graphs)
-    return out
 
 
 def _cells(cell: Any, pbc: Any, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,40 +100,13 @@ def _numbers(name: str, value: Any, like: Tensor) -> Tensor:
 
 def _duals(cells: Tensor, is_periodic: Tensor) -> Tensor:
     """For each periodic axis, the vector whose product with a position counts cells along it."""
-    sides = cells.cpu().double()
-    lengths = sides.norm(dim=2, keepdim=True).clamp(min=1e-300)
-    sides = sides / lengths
-    gram = sides @ sides.mT + torch.diag_embed(~is_periodic.cpu())
+    lengths = cells.norm(dim=2, keepdim=True).clamp(min=1e-300)
+    sides = cells / lengths
+    gram = sides @ sides.mT + torch.diag_embed(~is_periodic)
     if len(flat := (~(gram.det() > _FLATTEST**2)).nonzero()):
         graph = int(flat[0])
         raise BadValueError(
             f"cell is singular for graph {graph}: {cells[graph].tolist()}; expected independent "
             "vectors on the periodic axes"
         )
-    return (torch.linalg.solve(gram, sides) / lengths).to(cells) * is_periodic[..., None]
-
-
-def _images(fractions: Tensor, reach: Tensor, is_periodic: Tensor, dtype: torch.dtype) -> _Images:
-    """Every image within `reach` cells of the cell, on each axis."""
-    low = (-reach - fractions).ceil_() * is_periodic
-    counts = (1 + reach - fractions).floor_() * is_periodic - low + 1
-    # An atom's images count through its shifts, the last axis fastest.
-    strides, sizes = torch.empty_like(counts), counts.new_ones(counts.shape[1])
-    for axis in reversed(range(len(counts))):
-        strides[axis], sizes = sizes, sizes * counts[axis]
-    if not (total := float(sizes.sum())) <= _MOST_IMAGES:
-        raise BadValueError(
-            f"r reaches {total:.3g} images of the atoms; expected a cell that is not so much "
-            "smaller than r, in the same unit"
-        )
-    if (farthest := finite_peak("pos", low)) > 1 / (4 * torch.finfo(dtype).eps):
-        raise BadValueError(f"pos or r spans {farthest:.3g} cells, more than {dtype} can count")
-    starts = torch.cat([sizes.new_zeros(1), sizes]).long().cumsum(0)
-    own = starts[:-1] + ((-fractions.floor() - low) * strides).sum(0).long()
-    atoms = torch.repeat_interleave(sizes.long(), output_size=int(total))
-    rest = (torch.arange(len(atoms), device=atoms.device) - starts.gather(0, atoms)).to(low.dtype)
-    shifts = _columns(low, atoms)
-    for shift, stride in zip(shifts, _columns(strides, atoms), strict=True):
-        shift += (digit := (rest / stride).floor_())
-        rest -= digit * stride
-    return _Images(atoms, shifts, starts, own)
+    return torch.linalg.solve(gram, sides) / lengths * is_periodic[..., None]

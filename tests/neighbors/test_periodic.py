@@ -112,7 +112,7 @@ FLAT = torch.tensor([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6], [0.7, 0.8, 0.9]])
         ((POS * math.nan, 1, CELL), "pos holds nan"),
         ((POS, math.inf, CELL), "r is inf"),
         ((POS, 1, CELL * 1e-10), "images of the atoms"),
-        ((POS + 1e20, 1, CELL), "more than torch.float32 can count"),
+        ((POS + 1e20, 1, CELL), "more cells than the dtype of cell can count"),
         ((POS, 1, CELL[0]), r"cell has shape \(3,\)"),
         ((POS, 1, CELL, [True, False]), r"pbc has shape \(2,\)"),
         ((POS, 1, CELL.expand(2, 3, 3)), "for 2 graphs, but batch is None"),

@@ -1,5 +1,8 @@
 """The CPU backend: the C++ engine in csrc/cpu, on torch's thread pool."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -52,19 +55,33 @@ class CpuBackend(NativeBackend):
         ids = source, target, indptr, order, self.gather(source, order, 0)
         steps = source.new_empty(0, 0) if shifts is None else shifts.double().contiguous()
         found = source.new_empty(0), source.new_empty(0)
-
-        def allocate(count: int) -> list[int]:
-            return [*(each.resize_(count).data_ptr() for each in found), 0]
-
         addresses = [each.data_ptr() for each in ids]
-        self.engine.triplets(len(source), addresses, steps.data_ptr(), steps.shape[1], allocate)
+        self.engine.triplets(
+            len(source), addresses, steps.data_ptr(), steps.shape[1], partial(_resized, found)
+        )
         return found
+
+    def images(
+        self, pos: Tensor, ptr: Tensor, lattice: Sequence[Tensor], most_shift: float
+    ) -> tuple[Tensor, ...]:
+        """The results of `ImageJob` in csrc/neighbors/jobs.h, for its cells, duals and reach."""
+        starts, own = ptr.new_empty(len(pos) + 1), ptr.new_empty(len(pos))
+        found = ptr.new_empty(0), pos.new_empty(0, pos.shape[1]), pos.new_empty(0, pos.shape[1])
+        addresses = [each.data_ptr() for each in (*lattice, starts, own)]
+        self.engine.images(_clouds(pos, ptr), addresses, most_shift, partial(_resized, found))
+        return starts, own, *found
 
     def farthest(self, x: Tensor, ptr: Tensor, first: Tensor, out_ptr: Tensor) -> Tensor:
         """See `FarthestJob` in csrc/neighbors/jobs.h."""
         out = ptr.new_empty(int(out_ptr[-1]))
         self.engine.farthest(_clouds(x, ptr), first.data_ptr(), out_ptr.data_ptr(), out.data_ptr())
         return out
+
+
+def _resized(results: Sequence[Tensor], rows: int) -> list[int]:
+    """An `Allocate` of csrc/neighbors/jobs.h."""
+    addresses = [each.resize_(rows, *each.shape[1:]).data_ptr() for each in results]
+    return addresses + [0] * (3 - len(results))
 
 
 def _clouds(points: Tensor, ptr: Tensor) -> tuple[int, int, int, int, bool]:

@@ -39,6 +39,13 @@ void bind_neighbors(nb::module_& module) {
                chosen_engine().search({clouds(x), clouds(y), most, limit, integers(own), own_first,
                                        images, from_python(allocate)});
              });
+  module.def("images", [](PyClouds atoms, std::array<uintptr_t, 5> at, double most_shift,
+                          nb::handle allocate) {
+    const auto doubles = [&](int i) { return reinterpret_cast<double*>(at[i]); };
+    const nb::gil_scoped_release released;
+    images({clouds(atoms), doubles(0), doubles(1), doubles(2), most_shift, integers(at[3]),
+            integers(at[4]), from_python(allocate)});
+  });
   module.def("triplets", [](int64_t edges, std::array<uintptr_t, 5> ids, uintptr_t shifts,
                             int64_t dims, nb::handle allocate) {
     const nb::gil_scoped_release released;

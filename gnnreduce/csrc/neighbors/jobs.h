@@ -58,6 +58,19 @@ struct FarthestJob {
   int64_t* out;
 };
 
+// The periodic images of atoms in or near their cell: atom by atom, and then by shift.
+struct ImageJob {
+  Clouds atoms;           // in double
+  const double* cells;    // clouds x axes x dims
+  const double* duals;    // likewise; a row's product with a position counts cells along its axis
+  const double* reach;    // clouds x axes: how near, in cells; 0 on an axis that does not repeat
+  double most_shift;      // at most 2^52; std::length_error if a shift would be larger
+  int64_t *starts, *own;  // results: pointers to each atom's images, and its image in the cell
+  Allocate allocate;      // each image's atom, position and shift
+};
+
+void images(const ImageJob& job);
+
 // The paths k -> j -> i of two edges, unless k is i and their shifts cancel.
 struct TripletJob {
   int64_t edges;
