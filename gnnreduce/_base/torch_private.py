@@ -1,9 +1,8 @@
 """The one file that touches torch's private names, and so the one to read when torch changes."""
 
 from collections.abc import Callable
-from functools import partial
-from types import CodeType
-from typing import Any, TypeVar
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +18,7 @@ from torch.utils._pytree import tree_unflatten as tree_unflatten
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
-_INLINED_OR_EAGER: set[CodeType] = set()
+_has_broken_a_graph = False
 
 # What is watching a call.
 is_tracing = torch._C._is_tracing
@@ -75,36 +74,52 @@ def may_leave_inductors_graph() -> bool:
 
 
 def break_graph() -> None:
-    _skip_shared_frames()
+    _note_a_break()
     torch._dynamo.graph_break("gnnreduce fuses this call")
 
 
-def inlined_or_eager(function: Method) -> Method:
-    """Once `break_graph` has been used, Dynamo starts no graph at this function or within it.
-
-    Every class shares it, and would soon use up its share of compilations.
-    """
-    _INLINED_OR_EAGER.add(function.__code__)
-    return function
+@constant_in_dynamo
+def _note_a_break() -> bool:
+    global _has_broken_a_graph
+    _has_broken_a_graph = True
+    return True
 
 
 def never_traced(function: Method) -> Method:
     """Dynamo starts no graph at this function or within it. It would at a `backward` that compiled
     code calls, as for forces."""
-    _skip(function.__code__)
+    return _skipped(function, _frames._FrameAction.SKIP)
+
+
+def _skipped(function: Method, within: Any) -> Method:
+    strategy = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, within)
+    _frames.set_code_exec_strategy(function.__code__, strategy)
     return function
 
 
-def _skip(code: CodeType) -> None:
-    skip = _frames._FrameAction.SKIP
-    _frames.set_code_exec_strategy(code, _frames._FrameExecStrategy(skip, skip))
+@never_traced
+def _eagerly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
-@constant_in_dynamo
-def _skip_shared_frames() -> bool:
-    for code in _INLINED_OR_EAGER:
-        _skip(code)
-    return True
+def inlined_or_eager(function: Method) -> Method:
+    """Once `break_graph` has been used, Dynamo starts no graph at this function or within it,
+    unless it was asked for one whole graph.
+
+    Every class shares the function, and would soon use up its share of compilations.
+    """
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling() and _has_broken_a_graph:
+            converter = getattr(
+                _frames.get_eval_frame_callback(), "_torchdynamo_orig_backend", None
+            )
+            if type(converter).__name__ == "ConvertFrame":  # `fullgraph` has another.
+                return _eagerly(function, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    return cast(Method, _skipped(call, _frames._FrameAction.DEFAULT))
 
 
 def guard_on_hooks() -> None:

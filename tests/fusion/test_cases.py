@@ -14,6 +14,7 @@ from torch_geometric import nn as pyg
 from torch_geometric.utils import softmax
 
 import gnnreduce as gr
+from gnnreduce._base import torch_private
 from gnnreduce._fusion import blocks
 
 NODES, WIDTH = 13, 16
@@ -381,6 +382,24 @@ def test_under_inductor_a_layer_is_fused_unless_one_graph_is_asked_for(inputs):
             expected.append(model(*inputs))
             assert is_fused(model, *inputs) != is_whole
     assert_alike(expected[:1], expected[1:])
+
+
+def test_a_layer_compiles_whole_after_another_has_left_inductors_graph(inputs):
+    x, ends, _ = inputs
+    torch.compiler.reset()
+    first, graphs = gr.layers.GCNConv(WIDTH, WIDTH), []
+    torch.testing.assert_close(torch.compile(lambda: first(x, ends))(), first(x, ends))
+    assert torch_private._has_broken_a_graph
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    layers = gr.layers.GCNConv(WIDTH, 4), gr.accelerate(pyg.GCNConv(WIDTH, 4))
+    for layer in *layers, gr.accelerate(pyg.LEConv(WIDTH, 4)):
+        compiled = torch.compile(layer, backend=backend, fullgraph=True)
+        torch.testing.assert_close(compiled(x, ends), layer(x, ends))
+    assert len(graphs) == 3
 
 
 @pytest.mark.slow

@@ -43,7 +43,8 @@ class Convolution(MessagePassing):
         steps = tuple(getattr(cls, name) for name in (*_STEPS, "propagate", "edge_updater"))
         if cls.__module__.startswith("gnnreduce.layers."):
             cls._known_steps = steps
-            inlined_or_eager(cls.forward)
+            if "forward" in vars(cls):
+                cls.forward = inlined_or_eager(cls.forward)
         cls._is_customised = steps != cls._known_steps
 
     def _defers(self, edge_index: Any, x: Any) -> bool:
