@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.torch_private import never_traced, script_as_operator
-from gnnreduce._core.primitive import LIBRARY, TAGS
+from gnnreduce._core.primitive import LIBRARY, define_operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 Fake = Callable[..., Any]
@@ -37,14 +37,12 @@ def fake_id_of_each(like: Tensor, *_: Any) -> Tensor:
 def define_opaque(
     library: torch.library.Library, schema: str, function: Any, fake: Fake, is_random: bool = False
 ) -> str:
-    """Defines an operator with no derivative, and returns its name. `function` must have the
-    defaults of the schema."""
-    library.define(schema, tags=[*TAGS, *[torch.Tag.nondeterministic_seeded] * is_random])
-    name = schema.partition("(")[0]
+    """As `define_operator`, for one whose inputs may need a gradient that its results do not carry.
+    `function` must have the defaults of the schema."""
+    tags = [torch.Tag.nondeterministic_seeded] if is_random else []
     # Without `fullgraph`, Dynamo leaves such a call to Python, and would then trace what it runs.
-    library.impl(name, never_traced(function), "CompositeExplicitAutograd")
+    name = define_operator(schema, never_traced(function), fake, None, *tags, library=library)
     library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    torch.library.register_fake(f"{library.ns}::{name}", fake, lib=library)
     return name
 
 

@@ -44,13 +44,22 @@ _PLAN_LENGTH = 5
 Tensors = Sequence[Tensor | None]
 
 
-def define_operator(schema: str, run: Any, fake: Any, vmap: Any = None, *tags: torch.Tag) -> None:
-    """An operator that has no derivative."""
-    name = LIBRARY.define(schema, tags=(*TAGS, *tags))
-    LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"gnnreduce::{name}", fake, lib=LIBRARY)
+def define_operator(
+    schema: str,
+    run: Any,
+    fake: Any,
+    vmap: Any = None,
+    *tags: torch.Tag,
+    library: torch.library.Library = LIBRARY,
+) -> str:
+    """Defines an operator that has no derivative, and returns its name, with any overload's."""
+    library.define(schema, tags=(*TAGS, *tags))
+    name = schema.partition("(")[0]
+    library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"{library.ns}::{name}", fake, lib=library)
     if vmap is not None:
-        torch.library.register_vmap(f"gnnreduce::{name}", vmap, lib=LIBRARY)
+        torch.library.register_vmap(f"{library.ns}::{name}", vmap, lib=library)
+    return name
 
 
 class Primitive:

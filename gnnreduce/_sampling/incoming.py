@@ -10,7 +10,7 @@ from gnnreduce._backends import CPU
 from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._core.plans import edge_plan
-from gnnreduce._core.sides import build_side, check_bounds
+from gnnreduce._core.sides import build_side, check_bounds, check_range
 from gnnreduce._sampling.sampler import Kind, Relation, draw
 
 
@@ -46,8 +46,13 @@ class Incoming:
         weight: Tensor | None = None,
     ) -> None:
         edge_index = checked_edge_index(edge_index).cpu()
-        self._group(edge_index, num_nodes)
-        if (time := edge_time if node_time is None else node_time[edge_index[0]]) is not None:
+        if node_time is None and edge_time is None:
+            self._group(edge_index, num_nodes)
+        else:
+            for ids in edge_index[1], edge_index[0]:  # before the reordering moves a bad id
+                check_range(ids, num_nodes, "edge_index")
+            time = edge_time if node_time is None else node_time[edge_index[0]]
+            assert time is not None
             by_time = time.argsort(stable=True)
             self._group(edge_index[:, by_time], num_nodes)
             self.order = by_time if self.order is None else by_time[self.order]

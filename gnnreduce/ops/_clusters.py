@@ -9,6 +9,7 @@ from gnnreduce._backends import CPU
 from gnnreduce._base.checks import check_index, check_rows, size
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._core.opaque_operators import fake_id_of_each, opaque, unknown_size
+from gnnreduce._core.plans import size_of
 from gnnreduce._core.sides import check_range
 from gnnreduce._neighbors import voxels
 from gnnreduce._sampling import walking
@@ -17,7 +18,7 @@ from gnnreduce._sampling import walking
 def node_count(num_nodes: Any, **ids: Tensor) -> int:
     """`num_nodes`, which the ids are checked against; by default, one more than the largest."""
     if num_nodes is None:
-        num_nodes = max([0, *(int(some.max()) + 1 for some in ids.values() if some.numel())])
+        num_nodes = max(map(size_of, ids.values()))
     count = size("num_nodes", num_nodes)
     for name, some in ids.items():
         check_range(some, count, name)
@@ -85,14 +86,10 @@ def graclus_cluster(
     return walking.graclus_cluster(rowptr, col.cpu()[order], weight).to(row.device)
 
 
-def _fake_walks(row: Tensor, col: Tensor, start: Tensor, length: int, *_: Any) -> Any:
-    return walking.fake_walks(row, col, start, length)
-
-
 @opaque(
     "walk_edges(Tensor row, Tensor col, Tensor start, SymInt walk_length, float p, float q, "
     "bool coalesced, SymInt? num_nodes) -> (Tensor, Tensor)",
-    fake=_fake_walks,
+    fake=walking.fake_walks,
     is_random=True,
 )
 def _walk_edges(

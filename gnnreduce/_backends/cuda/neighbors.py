@@ -41,7 +41,7 @@ def search_with_trees(engine: Launcher, job: Search) -> Tensor:
     first, heights, ptr = (values.to(x.device) for values in (first, heights, job.ptr_y))
     # Neighbouring threads then walk much the same way.
     order = trees.ids if job.is_one_set and trees.boxes is not None else None
-    ends = torch.empty_like(y[:, 0], dtype=torch.int64, memory_format=torch.contiguous_format)
+    ends = engine.new(len(y), torch.int64)
 
     def launch(*results: Tensor | None) -> None:
         variant = "NearestPoints", "float" if x.dtype == torch.float32 else "double", _LEAF
