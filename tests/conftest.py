@@ -11,8 +11,7 @@ from emulator import emulated_backend, serving_cpu_tensors
 from gnnreduce._backends import CPU, backend_for
 from gnnreduce._backends.composed.backend import COMPOSED
 from gnnreduce._backends.cpu import choice
-from gnnreduce._fusion.choice import FEWEST_NUMBERS
-from gnnreduce.layers import _edges
+from gnnreduce._fusion import limits
 
 # `composed` and `emulated` (the CUDA kernels, compiled for the host) take CPU tensors.
 STAND_INS = ["composed", "emulated"]
@@ -23,7 +22,7 @@ OTHER_BACKENDS = STAND_INS + (["cuda"] if torch.cuda.is_available() else [])
 QUICKLY_EMULATED = re.compile(
     r"test_cases\.py|test_kernels\.py.*float32|16_bit.*-8-|64_bit_ids|hub_and_ties.*float32"
     r"|test_attention\.py::(test_derivatives.*True|test_masked)"
-    r"|no_dense_step.*40[0-2]|dense_program_in_blocks.*301|neighbors/test_(search|periodic)"
+    r"|no_dense_step.*40[0-2]|with_linear_layers.*301|neighbors/test_(search|periodic)"
 )
 # Likewise, layers/test_backends.py has the quick sample of the layers on the composed backend.
 MANY = re.compile(r"\blayers/")
@@ -99,9 +98,10 @@ def instruction_set(request):
 
 @pytest.fixture
 def fusing_at_any_size(monkeypatch):
-    for kind in FEWEST_NUMBERS:
-        monkeypatch.setitem(FEWEST_NUMBERS, kind, 0)
-    monkeypatch.setattr(_edges, "FEWEST_EDGES", 0)
+    for kind in limits.FEWEST_NUMBERS:
+        monkeypatch.setitem(limits.FEWEST_NUMBERS, kind, 0)
+    monkeypatch.setattr(limits, "FEWEST_EDGES", 0)
+    monkeypatch.setattr(limits, "FEWEST_IDS", 0)
 
 
 @pytest.fixture

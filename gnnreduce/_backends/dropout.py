@@ -7,11 +7,11 @@ _WORD = 2**32 - 1
 
 
 def dropout_factors(
-    seed: Tensor, edges: int, heads: int, dropout: float, dtype: torch.dtype, first: int = 0
+    seed: Tensor, edges: int, heads: int, dropout: float, dtype: torch.dtype
 ) -> Tensor:
     """What each weight is multiplied by, 0 or 1 / (1 - dropout), as (*seed.shape, edges, heads)."""
     seed = seed[..., None, None]
-    edge = torch.arange(first, edges, device=seed.device)[:, None]
+    edge = torch.arange(edges, device=seed.device)[:, None]
     key = _scramble((_scramble((edge ^ seed) & _WORD) + (seed >> 32) + (edge >> 32)) & _WORD)
     draw = _scramble((torch.arange(heads, device=seed.device) * 0x61C88647 + key) & _WORD) >> 8
     kept = (draw >= int(dropout * 2**24)).to(dtype)

@@ -12,7 +12,9 @@ from types import ModuleType
 
 # Under `gnnreduce`: the module then, the module now, and the names, as `then=now` if changed.
 _MOVED = (
-    ("compat._accelerate_readouts", "compat._readouts", "_enter _leave"),
+    ("compat._accelerate_readouts", "compat._saved_hooks", "_enter=migrate _leave=migrate"),
+    ("compat._readouts", "compat._saved_hooks", "_enter=migrate _leave=migrate"),
+    ("compat._readouts", "compat._saved_hooks", "_WithoutHooks=MigratingForScript"),
     ("compat._torch_scatter", "compat._stand_ins.every", "install"),
     ("compat._torch_scatter", "compat._stand_ins.torch_scatter", "broadcast"),
     ("datasets._disk_names", "datasets._stored.names", "Names"),

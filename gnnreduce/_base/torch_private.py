@@ -1,7 +1,9 @@
 """The one file that touches torch's private names, and so the one to read when torch changes."""
 
-from collections.abc import Callable
-from functools import partial, wraps
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 import torch
@@ -11,6 +13,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode as Function
 from torch.autograd import Function, forward_ad
 from torch.jit import _builtins
 from torch.nn.modules import module as _every_module
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten as tree_flatten
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map as tree_map
@@ -49,7 +52,7 @@ script_as_operator = _builtins._register_builtin
 
 def eager_apply(function: type[Function]) -> Callable[..., Any]:
     """`function.apply` without its steps for `torch.func`, which take as long as a small kernel."""
-    return super(Function, function).apply  # type: ignore[misc]
+    return vars(torch._C._FunctionBase)["apply"].__get__(None, function)
 
 
 def constant_in_dynamo(function: Callable[[], bool]) -> Callable[[], bool]:
@@ -122,6 +125,18 @@ def inlined_or_eager(function: Method) -> Method:
     return cast(Method, _skipped(call, _frames._FrameAction.DEFAULT))
 
 
+def is_dynamo_watching() -> bool:
+    """Whether Dynamo would compile the next Python function that is called."""
+    return _frames.get_eval_frame_callback() not in (None, False)
+
+
+def skip_frame(reason: str) -> Exception:
+    """What a backend raises to have the function that Dynamo traced run uncompiled."""
+    from torch._dynamo.exc import SkipFrame
+
+    return SkipFrame(reason)
+
+
 def guard_on_hooks() -> None:
     """From a backend: has Dynamo trace again when a module gets its first hook."""
     from torch._dynamo.guards import GuardBuilder, install_guard
@@ -129,6 +144,124 @@ def guard_on_hooks() -> None:
     for guard in list(torch._guards.TracingContext.get().guards_context.dynamo_guards):
         if guard.create_fn is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT:
             install_guard(guard.originating_source.make_guard(GuardBuilder.SEQUENCE_LENGTH))
+
+
+# The recorder.
+without_function_overrides = torch._C.DisableTorchFunction
+without_dispatch_overrides = torch._C._DisableTorchDispatch
+is_forward_grad_enabled = torch._C._is_fwd_grad_enabled  # False inside a Function's `forward`
+push_function_mode = torch._C._push_on_torch_function_stack
+pop_function_mode = torch._C._pop_torch_function_stack
+function_mode_at = torch._C._get_function_stack_at
+with_dispatch_keys = torch._C._ForceDispatchKeyGuard
+below_views_and_autograd = torch._C._AutoDispatchBelowADInplaceOrView
+forbid_data_pointer = torch._C._set_throw_on_mutable_data_ptr
+_Key = torch._C.DispatchKey
+_AUTOCAST_KEYS = torch._C.DispatchKeySet(_Key.AutocastCPU).add(_Key.AutocastCUDA)
+
+
+class UntracedDispatchMode(TorchDispatchMode):
+    """A dispatch mode that does not load Dynamo, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def dispatch_keys_without_autocast() -> tuple[Any, Any]:
+    """This thread's state, for `with_dispatch_keys`."""
+    excluded = torch._C._dispatch_tls_local_exclude_set() | _AUTOCAST_KEYS
+    return torch._C._dispatch_tls_local_include_set(), excluded
+
+
+def schema_of(operator: Any) -> Any:
+    return operator._schema
+
+
+def overload_of(operator: Any) -> str:
+    return operator._overloadname
+
+
+def composite_kernel(operator: Any) -> Callable[..., Any] | None:
+    """What runs an operator that is nothing but other operators. It is eager torch's own, and not
+    one of the decompositions that the compilers register."""
+    has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    if not torch._C._dispatch_has_kernel(operator.name()) or has_kernel(_Key.CPU):
+        return None
+    key = _Key.CompositeImplicitAutograd
+    return partial(operator._op_dk, key) if has_kernel(key) else None
+
+
+@contextmanager
+def only_saved_tensor_hooks(hooks: Any) -> Iterator[None]:
+    """Puts one pair of hooks, or none, in the place of all those that are open."""
+    push = torch._C._autograd._push_saved_tensors_default_hooks
+    pop, hidden = torch._C._autograd._pop_saved_tensors_default_hooks, []
+    while (top := saved_tensor_hooks()) is not None:
+        hidden.append(top)
+        pop()
+    if hooks is not None:
+        push(*hooks)
+    try:
+        yield
+    finally:
+        if hooks is not None:
+            pop()
+        for pair in reversed(hidden):
+            push(*pair)
+
+
+@cache
+def intercept_functions(around: Callable[..., Any]) -> None:
+    """From now on, `SomeFunction.apply(*args)` is `around(apply, *args)`.
+
+    torch tells no mode and no subclass of such a call.
+    """
+    base: Any = torch.autograd.function._SingleLevelFunction
+    base.apply = classmethod(
+        never_traced(lambda cls, *args, **kwargs: around(eager_apply(cls), *args, **kwargs))
+    )
+
+
+def swap_contents(first: Tensor, second: Tensor) -> None:
+    """Each Python object takes the other's class and tensor. Whatever holds a tensor in C++, as
+    autograd does, keeps that tensor; `torch.utils.swap_tensors` refuses such a case."""
+    first.__class__, second.__class__ = type(second), type(first)
+    torch._C._swap_tensor_impl(first, second)
+
+
+def python_references(tensor: Tensor) -> int:
+    """`sys.getrefcount`, less the one reference that stands for all holders in C++."""
+    return sys.getrefcount(tensor) - (tensor._use_count() > 1)
+
+
+def is_sole_owner(tensor: Tensor) -> bool:
+    """Whether no view, NumPy array or other process can reach a tensor's memory."""
+    storage = tensor.untyped_storage()
+    return storage.resizable() and torch._C._storage_Use_Count(storage._cdata) == 2
+
+
+def is_gradient_watched(tensor: Tensor) -> bool:
+    return tensor.retains_grad or bool(tensor._backward_hooks)
+
+
+def is_held_in_cpp(tensor: Tensor) -> bool:
+    return tensor._use_count() > 1
+
+
+lazy_copy = torch._lazy_clone  # It shares the memory until either tensor is written to.
+
+
+def is_lazy_copy(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and torch._C._has_storage(tensor) and _is_cow(tensor)
+
+
+def address_to_read(tensor: Tensor) -> int:
+    """`data_ptr()`, which does not make a lazy copy real."""
+    return torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size()
+
+
+_is_cow = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 
 
 # Tensors.
@@ -170,7 +303,6 @@ def current_stream_handle(device_index: int) -> int:
 
 # Modules.
 AnyBatchNorm, AnyRunningNorm = nn.modules.batchnorm._BatchNorm, nn.modules.batchnorm._NormBase
-FORWARD_HOOK_TABLES = "_forward_pre_hooks", "_forward_hooks"
 
 
 def is_watched(module: nn.Module) -> bool:
@@ -193,9 +325,23 @@ def forward_hooks(module: nn.Module) -> dict[int, Any]:
     return {**module._forward_pre_hooks, **module._forward_hooks}
 
 
+def remove_forward_hooks(module: nn.Module, hook: Any) -> None:
+    """Wherever `hook` runs before or after `forward`."""
+    for table in module._forward_pre_hooks, module._forward_hooks:
+        for key in [key for key, each in table.items() if each is hook]:
+            del table[key]
+            module._forward_hooks_always_called.pop(key, None)
+
+
 def tensor_tables(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
     """The dicts that hold a module's own parameters and buffers."""
     return module._parameters, module._buffers
+
+
+def forget_optimized_plans(module: Any) -> None:
+    """A scripted module's next call starts from its graph as it was written."""
+    for name in module._c._method_names():
+        module._c._get_method(name)._debug_flush_compilation_cache()
 
 
 def is_compiled_wrapper(module: nn.Module) -> bool:

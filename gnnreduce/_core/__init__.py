@@ -10,6 +10,7 @@ from gnnreduce._core.calculus import COMBINES
 from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
 from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
 from gnnreduce._core.dense.perceptron import perceptron
+from gnnreduce._core.differences import differences_are_large
 from gnnreduce._core.loops import by_target_without_loops, with_self_loops
 from gnnreduce._core.normalise import Loops, is_isolated, loop_weights, normalised
 from gnnreduce._core.opaque_operators import (
@@ -31,7 +32,7 @@ from gnnreduce._core.plans import (
     size_of,
     uncached_plan,
 )
-from gnnreduce._core.primitive import build_plan, unbuilt_plan
+from gnnreduce._core.primitive import build_plan, is_primitive_node, unbuilt_plan
 from gnnreduce._core.reductions import extreme, reduce_many, reduce_one
 from gnnreduce._core.relations import Relations
 from gnnreduce._core.sides import assert_none, build_edges, build_side, check_range

@@ -23,14 +23,12 @@ class Chunk(NamedTuple):
     sources: Tensor  # the distinct sources, in order
 
     def source_rows(self, x: Tensor, dim: int) -> Tensor:
-        """The row of x, which covers all sources, for each of the block's edges."""
+        """The rows of x, which covers all sources, for the block's distinct sources."""
         if x.dtype in DTYPES:
             shape = resized(x.shape, dim, self.sources.shape[0])
             index = along(self.sources, x.dim(), dim).expand(shape)
-            used = GATHER_ELEMENTS(None, x, index, dim, x.shape[dim], True)
-        else:
-            used = x.index_select(dim, self.sources)
-        return gather(self.plan.by_source(), used, dim)
+            return GATHER_ELEMENTS(None, x, index, dim, x.shape[dim], True)
+        return x.index_select(dim, self.sources)
 
 
 class Chunks(NamedTuple):

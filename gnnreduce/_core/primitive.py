@@ -253,6 +253,11 @@ class _Differentiated(Function):
 _apply_eagerly = eager_apply(_Differentiated)
 
 
+def is_primitive_node(node: Any) -> bool:
+    """Whether a Python Function's autograd node is that of one of our operators."""
+    return isinstance(getattr(node, "kernel", None), Primitive)
+
+
 class _Transformed(Function):
     @staticmethod
     def forward(kernel: Primitive, *args: Any) -> Any:

@@ -1,12 +1,8 @@
-"""The compiler for people's own message code. docs/architecture.md says how its files fit.
+"""The compiler for people's own message code. docs/architecture.md says how its folders fit.
 
-These names are all that the layers take from here. Importing a file of rules registers them.
+These names are all that the layers and `accelerate` take from here.
 """
 
 # ruff: noqa: F401
-from gnnreduce._fusion import notes, rowwise
-from gnnreduce._fusion.capture import Capture, written_by
-from gnnreduce._fusion.choice import cause_not_to_capture, cause_not_to_fuse
-from gnnreduce._fusion.edges import gathered
-from gnnreduce._fusion.scaling import ScalingCapture, scaled_rows
-from gnnreduce._fusion.stand_ins import RetryError
+from gnnreduce._fusion.recording import limits
+from gnnreduce._fusion.recording.entries import call_recorded, gather_rows, recorded, unrecorded

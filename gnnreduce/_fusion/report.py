@@ -1,5 +1,6 @@
 """Says what fusion does with a model."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -8,17 +9,16 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from gnnreduce._base.errors import BadTypeError
-from gnnreduce._fusion.notes import NOTEBOOK, Notebook, Place
+from gnnreduce._fusion.recording.notes import NOTEBOOK, Notebook, Place
 
 
 class FusionReport(list[Place]):
-    """The places of one run, in order. Each has a `file`, a `line`, `fused` and a `reason`."""
+    """The places of one run, in order. Each has a `file`, `line`, `fused`, `reason` and `bytes`."""
 
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or (
-            "nothing reached the compiler. The layers in gnnreduce.layers have their own kernels, "
-            "and are not listed. For any other MessagePassing use accelerate(model), and for "
-            'plain code torch.compile(model, backend="gnnreduce")'
+            "nothing was recorded. The layers in gnnreduce.layers have their own kernels, and are "
+            "not listed. For any other code, call accelerate(model) first"
         )
 
     __repr__ = __str__
@@ -58,4 +58,7 @@ def fusion_report(model: Callable[..., Any], *inputs: Any, **keywords: Any) -> F
         for buffer, values in zip(buffers, before, strict=True):
             if buffer.shape == values.shape:
                 buffer.data.copy_(values)
-    return FusionReport(dict.fromkeys(notebook.places))
+    sizes: Counter[Place] = Counter()  # A line that runs several times is listed once.
+    for place in notebook.places or notebook.too_small:
+        sizes[place._replace(bytes=0)] += place.bytes
+    return FusionReport(place._replace(bytes=size) for place, size in sizes.items())

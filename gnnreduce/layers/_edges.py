@@ -15,6 +15,7 @@ from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.torch_private import coo_entries, version_of
 from gnnreduce._core import compressed_plan, edge_plan, plan_of, size_of
+from gnnreduce._fusion import limits
 from gnnreduce.ops import Graph
 
 # A 2 × E index (or PyG's EdgeIndex), a torch sparse matrix with a row for each target, or a Graph.
@@ -22,8 +23,6 @@ Adjacency = Tensor | Graph
 Pair = tuple[Tensor, Tensor | None]
 Features = Tensor | Pair
 Size = tuple[int | None, int | None] | None
-# Below this, the plan of a new graph takes longer than it saves where messages are written out.
-FEWEST_EDGES = 4096
 
 
 class InParts(Plan):
@@ -53,7 +52,7 @@ def are_few(ids: Any) -> bool:
         and ids.is_cpu
         and ids.dtype is torch.int64
         and ids.dim() > 0
-        and ids.shape[-1] < FEWEST_EDGES
+        and ids.shape[-1] < limits.FEWEST_EDGES
     )
 
 

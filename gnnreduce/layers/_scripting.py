@@ -5,7 +5,7 @@ it in the user's model. So a module changes its class, and changes back when it 
 outside `torch.jit.script`.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from torch import nn
 from torch_geometric import nn as pyg
 from torch_geometric.inspector import Inspector
 
-from gnnreduce._base.torch_private import FORWARD_HOOK_TABLES, is_script_compiling
+from gnnreduce._base.torch_private import is_script_compiling
 from gnnreduce.layers._passing.recognition import is_ours
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,13 +29,13 @@ def scripted_as(other: Callable[..., Any]) -> Callable[[F], F]:
     return mark
 
 
-def disguised(module: Any, hidden_hooks: tuple[Any, ...] = ()) -> nn.Module:
-    """`module`, which until scripting ends has no class of ours, and none of `hidden_hooks`."""
+def disguised(module: Any) -> nn.Module:
+    """`module`, which until scripting ends has no class of ours."""
     own: type = type(module)
     plain = _without_ours(own)
     if plain is not own and isinstance(module, pyg.MessagePassing):
         _generate_propagate(module, plain)
-    module.__class__ = _disguise(own, hidden_hooks)
+    module.__class__ = _disguise(own)
     return module
 
 
@@ -71,17 +71,14 @@ def _generate_propagate(module: Any, plain: type) -> None:
 
 
 @cache
-def _disguise(own: type, hidden_hooks: Collection[Any]) -> type:
+def _disguise(own: type) -> type:
     plain = _without_ours(own)
 
     def __getattribute__(self: Any, name: str) -> Any:
         if not is_script_compiling():
             object.__setattr__(self, "__class__", own)
             return getattr(self, name)
-        value = object.__getattribute__(self, name)
-        if name in FORWARD_HOOK_TABLES:
-            return {key: hook for key, hook in value.items() if hook not in hidden_hooks}
-        return value
+        return object.__getattribute__(self, name)
 
     names = {"__module__": plain.__module__, "__qualname__": plain.__qualname__}
     return type(plain.__name__, (plain,), {"__getattribute__": __getattribute__, **names})

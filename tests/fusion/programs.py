@@ -192,3 +192,18 @@ def assert_alike(found, expected, tolerance=2e-4):
             equal_nan=True,
             msg=lambda text, at=at: f"result {at}: {text}",
         )
+
+
+def saved_bytes(function, *inputs):
+    """What a call saves for its backward pass, apart from its inputs."""
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        function(*inputs)
+    for tensor in inputs:
+        storages.pop(tensor.untyped_storage().data_ptr(), None)
+    return sum(storage.nbytes() for storage in storages.values())

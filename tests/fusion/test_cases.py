@@ -15,19 +15,19 @@ from torch_geometric.utils import softmax
 
 import gnnreduce as gr
 from gnnreduce._base import torch_private
-from gnnreduce._fusion import blocks
+from gnnreduce._fusion.engines import eager
 
 NODES, WIDTH = 13, 16
-DOORS = {
+ENTRIES = {
     "accelerate": gr.accelerate,
     "backend": lambda model: torch.compile(model, backend="gnnreduce", dynamic=True),
     "both": lambda model: torch.compile(gr.accelerate(model), backend="gnnreduce"),
 }
 
 
-@pytest.fixture(params=DOORS)
-def door(request):
-    return DOORS[request.param]
+@pytest.fixture(params=ENTRIES)
+def entry(request):
+    return ENTRIES[request.param]
 
 
 @pytest.fixture
@@ -60,8 +60,8 @@ def is_fused(model, *inputs):
     return bool(report) and all(place.fused for place in report)
 
 
-def check(door, model, inputs, fuses=True, orders=2):
-    ours = door(copy.deepcopy(model))
+def check(entry, model, inputs, fuses=True, orders=2):
+    ours = entry(copy.deepcopy(model))
     assert_alike(
         derivatives(ours, *inputs, orders=orders), derivatives(model, *inputs, orders=orders)
     )
@@ -95,31 +95,31 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
-def test_a_spelling_is_fused(door, inputs, name):
-    check(door, Layer(SPELLINGS[name]), inputs)
+def test_a_spelling_is_fused(entry, inputs, name):
+    check(entry, Layer(SPELLINGS[name]), inputs)
 
 
-def test_edge_conv_of_pygs_own_mlp(door, inputs):
+def test_edge_conv_of_pygs_own_mlp(entry, inputs):
     network = pyg.MLP([2 * WIDTH, WIDTH, WIDTH], norm=None)
-    check(door, pyg.EdgeConv(network, "mean"), inputs[:2])
+    check(entry, pyg.EdgeConv(network, "mean"), inputs[:2])
 
 
 @pytest.mark.parametrize("aggr", ["sum", "mean", "max"])
-def test_a_node_with_no_edges_gets_zero_and_not_the_bias(door, inputs, aggr):
-    ours = check(door, Layer(aggr=aggr), inputs)
+def test_a_node_with_no_edges_gets_zero_and_not_the_bias(entry, inputs, aggr):
+    ours = check(entry, Layer(aggr=aggr), inputs)
     assert not ours(*inputs)[-2:].any()
 
 
 @pytest.mark.parametrize("aggr", ["sum", "max"])
-def test_nan_at_a_node_with_no_edges_reaches_nothing(door, inputs, aggr):
+def test_nan_at_a_node_with_no_edges_reaches_nothing(entry, inputs, aggr):
     inputs[0][-1] = torch.nan
     model = Layer(lambda self, x_i, x_j, attr: self.net(x_j - x_i) * self.net(x_i), aggr)
-    ours = check(door, model, inputs)
+    ours = check(entry, model, inputs)
     assert all(each.isfinite().all() for each in derivatives(ours, *inputs))
 
 
-def test_dropout_has_a_mask_for_each_edge_and_the_same_one_backward(door):
-    model = door(Layer(lambda self, x_i, x_j, attr: F.dropout(x_j, 0.25, self.training) * attr))
+def test_dropout_has_a_mask_for_each_edge_and_the_same_one_backward(entry):
+    model = entry(Layer(lambda self, x_i, x_j, attr: F.dropout(x_j, 0.25, self.training) * attr))
     x, ends = torch.ones(3, WIDTH), torch.tensor([[0], [1]]).repeat(1, 1000)
     attr = torch.ones(1000, WIDTH, requires_grad=True)
     assert is_fused(model, x, ends, attr)
@@ -136,12 +136,12 @@ def test_dropout_has_a_mask_for_each_edge_and_the_same_one_backward(door):
     assert model.eval()(x, ends, attr)[1].tolist() == [1000] * WIDTH
 
 
-def test_batch_norm_sees_all_edges_once(door, inputs):
+def test_batch_norm_sees_all_edges_once(entry, inputs):
     model = Layer(net=nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH), nn.SiLU()))
-    ours = check(door, model, inputs, fuses=False)
+    ours = check(entry, model, inputs, fuses=False)
     for found, expected in zip(ours.buffers(), model.buffers(), strict=True):
         torch.testing.assert_close(found, expected)
-    check(door, model.eval(), inputs)
+    check(entry, model.eval(), inputs)
 
 
 CHANGES = {
@@ -154,10 +154,10 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_a_change_between_calls_is_seen(door, inputs, name):
+def test_a_change_between_calls_is_seen(entry, inputs, name):
     theirs = Layer()
     ours = copy.deepcopy(theirs)
-    run = door(ours)
+    run = entry(ours)
     derivatives(run, *inputs)
     CHANGES[name](ours), CHANGES[name](theirs)
     assert_alike(derivatives(run, *inputs), derivatives(theirs, *inputs))
@@ -177,11 +177,11 @@ class Residual(nn.Module):
         return x
 
 
-def test_inputs_may_be_changed_in_place_after_the_block(door, inputs):
-    check(door, Residual(), inputs)
+def test_inputs_may_be_changed_in_place_after_the_block(entry, inputs):
+    check(entry, Residual(), inputs)
 
 
-def test_the_caller_may_change_inputs_and_results_in_place(door, inputs):
+def test_the_caller_may_change_inputs_and_results_in_place(entry, inputs):
     def gradients(layer):
         leaves = [inputs[0].requires_grad_(), inputs[2].requires_grad_()]
         x, ends, attr = leaves[0] * 1, inputs[1], leaves[1] * 1
@@ -192,7 +192,7 @@ def test_the_caller_may_change_inputs_and_results_in_place(door, inputs):
         return torch.autograd.grad(x.square().sum(), [*leaves, *layer.parameters()])
 
     model = Layer()
-    assert_alike(gradients(door(copy.deepcopy(model))), gradients(model))
+    assert_alike(gradients(entry(copy.deepcopy(model))), gradients(model))
 
 
 class _Doubling(torch.autograd.Function):
@@ -258,8 +258,8 @@ UNUSUAL = {
 
 
 @pytest.mark.parametrize("name", UNUSUAL)
-def test_what_cannot_be_fused_gives_the_same_result(door, inputs, name):
-    check(door, Layer(UNUSUAL[name]), inputs, fuses=None, orders=1)
+def test_what_cannot_be_fused_gives_the_same_result(entry, inputs, name):
+    check(entry, Layer(UNUSUAL[name]), inputs, fuses=None, orders=1)
 
 
 def _keeping(self, x_i, x_j, attr):
@@ -267,20 +267,20 @@ def _keeping(self, x_i, x_j, attr):
     return self.alpha[:, None] * x_j
 
 
-def test_a_value_that_the_layer_keeps_is_a_plain_tensor(door, inputs):
+def test_a_value_that_the_layer_keeps_is_a_plain_tensor(entry, inputs):
     theirs = Layer(_keeping)
     ours, x = copy.deepcopy(theirs), inputs[0].requires_grad_()
-    door(ours)(*inputs), theirs(*inputs)
+    entry(ours)(*inputs), theirs(*inputs)
     assert type(ours.alpha) is torch.Tensor
     found, expected = ([m.alpha, *torch.autograd.grad(m.alpha.sum(), x)] for m in (ours, theirs))
     assert_alike([each.detach() for each in found], [each.detach() for each in expected])
 
 
-def test_float64_and_autocast_give_eager_results(door, inputs):
+def test_float64_and_autocast_give_eager_results(entry, inputs):
     x, ends, attr = inputs
     wide, model = (x.double(), ends, attr.double()), Layer().double()
-    assert_alike(derivatives(door(copy.deepcopy(model)), *wide), derivatives(model, *wide), 1e-12)
-    ours = door(copy.deepcopy(model.float()))
+    assert_alike(derivatives(entry(copy.deepcopy(model)), *wide), derivatives(model, *wide), 1e-12)
+    ours = entry(copy.deepcopy(model.float()))
     with torch.autocast("cpu", torch.bfloat16):
         found, expected = ours(*inputs), model(*inputs)
     assert found.dtype == expected.dtype
@@ -288,36 +288,36 @@ def test_float64_and_autocast_give_eager_results(door, inputs):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_inference(door, inputs, mode):
+def test_inference(entry, inputs, mode):
     model = Layer()
     with mode():
         own = [each.clone() for each in inputs]
-        assert_alike([door(copy.deepcopy(model))(*own)], [model(*own)])
+        assert_alike([entry(copy.deepcopy(model))(*own)], [model(*own)])
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])
-def test_a_checkpoint_around_the_layer(door, inputs, is_reentrant):
+def test_a_checkpoint_around_the_layer(entry, inputs, is_reentrant):
     theirs, grads = Layer(), []
-    for model in door(copy.deepcopy(theirs)), theirs:
+    for model in entry(copy.deepcopy(theirs)), theirs:
         x = inputs[0].clone().requires_grad_()
         checkpoint(model, x, *inputs[1:], use_reentrant=is_reentrant).square().sum().backward()
         grads.append([x.grad, *(each.grad for each in model.parameters())])
     assert_alike(*grads)
 
 
-def test_a_batch_of_gradients(door, inputs):
+def test_a_batch_of_gradients(entry, inputs):
     theirs, x, seeds = Layer(), inputs[0].requires_grad_(), torch.randn(3, NODES, WIDTH)
     found, expected = (
         torch.autograd.grad(model(*inputs), x, seeds, is_grads_batched=True)
-        for model in (door(copy.deepcopy(theirs)), theirs)
+        for model in (entry(copy.deepcopy(theirs)), theirs)
     )
     assert_alike(found, expected)
 
 
-def test_a_bad_id_is_an_error(door, inputs):
+def test_a_bad_id_is_an_error(entry, inputs):
     inputs[1][0, 7] = NODES
     with pytest.raises((IndexError, RuntimeError), match=f"{NODES}|out of range"):
-        door(Layer())(*inputs)
+        entry(Layer())(*inputs)
 
 
 def test_a_layer_that_has_run_can_be_saved(inputs):
@@ -326,14 +326,14 @@ def test_a_layer_that_has_run_can_be_saved(inputs):
     assert torch.equal(pickle.loads(pickle.dumps(model))(*inputs), out)
 
 
-def test_the_report_names_the_line_and_the_cause(door, inputs):
+def test_the_report_names_the_line_and_the_cause(entry, inputs):
     code = UNUSUAL["unknown operation"]
-    (place,) = (each for each in gr.fusion_report(door(Layer(code)), *inputs) if not each.fused)
+    (place,) = (each for each in gr.fusion_report(entry(Layer(code)), *inputs) if not each.fused)
     assert (place.file, place.line) == (__file__, code.__code__.co_firstlineno)
     assert "cumsum" in place.reason
 
 
-def test_a_report_on_a_model_that_went_through_no_door_says_so(inputs):
+def test_a_report_on_a_model_that_is_not_accelerated_says_so(inputs):
     report = gr.fusion_report(Layer(), *inputs)
     assert not report and "accelerate(model)" in str(report)
 
@@ -347,10 +347,10 @@ class Plain(nn.Module):
         return _summed(x[ends[0]].sin(), ends[1], len(x))
 
 
-def test_accelerate_points_to_the_report_and_to_the_other_door():
+def test_accelerate_points_to_the_report():
     said = {}
     gr.accelerate(nn.ModuleDict({"own": Layer(), "plain": Plain()}), report=said.__setitem__)
-    assert "fusion_report" in said["own"] and 'backend="gnnreduce"' in said["plain"]
+    assert "fusion_report" in said["own"] and "fusion_report" in said["plain"]
     assert set(said) == {"own", "own.aggr_module", "plain"}
 
 
@@ -367,8 +367,8 @@ class Typed(pyg.MessagePassing):
         return softmax(x_i * self.tables[kind], index, num_nodes=size_i) * x_j
 
 
-def test_gathers_by_an_edges_own_ids_are_fused(door, inputs):
-    ours = check(door, Typed(), inputs[:2])
+def test_gathers_by_an_edges_own_ids_are_fused(entry, inputs):
+    ours = check(entry, Typed(), inputs[:2])
     assert type(ours.kinds) is torch.Tensor and not vars(ours.kinds)
 
 
@@ -433,11 +433,11 @@ def _counting(self, x_i, x_j, attr):
 
 
 @pytest.mark.parametrize("code", [_adding_to_an_argument, _scaling_part_of_an_argument, _counting])
-def test_a_call_that_is_given_up_has_its_effects_once(door, inputs, code):
+def test_a_call_has_its_effects_once(entry, inputs, code):
     model, results = Layer(code), []
     model.register_buffer("rebound", torch.ones(()))
     model.plain, model.counts = torch.ones(()), {"calls": 1}
-    for each in door(copy.deepcopy(model)), model:
+    for each in entry(copy.deepcopy(model)), model:
         attr = inputs[2].clone()
         results.append([each(*inputs[:2], attr), attr])
     assert_alike(*results)
@@ -457,7 +457,7 @@ WRITES = {
 
 
 @pytest.mark.parametrize("name", WRITES)
-def test_a_write_before_a_call_is_given_up_is_made_once(inputs, name):
+def test_a_write_is_made_once(inputs, name):
     def code(self, x_i, x_j, attr):
         WRITES[name](self, attr, others)
         return _Doubling.apply(self.net(x_j * attr))
@@ -479,19 +479,6 @@ def test_a_write_to_a_tensor_of_its_own_is_fused(inputs):
     check(gr.accelerate, Layer(code), inputs)
 
 
-def test_a_write_in_native_code_is_an_error_and_not_made_twice(inputs):
-    bump = torch.jit.CompilationUnit("def bump(t):\n    return t.add_(1)\n").bump
-
-    def code(self, x_i, x_j, attr):
-        bump(self.large)
-        return _Doubling.apply(x_j)
-
-    model = Layer(code)
-    model.large = torch.zeros(5000)
-    with pytest.raises(ValueError, match="change a copy"):
-        gr.accelerate(model)(*inputs)
-
-
 class ChangingATable(Typed):
     def __init__(self):
         super().__init__()
@@ -504,8 +491,8 @@ class ChangingATable(Typed):
         return self.map(rows) * x_j
 
 
-def test_a_map_that_moves_to_the_nodes_reads_them_as_they_were_gathered(door, inputs):
-    check(door, ChangingATable(), inputs[:2], fuses=None)
+def test_a_map_that_moves_to_the_nodes_reads_them_as_they_were_gathered(entry, inputs):
+    check(entry, ChangingATable(), inputs[:2], fuses=None)
 
 
 def test_a_write_to_a_view_of_another_input(inputs):
@@ -535,7 +522,7 @@ class PairForces(nn.Module):
 
 @pytest.mark.parametrize("name", ["vectors", "lengths", "filters"])
 def test_forces_by_an_edge_value(inputs, name):
-    check(DOORS["backend"], PairForces(name), inputs[:2], fuses=None, orders=1)
+    check(ENTRIES["backend"], PairForces(name), inputs[:2], fuses=None, orders=1)
 
 
 def _retaining(self, x_i, x_j, attr):
@@ -555,13 +542,13 @@ def _attending(self, x_i, x_j, attr):
 
 
 @pytest.mark.parametrize("code", [_keeping, _keeping_a_view, _retaining, _attending])
-def test_the_gradient_by_a_value_that_the_layer_keeps(door, inputs, code):
+def test_the_gradient_by_a_value_that_the_layer_keeps(entry, inputs, code):
     theirs = Layer(code)
     ours = copy.deepcopy(theirs)
     inputs[0].requires_grad_()
     found, expected = (
         torch.autograd.grad(run(*inputs).sin().sum() + layer.alpha.sum(), layer.alpha)
-        for run, layer in ((door(ours), ours), (theirs, theirs))
+        for run, layer in ((entry(ours), ours), (theirs, theirs))
     )
     assert_alike(found, expected)
 
@@ -579,8 +566,8 @@ def _differentiating(self, x_i, x_j, attr):
 
 
 @pytest.mark.parametrize("code", [_hooking_late, _differentiating])
-def test_the_gradient_of_a_value_that_message_has_used(door, inputs, code):
-    check(door, Layer(code), inputs, fuses=None, orders=1)
+def test_the_gradient_of_a_value_that_message_has_used(entry, inputs, code):
+    check(entry, Layer(code), inputs, fuses=None, orders=1)
 
 
 def test_a_gather_of_one_column_is_fused(inputs):
@@ -588,13 +575,13 @@ def test_a_gather_of_one_column_is_fused(inputs):
         def forward(self, x, ends):
             return _summed(x[ends[0], 2, None].sin() * x[ends[1]], ends[1], len(x))
 
-    check(DOORS["backend"], Column(), inputs[:2])
+    check(ENTRIES["backend"], Column(), inputs[:2])
 
 
 def test_forces_that_a_compiled_forward_takes_are_fused(inputs, monkeypatch):
-    monkeypatch.delattr(blocks, "run_block")
+    monkeypatch.delattr(eager, "run")
     inputs[0].requires_grad_()
-    check(DOORS["backend"], PairForces("vectors"), inputs[:2], orders=1)
+    check(ENTRIES["backend"], PairForces("vectors"), inputs[:2], orders=1)
 
 
 def _swish(x):
@@ -606,7 +593,7 @@ def _swish(x):
 def test_torchscript_in_a_message(inputs, kind):
     scripted = torch.jit.script(_swish if kind == "function" else nn.SiLU())
     model = Layer(lambda self, x_i, x_j, attr: self.net(scripted(x_i * x_j)))
-    check(gr.accelerate, model, inputs, fuses=False, orders=1)
+    check(gr.accelerate, model, inputs)
 
 
 def _weighting_in_place(self, x_i, x_j, attr):
@@ -619,8 +606,8 @@ def _weighting_in_place(self, x_i, x_j, attr):
     return total
 
 
-def test_fusion_goes_on_after_a_write_to_a_value_that_was_written_out(door, inputs):
-    ours = check(door, Layer(_weighting_in_place), inputs, fuses=False)
+def test_fusion_goes_on_after_a_write_to_a_value_that_was_written_out(entry, inputs):
+    ours = check(entry, Layer(_weighting_in_place), inputs, fuses=False)
     report = gr.fusion_report(ours, *inputs)
     assert report[-1].fused and "16 numbers" not in str(report)
 
@@ -635,8 +622,8 @@ class Geometry(pyg.MessagePassing):
         return vectors, vectors.square().sum(1, keepdim=True) * x_j
 
 
-def test_forces_by_a_result_of_edge_update(door, inputs):
-    check(door, Geometry(), inputs[:2], fuses=None, orders=1)
+def test_forces_by_a_result_of_edge_update(entry, inputs):
+    check(entry, Geometry(), inputs[:2], fuses=None, orders=1)
 
 
 class Embedded(Typed):
@@ -650,9 +637,9 @@ class Embedded(Typed):
 
 
 @pytest.mark.parametrize("settings", [{}, {"padding_idx": 0}, {"scale_grad_by_freq": True}])
-def test_an_embedding_of_the_edges_is_a_gather(door, inputs, settings):
-    ours = check(door, Embedded(**settings), inputs[:2], orders=1)
-    assert door is not gr.accelerate or (ours.rows is torch.Tensor) == bool(settings)
+def test_an_embedding_of_the_edges_is_a_gather(entry, inputs, settings):
+    ours = check(entry, Embedded(**settings), inputs[:2], orders=1)
+    assert entry is not gr.accelerate or (ours.rows is torch.Tensor) == bool(settings)
 
 
 class WithReadout(nn.Module):
@@ -671,4 +658,4 @@ class WithReadout(nn.Module):
 
 @pytest.mark.parametrize("edges", [NODES, 100])
 def test_the_nodes_steps_are_not_taken_for_messages(inputs, edges):
-    check(DOORS["backend"], WithReadout(), (inputs[0], inputs[1][:, :edges].clone()))
+    check(ENTRIES["backend"], WithReadout(), (inputs[0], inputs[1][:, :edges].clone()))

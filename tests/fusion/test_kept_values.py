@@ -43,12 +43,12 @@ class Gated(MessagePassing):
         return self.kept.sigmoid() * x_j
 
 
-DOORS = [gr.accelerate, lambda model: torch.compile(model, backend="gnnreduce")]
+ENTRIES = [gr.accelerate, lambda model: torch.compile(model, backend="gnnreduce")]
 
 
-def check(door, theirs):
+def check(entry, theirs):
     x, ends, found = torch.randn(13, 16, requires_grad=True), edges_of("plain", 13, 13), []
-    ours = door(copy.deepcopy(theirs))
+    ours = entry(copy.deepcopy(theirs))
     for model in ours, theirs:
         out, kept = model(x, ends)
         found.append(torch.autograd.grad(out.square().sum() + kept.sum(), (x, kept)))
@@ -56,13 +56,13 @@ def check(door, theirs):
     return gr.fusion_report(ours, x, ends)
 
 
-@pytest.mark.parametrize("door", DOORS, ids=["accelerate", "backend"])
+@pytest.mark.parametrize("entry", ENTRIES, ids=["accelerate", "backend"])
 @pytest.mark.parametrize("step", STEPS)
-def test_each_value_on_the_way(door, step):
-    check(door, Keeping(STEPS.index(step)))
+def test_each_value_on_the_way(entry, step):
+    check(entry, Keeping(STEPS.index(step)))
 
 
-@pytest.mark.parametrize("door", DOORS, ids=["accelerate", "backend"])
-def test_a_wide_state_is_still_fused(door):
-    report = check(door, Gated())
+@pytest.mark.parametrize("entry", ENTRIES, ids=["accelerate", "backend"])
+def test_a_wide_state_is_still_fused(entry):
+    report = check(entry, Gated())
     assert report and all(place.fused for place in report)

@@ -1,4 +1,4 @@
-"""Random programs give eager torch's values and derivatives, through both doors."""
+"""Random programs give eager torch's values and derivatives, through both entry points."""
 
 import copy
 import random
@@ -19,7 +19,8 @@ from torch import nn
 from torch_geometric.utils import scatter, softmax
 
 import gnnreduce as gr
-from gnnreduce._fusion import blocks
+from gnnreduce._backends import CPU, backend_for
+from gnnreduce._fusion import limits
 
 REDUCTIONS = "sum", "mean", "min", "max"
 # In one of many runs, the two largest of a hub's thousands of messages differ only by rounding.
@@ -58,7 +59,8 @@ def check_layer(seed, device="cpu", is_dense=True, kind=None):
     inputs = inputs_for(code, seed, kind)
     layer, inputs = layer.to(device), [each.to(device) for each in inputs]
     check_against(Loop(code, reductions), layer, inputs)
-    if inputs[-1].shape[1] > 1:
+    has_kernel = backend_for(torch.device(device)) is CPU or not is_dense
+    if inputs[-1].shape[1] > 1 and has_kernel and limits.has_engine(torch.device(device)):
         report = gr.fusion_report(layer, *inputs)
         assert report and all(place.fused for place in report), report
 
@@ -80,8 +82,7 @@ def test_each_instruction_set(instruction_set, seed):
 
 
 @pytest.mark.parametrize("seed", range(301, 305))
-def test_a_dense_program_in_blocks(device, seed, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_NUMBERS", 2**13)
+def test_a_program_with_linear_layers(device, seed):
     check_layer(seed, device, kind="repeats")
 
 

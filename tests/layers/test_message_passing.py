@@ -10,7 +10,7 @@ from torch import nn
 from torch_geometric import nn as pyg
 from torch_geometric.utils import coalesce, to_torch_csr_tensor
 
-from gnnreduce import Graph, layers
+from gnnreduce import Graph, fusion_report, layers
 
 pytestmark = pytest.mark.usefixtures("float64", "default_device")
 AGGREGATIONS = ["sum", "mean", "max", "mul", "std", "softmax", ["min", "var"]]
@@ -133,7 +133,7 @@ def test_batch_norm_in_chunks_is_refused_while_it_trains():
     assert conv.train()(x, edges).isfinite().all()
 
 
-def test_a_message_with_an_effect_is_called_and_a_plain_one_is_not_written_out(monkeypatch):
+def test_a_message_with_an_effect_is_called_and_a_plain_one_is_not_written_out(fusing_at_any_size):
     calls = []
 
     class Counting(layers.MessagePassing):
@@ -144,10 +144,10 @@ def test_a_message_with_an_effect_is_called_and_a_plain_one_is_not_written_out(m
     x, edges, weight = inputs_for()
     expected = Counting().propagate(edges, x=x)
     assert calls == [40]
-    monkeypatch.setattr(layers.MessagePassing, "_reduce_written", None)
     assert_same(layers.MessagePassing().propagate(edges, x=x), expected)
     for body in OWN[:2]:
-        assert twins(body)[0](x, edges, weight).shape == x.shape
+        report = fusion_report(twins(body)[0], x, edges, weight)
+        assert all(place.fused and not place.bytes for place in report)
 
 
 def test_a_subclass_of_a_convolution_has_its_message_called():

@@ -140,6 +140,38 @@ struct Stretch {
     }
   }
 
+  // As `fold`, for the largest. A NaN wins.
+  static void peak(float* to, const float* from, int64_t groups, int64_t times, int64_t inner) {
+    const auto larger = [](auto best, auto value) GNNREDUCE_LAMBDA {
+      return (value <= best) | (best != best) ? best : value;
+    };
+    for (int64_t group = 0; group < groups; ++group, from += times * inner, to += inner) {
+      across(inner, [=]<int L>(int64_t k) GNNREDUCE_LAMBDA {
+        auto best = load<L>(from + k);
+        for (int64_t time = 1; time < times; ++time) {
+          best = larger(best, load<L>(from + time * inner + k));
+        }
+        store(to + k, best);
+      });
+    }
+  }
+
+  // From groups x rows x columns x inner to groups x columns x rows x inner.
+  static void transpose(float* to, const float* from, int64_t groups, int64_t rows, int64_t columns,
+                        int64_t inner) {
+    for (int64_t group = 0; group < groups; ++group, from += rows * columns * inner) {
+      for (int64_t column = 0; column < columns; ++column, to += rows * inner) {
+        if (inner == 1) {
+          for (int64_t row = 0; row < rows; ++row) to[row] = from[row * columns + column];
+          continue;
+        }
+        for (int64_t row = 0; row < rows; ++row) {
+          copy(to + row * inner, from + (row * columns + column) * inner, inner);
+        }
+      }
+    }
+  }
+
   void run(const Step& step) const {
     namespace of = elementary;
     float *const a = tiles + step.in[0], *const b = tiles + step.in[1],
@@ -149,6 +181,8 @@ struct Stretch {
     switch (step.op) {
       case Opcode::kConstant:
         return void(std::fill_n(out, std::max<int64_t>(floats, N), reinterpret<double>(n[0])));
+      case Opcode::kNumber:
+        return void(std::fill_n(out, std::max<int64_t>(floats, N), at<float>(step.tensor)[n[0]]));
       case Opcode::kShared:
         for (int64_t e = 0; e < count; ++e) copy(out + e * width, at<float>(step.tensor), width);
         return;
@@ -167,6 +201,10 @@ struct Stretch {
         return repeat(step);
       case Opcode::kFold:
         return fold(out, a, count * n[0], n[1], n[2], false);
+      case Opcode::kPeak:
+        return peak(out, a, count * n[0], n[1], n[2]);
+      case Opcode::kTranspose:
+        return transpose(out, a, count * n[0], n[1], n[2], n[3]);
       case Opcode::kLinear: {  // n[0] rows for each edge, from n[1] columns to n[2]; plus b if
                                // n[3].
         const Strided weight{at<float>(step.tensor), n[2], 1}, start{n[3] ? b : nullptr, n[2], 1};
@@ -177,7 +215,7 @@ struct Stretch {
         return copy(at<float>(step.tensor) + begin * width, a, floats);
       case Opcode::kSend:
         return copy(sent_at(step.out) + (begin - round_begin) * width, a, floats);
-      case Opcode::kTotal:
+      case Opcode::kSumAll:
         return fold(totals + step.out, a, 1, count, width, true);
       case Opcode::kOuter: {  // a' b, of n[0] rows for each edge, and n[1] and n[2] columns.
         const Strided sum{totals + step.out, n[2], 1};

@@ -1,15 +1,16 @@
-// An edge program, as _fusion/native.py encodes it: steps on tiles of edges x width in float32.
+// An edge program, as _fusion/engines/native.py encodes it: steps on float32 tiles of edges x width.
 #pragma once
 
 #include <cstdint>
 
 namespace gnnreduce {
 
-// In the order of OPCODES in _fusion/native.py.
+// In the order of OPCODES in _fusion/engines/native.py.
 // clang-format off
 enum class Opcode : int64_t {
-  kConstant, kShared, kEdge, kNode, kWinner, kNoise, kCopy, kRepeat, kFold, kLinear,
-  kKeep, kSend, kTotal, kOuter, kSum, kWideSum, kFirstMin, kFirstMax, kEvenMin, kEvenMax,
+  kConstant, kNumber, kShared, kEdge, kNode, kWinner, kNoise,
+  kCopy, kRepeat, kFold, kPeak, kTranspose, kLinear,
+  kKeep, kSend, kSumAll, kOuter, kSum, kWideSum, kFirstMin, kFirstMax, kEvenMin, kEvenMax,
   kAdd, kSub, kMul, kDiv, kLt, kLe, kEq, kGate, kWhere,
   kAbs, kSqrt, kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid, kSoftplus, kErf, kSin, kCos,
 };

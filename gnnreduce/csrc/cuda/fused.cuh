@@ -1,4 +1,4 @@
-// What the kernels that _fusion/generated.py writes are made of.
+// What the kernels that _fusion/engines/generated.py writes are made of.
 //
 // A team of threads takes one row, and its edges in order, so nothing is added atomically. Each
 // value of the program is spread over the team's registers: a thread has every kTeam-th column.
@@ -33,6 +33,16 @@ GNNREDUCE_INLINE float fold(const float* from) {
 #pragma unroll 4
   for (int time = 0; time < kTimes; ++time) totals[time % 4] += from[time * kStride];
   return (totals[0] + totals[1]) + (totals[2] + totals[3]);
+}
+
+// As `fold`, for the largest. A NaN wins.
+template <int kTimes, int kStride>
+GNNREDUCE_INLINE float peak(const float* from) {
+  float best = from[0];
+  for (int time = 1; time < kTimes; ++time) {
+    if (!(from[time * kStride] <= best) && best == best) best = from[time * kStride];
+  }
+  return best;
 }
 
 // The first of equal values wins, and so does the first NaN.

@@ -12,6 +12,7 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import DTYPES
 from gnnreduce._base.torch_private import inlined_or_eager
 from gnnreduce._core import SUM, mapped, sum_of_mapped
+from gnnreduce._fusion import unrecorded
 from gnnreduce.layers._aggregation import aggregate, reduction_of
 from gnnreduce.layers._dense import add_bias, is_plain, maps_first, plain_weight, spared, through
 from gnnreduce.layers._edges import (
@@ -23,7 +24,7 @@ from gnnreduce.layers._edges import (
     note_rows,
     stated_sizes,
 )
-from gnnreduce.layers._passing.fusing import leave_inductor
+from gnnreduce.layers._passing.inductor import leave_inductor
 from gnnreduce.layers._passing.message_passing import MessagePassing
 
 _STEPS = ("message", "aggregate", "update", "edge_update", "message_and_aggregate")
@@ -44,7 +45,7 @@ class Convolution(MessagePassing):
         if cls.__module__.startswith("gnnreduce.layers."):
             cls._known_steps = steps
             if "forward" in vars(cls):
-                cls.forward = inlined_or_eager(cls.forward)
+                cls.forward = inlined_or_eager(unrecorded(cls.forward))
         cls._is_customised = steps != cls._known_steps
 
     def _defers(self, edge_index: Any, x: Any) -> bool:

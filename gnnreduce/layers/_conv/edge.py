@@ -8,7 +8,10 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadTypeError
+from gnnreduce._base.modes import is_eager
 from gnnreduce._base.torch_private import is_watched
+from gnnreduce._core import differences_are_large
+from gnnreduce._fusion import call_recorded
 from gnnreduce.layers._aggregation import aggregate
 from gnnreduce.layers._conv.convolution import Convolution
 from gnnreduce.layers._dense import is_plain, spared
@@ -21,7 +24,7 @@ class EdgeConv(pyg.EdgeConv, Convolution):
     """aggr(nn(x_i ‖ x_j - x_i)), of Wang et al. (2019). It takes `chunk_size`.
 
     If `nn` is a linear map, or a `Sequential` that starts with one, that map is applied to the
-    nodes, as (U - V) x_i + V x_j.
+    nodes, as (U - V) x_i + V x_j, unless neighbours are so close that this would lose digits.
     """
 
     def forward(self, x: Features, edge_index: Adjacency) -> Tensor:
@@ -37,6 +40,7 @@ class EdgeConv(pyg.EdgeConv, Convolution):
             or not is_plain(steps[0])
             or not steps[0].weight.shape[1] == 2 * width == 2 * right.shape[-1]
             or self.node_dim in (-1, left.dim() - 1)
+            or not self._may_separate(edge_index, left, right)
         ):
             return self.propagate(edge_index, x=(left, right))
 
@@ -58,7 +62,19 @@ class EdgeConv(pyg.EdgeConv, Convolution):
             return out
 
         arguments = Arguments(self, ("message", "aggregate"), edge_index, None, {"x": pair})
-        return self._exchange_messages(arguments, message)
+        return call_recorded(
+            self._exchange_messages, (arguments, message), {}, (edge_index, sources)
+        )
+
+    def _may_separate(self, edge_index: Adjacency, left: Tensor, right: Tensor) -> bool:
+        """Whether V x_j - V x_i keeps the digits of x_j - x_i. A compiled graph cannot ask."""
+        plan, dim = self._plan_between(edge_index, (left, right))[0], self.node_dim % left.dim()
+        if not (plan.is_built and is_eager(left, right)):
+            return False
+        sources = left.movedim(dim, 0)
+        return differences_are_large(
+            plan, sources, sources if right is left else right.movedim(dim, 0)
+        )
 
     def _network_steps(self) -> list[Any]:
         network = self.nn

@@ -1,8 +1,6 @@
 """Fills the parameters of a layer's `message`, `aggregate`, `update` and `edge_update`."""
 
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -11,8 +9,7 @@ from torch_geometric.nn import MessagePassing
 
 from gnnreduce._base.checks import check_memory
 from gnnreduce._base.errors import BadTypeError, BadValueError
-from gnnreduce._core import gather
-from gnnreduce._fusion import Capture, gathered
+from gnnreduce._fusion import gather_rows
 from gnnreduce.layers._edges import (
     Adjacency,
     Size,
@@ -38,8 +35,6 @@ class Arguments:
         given: dict[str, Any],
     ) -> None:
         self.layer, self.methods, self.edge_index, self.given = layer, methods, edge_index, given
-        self.capture: Capture | None = None  # While there is one, the values are its lazy ones.
-        self.guard: AbstractContextManager[Any] | None = None  # watches the layer's code meanwhile
         self.reverse = layer.flow != "source_to_target"
         self.nodes: dict[str, Any] = {}  # by parameter, such as x_j: what its rows are taken from
         sizes, like = stated_sizes(edge_index, size), None
@@ -75,44 +70,10 @@ class Arguments:
         return list(self.layer.inspector._signature_dict[method].param_dict)
 
     def for_method(self, method: str, known: dict[str, Any] | None = None) -> dict[str, Any]:
-        """The keyword arguments of one of the layer's methods, apart from those `known`."""
-        found = {} if known is None else dict(known)
-        for name in self.names(method):
-            if name not in found:
-                found[name] = value = self.value(method, name)
-                if type(self.capture) is not Capture or not self._is_on_edges(value):
-                    continue
-                if value.dtype is torch.float32:
-                    found[name] = self.capture.on_edges(value)
-                elif value.dtype is torch.int64 and value.dim() == 1:
-                    found[name] = self.capture.watching(value)
-        return found
-
-    def call(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if self.guard is None:
-            return method(*args, **kwargs)
-        with self.guard:
-            return method(*args, **kwargs)
-
-    def _is_on_edges(self, value: Any) -> bool:
-        return (
-            type(value) is Tensor
-            and value.numel() > 0
-            and value.shape[:1] == (self.plan.num_edges,)
-            and value.device == self.plan.target.tensor.device
-        )
-
-    def may_be_scaled(self) -> bool:
-        """Whether `message` takes no more than the sources' rows and a number for each edge."""
-        names, edges = self.names("message"), self.plan.num_edges
-        others = [self.value("message", name) for name in names if name in self.given]
-        return (
-            "message" in self.methods
-            and not self.layer._aggregates_itself()
-            and STRUCTURE.isdisjoint(names)
-            and all(name.endswith("_j") and name in names for name in self.nodes)
-            and all(each.numel() == edges for each in others if isinstance(each, Tensor))
-        )
+        """The keyword arguments of one of the layer's methods. Those `known` are not made again."""
+        known = known or {}
+        names = self.names(method)
+        return {name: known[name] if name in known else self.value(method, name) for name in names}
 
     def value(self, method: str, name: str) -> Any:
         if name in self.nodes:
@@ -122,9 +83,7 @@ class Arguments:
             side = self.plan.by_target() if name.endswith("_i") else self.plan.by_source()
             if rows.layout != torch.strided:
                 return rows.index_select(self.layer.node_dim, side.target.tensor.long())
-            if self.capture is not None and rows.dtype is self.capture.dtype and rows.numel():
-                return gathered(self.capture, rows, side.built_target)
-            return gather(side, rows, self.layer.node_dim % rows.dim())
+            return gather_rows(side, rows, self.layer.node_dim % rows.dim())
         if name in STRUCTURE:
             return self._structure(name)
         if self.values is not None and self.given.get(name) is None:

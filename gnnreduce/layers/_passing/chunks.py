@@ -8,14 +8,23 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._base.torch_private import AnyBatchNorm, tree_flatten, tree_map, tree_unflatten
-from gnnreduce._core import Chunk, Chunks, chunks_of, gather
+from gnnreduce._base.snapshots import Snapshot, restore, snapshot_of
+from gnnreduce._base.torch_private import (
+    AnyBatchNorm,
+    tensor_tables,
+    tree_flatten,
+    tree_map,
+    tree_unflatten,
+    version_of,
+)
+from gnnreduce._core import Chunk, Chunks, chunks_of
+from gnnreduce._fusion import gather_rows, recorded, unrecorded
 from gnnreduce.layers._passing.arguments import Arguments
-from gnnreduce.layers._passing.replay import Replay
 
 # Takes a block, the values of the `message` parameters for its edges, and gives its targets' rows.
 Step = Callable[[Chunk, dict[str, Any]], Any]
@@ -30,20 +39,30 @@ _BLOCKS_PER_TRIM, _EDGES_PER_TRIM = 4, 2**17
 _ACROSS_ROWS = pyg.GraphNorm, pyg.GraphSizeNorm, pyg.MeanSubtractionNorm, pyg.PairNorm
 
 
+@unrecorded
 def over_blocks(layer: Any, arguments: Arguments, wanted: dict[str, str], step: Step) -> Any:
-    """Joins the results of `step` for each block. `wanted` gives each parameter's method."""
-    plan, replay = arguments.plan, Replay()
+    """Joins the results of `step` for each block. `wanted` gives each parameter's method.
+
+    Each block is fused on its own, and alike in both of its runs.
+    """
+    plan = arguments.plan
+    uncopied: list[tuple[str, Tensor, int]] = []
+    attributes: Snapshot = []
     blocks = chunks_of(plan, layer.chunk_size)
     pickers = {
-        name: _picker(arguments, method, name, blocks, replay) for name, method in wanted.items()
+        name: _picker(arguments, method, name, blocks, uncopied) for name, method in wanted.items()
     }
     period = max(_BLOCKS_PER_TRIM, _EDGES_PER_TRIM // layer.chunk_size)
+
+    @recorded
+    def messages_of(at: int) -> Any:
+        return step(blocks.blocks[at], {name: pick(at) for name, pick in pickers.items()})
 
     def run(_: Tensor, at: int) -> Any:
         if at % period == period - 1 and _TRIM is not None and plan.target.tensor.is_cpu:
             _TRIM(0)
-        with replay.as_recorded():
-            return step(blocks.blocks[at], {name: pick(at) for name, pick in pickers.items()})
+        with _as_in_forward_pass(attributes, uncopied):
+            return messages_of(at)
 
     # The tensor tells `checkpoint` whose random state and autocast mode to restore.
     witness, results = plan.target.tensor, []
@@ -61,14 +80,42 @@ def over_blocks(layer: Any, arguments: Arguments, wanted: dict[str, str], step: 
                     stored.setdefault(name, []).append(value)
     # Not recorded, since their graphs refer to the record and so would never be freed.
     vars(layer).update(dict.fromkeys(stored))
-    replay.record(layer)
+    for name, parameter in layer.named_parameters():
+        _watch(uncopied, name, parameter)
+    attributes += snapshot_of(
+        t for each in layer.modules() for t in (vars(each), *tensor_tables(each))
+    )
     for name, parts in stored.items():
         setattr(layer, name, _joined(layer, name, parts, blocks))
     return tree_map(lambda *parts: torch.cat(parts, layer.node_dim), *results)
 
 
+def _watch(uncopied: list[tuple[str, Tensor, int]], name: str, value: Any) -> None:
+    """Notes a value that is not copied, so that a write to it is an error as in autograd."""
+    if isinstance(value, Tensor) and not is_lazy(value) and not value.is_inference():
+        uncopied.append((name, value, version_of(value)))
+
+
+@contextmanager
+def _as_in_forward_pass(attributes: Snapshot, uncopied: Any) -> Iterator[None]:
+    """By the backward pass, the layer may have been called with other settings, put in evaluation
+    mode, or given its own parameters back by `functional_call`."""
+    for name, value, version in uncopied if attributes else ():
+        if version_of(value) != version:
+            raise RuntimeError(
+                f"{name} was changed in place, but with chunk_size the backward pass computes "
+                "the messages from it again; change a copy, or use chunk_size=None"
+            )
+    present = snapshot_of(table for table, _ in attributes)
+    try:
+        restore(attributes)
+        yield
+    finally:
+        restore(present)
+
+
 def _picker(
-    arguments: Arguments, method: str, name: str, blocks: Chunks, replay: Replay
+    arguments: Arguments, method: str, name: str, blocks: Chunks, uncopied: Any
 ) -> Callable[[int], Any]:
     """A function from a block's number to its value for the parameter `name`."""
     rows, node_dim = arguments.nodes.get(name), arguments.layer.node_dim
@@ -76,9 +123,11 @@ def _picker(
         # A copy, for the backward pass of `x += layer(x)`. It is small beside the messages.
         rows, dim = rows.clone() if torch.is_grad_enabled() else rows, node_dim % rows.dim()
         if name.endswith("_j"):
-            return lambda at: blocks.blocks[at].source_rows(rows, dim)
+            return lambda at: gather_rows(
+                blocks.blocks[at].plan.by_source(), blocks.blocks[at].source_rows(rows, dim), dim
+            )
         targets = blocks.split_targets(rows, dim)
-        return lambda at: gather(blocks.blocks[at].plan, targets[at], dim)
+        return lambda at: gather_rows(blocks.blocks[at].plan, targets[at], dim)
 
     value, edges = arguments.value(method, name), arguments.plan.num_edges
     leaves, shape = tree_flatten(value)
@@ -88,7 +137,7 @@ def _picker(
         if axis is not None and leaf is not None:
             cut[place] = blocks.split_edges(leaf, axis)
             leaves[place] = cut[place][0]
-        replay.watch(name, leaves[place])
+        _watch(uncopied, name, leaves[place])
     if not cut:
         return lambda at: value
     return lambda at: tree_unflatten(

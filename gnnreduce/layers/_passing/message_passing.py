@@ -17,7 +17,7 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import DTYPES, pad_like
 from gnnreduce._base.torch_private import inlined_or_eager, tree_map
 from gnnreduce._core import Chunk
-from gnnreduce._fusion import notes, scaled_rows
+from gnnreduce._fusion import recorded
 from gnnreduce.layers._aggregation import (
     aggregate,
     grouped,
@@ -31,7 +31,7 @@ from gnnreduce.layers._edges import Adjacency, Size, are_few, for_pyg, is_sparse
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._passing.arguments import Arguments
 from gnnreduce.layers._passing.chunks import over_blocks
-from gnnreduce.layers._passing.fusing import fused, leave_inductor
+from gnnreduce.layers._passing.inductor import leave_inductor
 from gnnreduce.layers._passing.recognition import is_from_pyg
 from gnnreduce.layers._scripting import disguised
 
@@ -50,6 +50,7 @@ class MessagePassing(pyg.MessagePassing):
         aggr: A name such as `"sum"`, `"max"` or `"softmax"`, a list of them, or a module.
         chunk_size: The most edges whose messages exist at once. The targets are then taken in
             blocks, each with all of its edges, and the backward pass computes the messages again.
+            It is for messages that cannot be fused.
 
     >>> class Differences(MessagePassing):
     ...     def forward(self, x, edge_index):
@@ -106,6 +107,7 @@ class MessagePassing(pyg.MessagePassing):
         self._chunk_size = value
 
     @inlined_or_eager
+    @recorded
     def propagate(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Sends `message` along each edge, and gives `update` of each target's `aggregate`."""
         if self._is_observed(edge_index) or self.decomposed_layers > 1 or self._fuses(edge_index):
@@ -123,6 +125,7 @@ class MessagePassing(pyg.MessagePassing):
         return self.update(out, **arguments.for_method("update"))
 
     @inlined_or_eager
+    @recorded
     def edge_updater(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Gives `edge_update` for each edge, whose parameters are filled like `message`'s."""
         if self._is_observed(edge_index):
@@ -131,13 +134,7 @@ class MessagePassing(pyg.MessagePassing):
             )
         leave_inductor(edge_index, kwargs.values())
         arguments = Arguments(self, ("edge_update",), edge_index, size, kwargs)
-        method = self.edge_update
-        return fused(
-            self,
-            arguments,
-            method,
-            lambda: arguments.call(method, **arguments.for_method("edge_update")),
-        )
+        return self.edge_update(**arguments.for_method("edge_update"))
 
     def aggregate(
         self,
@@ -242,31 +239,16 @@ class MessagePassing(pyg.MessagePassing):
         return Messages(plan, x, dim, weight)
 
     def _exchange_messages(self, arguments: Arguments, message: Callable[..., Any]) -> Any:
-        """Aggregates the messages: fused, written out at once, or block by block."""
-        plan, own = arguments.plan, self._aggregates_itself()
-
-        def at_once() -> Any:
-            values = arguments.for_method("message")
-            inputs = arguments.call(message, **values)
-            if arguments.capture is not None:
-                arguments.capture.settle(inputs)
-            if own:
-                names = arguments.names("aggregate")
-                known = {name: values[name] for name in names if name in values}
-                return arguments.call(
-                    self.aggregate, inputs, **arguments.for_method("aggregate", known)
-                )
-            values.clear()  # What is still in use at the end would be written out.
-            found = scaled_rows(inputs, plan)
-            if found is None or self.node_dim % inputs.dim():
-                return self._reduce_written(plan, inputs)
-            notes.note_fused(notes.place())
-            messages = self._messages_of(plan, found[0], 0, found[1])
-            return aggregate(self.aggr_module, messages, self.node_dim)
-
-        limit = self._chunk_size
+        """Aggregates the messages: all at once, or block by block."""
+        plan, own, limit = arguments.plan, self._aggregates_itself(), self._chunk_size
         if limit is None or not (plan.is_built and is_eager()) or plan.num_edges <= limit:
-            return fused(self, arguments, message, at_once)
+            values = arguments.for_method("message")
+            inputs = message(**values)
+            if own:
+                values = arguments.for_method("aggregate", values)
+                return self.aggregate(inputs, **values)
+            del values  # The recorder takes what is still held to be needed again.
+            return self._reduce_written(plan, inputs)
 
         def rows_of(block: Chunk, out: Any) -> Tensor:
             name = "the result of aggregate"

@@ -1,6 +1,5 @@
 """Calls a model on trial, and leaves no trace in it or in any stream of random numbers."""
 
-import copy
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from torch.nn import functional
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
+from gnnreduce._base.snapshots import restore, snapshot_of
 from gnnreduce._base.torch_private import AnyRunningNorm
 from gnnreduce.training._devices import random_state, set_random_state
 
@@ -84,9 +84,7 @@ class Sandbox:
             with _WithoutNoise(), torch.compiler.set_stance("force_eager"):
                 yield
         finally:
-            for table, content in tables.values():
-                table.clear()
-                (table.extend if isinstance(table, list) else table.update)(content)
+            restore(list(tables.values()))
             for module, kind in kinds.items():
                 if type(module) is not kind:  # A lazy module changes its class.
                     module.__class__ = kind
@@ -115,7 +113,8 @@ def _swap(table: Any, stand_in: Callable[[Tensor], Tensor], tables: dict[int, An
     """Notes what a dict, list or set holds, and those within it, and replaces their state."""
     if id(table) in tables:
         return
-    tables[id(table)] = table, (content := copy.copy(table))
+    (tables[id(table)],) = snapshot_of([table])
+    content = tables[id(table)][1]
     if isinstance(table, set):
         return
     for key, value in content.items() if isinstance(table, dict) else enumerate(content):

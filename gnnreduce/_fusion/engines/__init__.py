@@ -1,0 +1,1 @@
+"""Runs edge programs: on the CPU, as generated CUDA kernels, or as torch operations."""

@@ -1,0 +1,1 @@
+"""The recorded graph, its rewrites and its derivatives. Nothing here runs a kernel."""

@@ -1,0 +1,123 @@
+"""The elementwise operations of a program, each with the derivative that torch gives it.
+
+tests/fusion/test_rules.py holds them to the installed torch at kinks, zeros and extreme values.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import functional
+
+from gnnreduce._fusion.graph.values import Value, apply, constant, where
+
+
+class Operation(NamedTuple):
+    """It is an opcode of the same name in csrc/cpu/program.h, unless it has an `expansion`."""
+
+    in_torch: Callable[..., Any]  # of the args, and then any numbers
+    # From the result's gradient, the result and the args: each arg's gradient, or None.
+    derivative: Callable[..., tuple[Value | None, ...]] = lambda *_: ()
+    in_cuda: str = ""
+    # Its value in other operations, whose derivatives would not be torch's.
+    expansion: Callable[..., Value] | None = None
+    cost: int = 1  # for each number, where an addition costs 1
+
+
+def _power(a: Value, exponent: float) -> Value:
+    if exponent == 0:
+        return constant(1, a.width)
+    if exponent % 1 == 0:
+        # By squaring. The reciprocal comes first, so that nothing overflows on the way to 0.
+        base, factors, left = 1 / a if exponent < 0 else a, [], int(abs(exponent))
+        while left:
+            factors += [base] * (left & 1)
+            base, left = base * base, left >> 1
+        return math.prod(factors[1:], start=factors[0])  # type: ignore[type-var]
+    if abs(exponent) == 0.5:
+        return apply("sqrt", a) if exponent > 0 else 1 / apply("sqrt", a)
+    # The whole part is multiplied out, since the logarithm's rounding grows with the exponent.
+    size, whole = where(apply("eq", a, -math.inf), math.inf, a), math.trunc(exponent)
+    rest = apply("exp", apply("log", size) * (exponent - whole))
+    return rest * _power(size, whole) if whole else rest
+
+
+def _power_derivative(g: Value, y: Value, a: Value) -> tuple[Value]:
+    (exponent,) = y.numbers
+    return (constant(0, a.width) if exponent == 0 else g * (a ** (exponent - 1) * exponent),)
+
+
+def _maximum_derivative(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    share = where(apply("eq", a, b), g * 0.5, g)
+    return where(a < b, 0, share), where(a > b, 0, share)
+
+
+def _silu_derivative(g: Value, y: Value, a: Value) -> tuple[Value]:
+    gate = apply("sigmoid", a)
+    return (g * gate * (a * (1 - gate) + 1),)
+
+
+def _identity(a: Any) -> Any:
+    return a
+
+
+# A comparison gives 1 or 0.
+OPERATIONS = {
+    "add": Operation(torch.add, lambda g, y, a, b: (g, g), "{} + {}"),
+    "sub": Operation(torch.sub, lambda g, y, a, b: (g, -g), "{} - {}"),
+    "mul": Operation(torch.mul, lambda g, y, a, b: (g * b, g * a), "{} * {}"),
+    "div": Operation(torch.div, lambda g, y, a, b: (g / b, -g * (y / b)), "{} / {}", cost=2),
+    "lt": Operation(lambda a, b: (a < b).to(a.dtype), in_cuda="{} < {}"),
+    "le": Operation(lambda a, b: (a <= b).to(a.dtype), in_cuda="{} <= {}"),
+    "eq": Operation(lambda a, b: (a == b).to(a.dtype), in_cuda="{} == {}"),
+    "gate": Operation(
+        lambda a, b: torch.where(a <= 0, 0, b),
+        lambda g, y, a, b: (None, apply("gate", a, g)),
+        "{} <= 0 ? 0 : {}",
+    ),
+    "where": Operation(
+        lambda c, a, b: torch.where(c != 0, a, b),
+        lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)),
+        "{} != 0 ? {} : {}",
+    ),
+    "abs": Operation(torch.abs, lambda g, y, a: (g * apply("sign", a),), "fabsf({})"),
+    "sqrt": Operation(torch.sqrt, lambda g, y, a: (g / (y + y),), "sqrtf({})", cost=2),
+    "exp": Operation(torch.exp, lambda g, y, a: (g * y,), "expf({})", cost=4),
+    "expm1": Operation(torch.expm1, lambda g, y, a: (g * apply("exp", a),), "expm1f({})", cost=5),
+    "log": Operation(torch.log, lambda g, y, a: (g / a,), "logf({})", cost=5),
+    "log1p": Operation(torch.log1p, lambda g, y, a: (g / (a + 1),), "log1pf({})", cost=7),
+    "tanh": Operation(torch.tanh, lambda g, y, a: (g * (1 - y * y),), "tanhf({})", cost=6),
+    "sigmoid": Operation(
+        torch.sigmoid, lambda g, y, a: (g * (y - y * y),), "1 / (1 + expf(-{}))", cost=5
+    ),
+    "softplus": Operation(
+        functional.softplus,
+        lambda g, y, a: (g * apply("sigmoid", a),),
+        "{0} > 20 ? {0} : log1pf(expf({0}))",
+        cost=7,
+    ),
+    "erf": Operation(
+        torch.erf,
+        lambda g, y, a: (g * apply("exp", -(a * a)) * (2 / math.sqrt(math.pi)),),
+        "erff({})",
+        cost=8,
+    ),
+    "sin": Operation(torch.sin, lambda g, y, a: (g * apply("cos", a),), "sinf({})", cost=6),
+    "cos": Operation(torch.cos, lambda g, y, a: (-(g * apply("sin", a)),), "cosf({})", cost=6),
+    "alias": Operation(_identity, lambda g, y, a: (g,), expansion=_identity, cost=0),
+    "detach": Operation(torch.detach, expansion=_identity, cost=0),
+    "sign": Operation(
+        torch.sign, lambda g, y, a: (constant(0, a.width),), expansion=lambda a: (a > 0) - (a < 0)
+    ),
+    "pow": Operation(torch.pow, _power_derivative, expansion=_power, cost=2),
+    "maximum": Operation(
+        torch.maximum,
+        _maximum_derivative,
+        expansion=lambda a, b: where(a < b, b, where(a >= b, a, a + b)),
+        cost=4,
+    ),
+    "silu": Operation(
+        functional.silu, _silu_derivative, expansion=lambda a: a * apply("sigmoid", a), cost=6
+    ),
+}

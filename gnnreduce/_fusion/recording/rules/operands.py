@@ -1,0 +1,70 @@
+"""Broadcasts and promotes the operands of an elementwise step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnreduce._fusion.graph.values import Value
+from gnnreduce._fusion.recording.inputs import Inputs
+from gnnreduce._fusion.recording.rows import Recorded, require
+
+
+def floats(x: Any) -> Recorded:
+    require(type(x) is Recorded, "it takes a deferred tensor in another place than the first")
+    require(x.dtype.is_floating_point, "it is not on floats")
+    return x
+
+
+def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    out = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for dim, size in enumerate(shape, len(out) - len(shape)):
+            require(size in (1, out[dim]) or out[dim] == 1, "its shapes do not fit")
+            out[dim] = out[dim] if size == 1 else size
+    return tuple(out)
+
+
+def result_dtype(operands: Sequence[Any]) -> torch.dtype:
+    """As `torch.result_type`, for those cases in which it is a float or a bool."""
+    shaped = {each.dtype for each in operands if getattr(each, "shape", ())}
+    scalars = {each.dtype for each in operands if isinstance(each, Tensor) and not each.dim()}
+    require(not any(dtype.is_complex for dtype in shaped | scalars), "it is on complex numbers")
+    for dtypes in shaped, scalars:
+        if found := [dtype for dtype in dtypes if dtype.is_floating_point]:
+            require(len(found) == 1, "it mixes floats of different sizes")
+            return found[0]
+    if any(type(each) is float for each in operands):
+        return torch.get_default_dtype()
+    is_mask = shaped | scalars == {torch.bool} and not any(type(each) is int for each in operands)
+    require(is_mask, "it is on integers")
+    return torch.bool
+
+
+def aligned(
+    inputs: Inputs, operands: Sequence[Any], dtype: torch.dtype
+) -> tuple[list[Value], Recorded]:
+    """Each operand's value at the result's shape, and one of them with that shape."""
+    shape = broadcast_shape([each.shape for each in operands if hasattr(each, "shape")])
+    deferred = [each for each in operands if type(each) is Recorded]
+    require(deferred, "it is not on the edges")
+    like = max(deferred, key=lambda each: each.edges).expanded(shape)
+    values = []
+    for each in operands:
+        own = each.expanded(shape) if type(each) is Recorded and each.edges == like.edges else None
+        if own is not None and own.before == like.before:
+            values.append(own.value)
+        else:
+            real = inputs.real(each) if type(each) is Recorded else each
+            values.append(inputs.spread_over(real, like, dtype))
+    return values, like
+
+
+def elementwise(inputs: Inputs, formula: Callable[..., Value], *operands: Any) -> Recorded:
+    """`formula` of operands that promote to a float."""
+    dtype = result_dtype(operands)
+    is_alike = all(getattr(each, "dtype", None) is dtype for each in operands)
+    require(dtype is torch.float32 or (dtype.is_floating_point and is_alike), f"it gives {dtype}")
+    values, like = aligned(inputs, operands, dtype)
+    return like.with_value(formula(*values), dtype)

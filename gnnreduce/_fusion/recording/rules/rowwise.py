@@ -1,0 +1,199 @@
+"""The rules for what reduces or normalizes along some dims, which are mostly within a row."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+
+from gnnreduce._fusion.graph.values import Value, apply, folded, where
+from gnnreduce._fusion.recording.inputs import Inputs
+from gnnreduce._fusion.recording.rows import Recorded, require
+from gnnreduce._fusion.recording.rules.operands import elementwise, floats
+from gnnreduce._fusion.recording.rules.reductions import across_edges, winners_across_edges
+from gnnreduce._fusion.recording.rules.registry import rule
+from gnnreduce._fusion.recording.rules.shapes import concatenated, narrowed
+
+
+def _axes(x: Recorded, dims: Any) -> list[int]:
+    dims = [dims] if isinstance(dims, int) else dims or range(len(x.shape))
+    found = sorted({x.axis(dim) for dim in dims})
+    require(len(found) == len(dims), "it names a dim twice")
+    return found
+
+
+def within_rows(x: Recorded, dims: Sequence[int], op: str = "fold") -> Recorded:
+    """The sum, or the peak, along some dims, which stay with size 1."""
+    for dim in dims:
+        if x.shape[dim] > 1:
+            x = x.resized(dim, 1, folded(x.value, x.groups(dim), x.shape[dim], op))
+    return x
+
+
+def _dropped(x: Recorded, dims: Sequence[int], keepdim: bool) -> Recorded:
+    return x if keepdim else x.reshaped([n for dim, n in enumerate(x.shape) if dim not in dims])
+
+
+def _reduce(
+    name: str, inputs: Inputs, x: Any, dims: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Recorded:
+    require(dtype in (None, floats(x).dtype), f"it gives {dtype}")
+    dims, edges = _axes(x, dims), x.edge_dims()
+    inner = [dim for dim in dims if dim not in edges]
+    outer = [dim for dim in dims if dim in edges and x.shape[dim] > 1]
+    if name in ("sum", "mean"):
+        out = within_rows(x, inner)
+        if name == "mean":
+            out = out.with_value(out.value / prod(x.shape[dim] for dim in inner))
+    else:
+        # Ties share a gradient evenly only if they are all found in one step.
+        require(sum(x.shape[dim] > 1 for dim in inner) + bool(outer) < 2, "it has several dims")
+        sign = (lambda a: a) if name == "max" else (lambda a: -a)
+        out = within_rows(x.with_value(sign(x.value)), inner, "peak")
+        out = x if outer else out.with_value(sign(out.value))
+    shape = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
+    shape = shape if keepdim else [size for dim, size in enumerate(shape) if dim not in dims]
+    return across_edges(inputs, out, outer, name, shape) if outer else out.reshaped(shape)
+
+
+for _name in "sum", "mean":
+    rule(_name)(partial(_reduce, _name))
+rule("amax")(partial(_reduce, "max"))
+rule("amin")(partial(_reduce, "min"))
+
+
+def _extreme(name: str, inputs: Inputs, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    require(type(dim) is int, "it takes the extreme of all elements")
+    return winners_across_edges(inputs, floats(x), x.axis(dim), name, keepdim)
+
+
+for _name in "max", "min":
+    rule(_name)(partial(_extreme, _name))
+
+
+def _root(a: Value) -> Value:
+    """As in torch's norms, its derivative at 0 is 0."""
+    is_zero = apply("eq", a, 0)
+    return where(is_zero, 0, apply("sqrt", where(is_zero, 1, a)))
+
+
+@rule("linalg_vector_norm norm")
+def _norm(
+    inputs: Inputs, x: Any, p: Any = 2, dims: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Recorded:
+    require(p in (None, 1, 2) and dtype is None, f"the norm of order {p} is not supported")
+    dims, a = _axes(floats(x), dims), x.value
+    out = within_rows(x.with_value(apply("abs", a) if p == 1 else a * a), dims)
+    return _dropped(out if p == 1 else out.with_value(_root(out.value)), dims, keepdim)
+
+
+def _mean(x: Recorded, dims: Sequence[int]) -> Recorded:
+    out = within_rows(x, dims)
+    return out.with_value(out.value / (x.value.width // out.value.width))
+
+
+def _centred(x: Recorded, dims: Sequence[int]) -> tuple[Recorded, Value]:
+    mean = _mean(x, dims)
+    return mean, x.value - mean.expanded(x.shape).value
+
+
+@rule("var")
+def _variance(
+    inputs: Inputs, x: Any, dims: Any = None, correction: Any = None, keepdim: bool = False
+) -> Recorded:
+    dims = _axes(floats(x), dims)
+    freedom = prod(x.shape[dim] for dim in dims) - (1 if correction is None else correction)
+    require(freedom > 0, "it has too few entries")
+    centred = _centred(x, dims)[1]
+    out = within_rows(x.with_value(centred * centred), dims)
+    return _dropped(out.with_value(out.value / freedom), dims, keepdim)
+
+
+@rule("std")
+def _deviation(inputs: Inputs, *args: Any, **kwargs: Any) -> Recorded:
+    out = _variance(inputs, *args, **kwargs)
+    return out.with_value(_root(out.value))
+
+
+@rule("_softmax")
+def _softmax(inputs: Inputs, x: Any, dim: int, half_to_float: bool, log: bool = False) -> Recorded:
+    dims = [floats(x).axis(dim)]
+    gaps = x.value - _spread(inputs, x, x.detached(), dims, "max")
+    terms = apply("exp", gaps)
+    sums = _spread(inputs, x, x.with_value(terms), dims, "sum")
+    return x.with_value(gaps - apply("log", sums) if log else terms / sums)
+
+
+def _spread(inputs: Inputs, x: Recorded, terms: Recorded, dims: list[int], name: str) -> Value:
+    """A reduction along one dim, for each of that dim's entries."""
+    is_within = dims[0] not in x.edge_dims()
+    require(is_within or x.shape[dims[0]] < x.edges, "it works across all edges")
+    found = _reduce(name, inputs, terms, dims, True)
+    return elementwise(inputs, lambda _, each: each, x, found).value
+
+
+rule("_log_softmax")(partial(_softmax, log=True))
+
+
+@rule("native_layer_norm")
+def _layer_norm(
+    inputs: Inputs, x: Any, shape: list[int], weight: Any, bias: Any, eps: float
+) -> tuple[Recorded, Recorded, Recorded]:
+    sizes = [floats(x).shape[-len(shape) :], *(t.shape for t in (weight, bias) if t is not None)]
+    require(all(tuple(each) == tuple(shape) for each in sizes), "its shapes do not fit")
+    dims = _axes(x, range(-len(shape), 0))
+    mean, centred = _centred(x, dims)
+    scale = _mean(x.with_value(centred * centred), dims)
+    scale = scale.with_value((scale.value + eps) ** -0.5)
+    out = x.with_value(centred * scale.expanded(x.shape).value)
+    return _affine(inputs, out, weight, bias), mean.detached(), scale.detached()
+
+
+def _affine(inputs: Inputs, x: Recorded, weight: Any, bias: Any) -> Recorded:
+    for op, operand in ("mul", weight), ("add", bias):
+        require(operand is None or operand.dtype is x.dtype, "its weights have another dtype")
+        x = x if operand is None else elementwise(inputs, partial(apply, op), x, operand)
+    return x
+
+
+@rule("native_batch_norm")
+def _any_batch_norm(inputs: Inputs, *args: Any) -> tuple[Any, ...]:
+    require(not args[5], "in training it takes the statistics of all edges")
+    return _batch_norm(inputs, *args[:5], *args[6:])
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _batch_norm(inputs: Inputs, *args: Any) -> tuple[Any, ...]:
+    x, weight, bias, mean, variance, _, eps = args
+    given = [each for each in (weight, bias, mean, variance) if each is not None]
+    fits = all(type(each) is not Recorded and each.shape == floats(x).shape[1:2] for each in given)
+    require(fits and mean is not None and mean.dtype is x.dtype, "its shapes do not fit")
+    scale = (variance + eps).rsqrt()
+    scale = scale if weight is None else scale * weight
+    mean, scale, bias = (
+        each if each is None else each.view(-1, *[1] * (len(x.shape) - 2))
+        for each in (mean, scale, bias)
+    )
+    out = _affine(inputs, elementwise(inputs, lambda a, b: a - b, x, mean), scale, bias)
+    return out, *(torch.empty(0, dtype=x.dtype, device=inputs.device) for _ in range(2))
+
+
+@rule("glu")
+def _glu(inputs: Inputs, x: Any, dim: int = -1) -> Recorded:
+    half, odd = divmod(floats(x).shape[dim := x.axis(dim)], 2)
+    require(not odd, "its dim has an odd size")
+    a, b = narrowed(x, dim, 0, half), narrowed(x, dim, half, half)
+    return a.with_value(a.value * apply("sigmoid", b.value))
+
+
+@rule("linalg_cross")
+def _cross(inputs: Inputs, x: Any, other: Any, dim: int = -1) -> Recorded:
+    fits = len(x.shape) == len(other.shape) and -len(x.shape) <= dim < len(x.shape)
+    require(fits and x.shape[dim] == other.shape[dim] == 3, "its shapes do not fit")
+    require(x.dtype is other.dtype, "its tensors have different dtypes")
+    both = [elementwise(inputs, lambda *pair, at=at: pair[at], x, other) for at in (0, 1)]
+    dim = both[0].axis(dim)
+    a, b = ([narrowed(each, dim, at, 1) for at in range(3)] for each in both)
+    parts = (a[i - 2].value * b[i - 1].value - a[i - 1].value * b[i - 2].value for i in range(3))
+    return concatenated([a[0].with_value(part) for part in parts], dim)
