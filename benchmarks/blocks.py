@@ -97,8 +97,6 @@ BLOCKS = {
     "mesh": MeshBlock,
     "forces": SchNetEnergy,
 }
-# All of their work on edges is in `message`.
-PASSING = "pair_sum", "gated", "crystal", "edge_max"
 
 
 def inputs_of(name: str, nodes: int, edges: int, width: int, device: Any = None) -> list[Tensor]:

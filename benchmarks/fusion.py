@@ -1,4 +1,4 @@
-"""A training step of each block in blocks.py: fused, against eager torch and Inductor.
+"""A training step of each block in blocks.py: accelerated, against eager torch and Inductor.
 
 python -m benchmarks.fusion [NAME ...]
 """
@@ -16,13 +16,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmarks.blocks import BLOCKS, PASSING, inputs_of, training_step
+from benchmarks.blocks import BLOCKS, inputs_of, training_step
 from benchmarks.timing import interleave
 from gnnreduce import accelerate
 from gnnreduce._fusion.backend import backend
 
 HEAD = (
-    "| block | our ms | over eager | over Inductor | `accelerate` over eager "
+    "| block | our ms | over eager | over Inductor | backend over eager "
     "| saved MB, eager's | peak MB, eager's | first call s |\n" + "|---" * 8 + "|"
 )
 
@@ -56,18 +56,18 @@ def peak_bytes(step: Callable[[], Any], device: str) -> int:
 
 
 def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
-    """Prints the block's row, and gives each peer's time over the backend's."""
+    """Prints the block's row, and gives each peer's time over that of `accelerate`."""
     torch.compiler.reset()
     torch.manual_seed(0)
     block = BLOCKS[name](args.width).to(args.device)
     inputs = inputs_of(name, args.nodes, args.edges, args.width, args.device)
-    blocks = {"ours": torch.compile(block, backend=backend, dynamic=True), "eager": block}
+    blocks = {"ours": accelerate(copy.deepcopy(block)), "eager": block}
     if args.alone:
         del blocks["eager"]
     elif name != "forces" and not args.no_inductor:  # It has no second derivatives.
         blocks["Inductor"] = torch.compile(copy.deepcopy(block))
-    if name in PASSING and not args.alone:
-        blocks["accelerate"] = accelerate(copy.deepcopy(block))
+    if not args.alone:
+        blocks["backend"] = torch.compile(copy.deepcopy(block), backend=backend, dynamic=True)
     steps = {key: partial(training_step, name, each, inputs) for key, each in blocks.items()}
     start = time.perf_counter()
     steps["ours"]()
@@ -88,8 +88,8 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
     cells = (
         f"{ms['ours']:,.0f}",
         *(f"{ratios[key]:.1f}" if key in ms else "–" for key in ("eager", "Inductor")),
-        f"{ms['eager'] / ms['accelerate']:.1f}" if "accelerate" in ms else "–",
-        ", ".join(f"{saved_bytes(block, inputs, forward[key]) / 1e6:,.0f}" for key in both),
+        f"{ms['eager'] / ms['backend']:.1f}" if "backend" in ms else "–",
+        ", ".join(f"{saved_bytes(blocks[key], inputs, forward[key]) / 1e6:,.0f}" for key in both),
         ", ".join(f"{peak_bytes(steps[key], args.device) / 1e6:,.0f}" for key in both),
         f"{first:.1f}",
     )

@@ -232,7 +232,7 @@ def swap_contents(first: Tensor, second: Tensor) -> None:
 
 def python_references(tensor: Tensor) -> int:
     """`sys.getrefcount`, less the one reference that stands for all holders in C++."""
-    return sys.getrefcount(tensor) - (tensor._use_count() > 1)
+    return sys.getrefcount(tensor) - is_held_in_cpp(tensor)
 
 
 def is_sole_owner(tensor: Tensor) -> bool:
@@ -246,7 +246,7 @@ def is_gradient_watched(tensor: Tensor) -> bool:
 
 
 def is_held_in_cpp(tensor: Tensor) -> bool:
-    return tensor._use_count() > 1
+    return bool(tensor._use_count() > 1)  # type: ignore[attr-defined]
 
 
 lazy_copy = torch._lazy_clone  # It shares the memory until either tensor is written to.
@@ -258,10 +258,10 @@ def is_lazy_copy(tensor: Tensor) -> bool:
 
 def address_to_read(tensor: Tensor) -> int:
     """`data_ptr()`, which does not make a lazy copy real."""
-    return torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size()
+    return _data_address(tensor) + tensor.storage_offset() * tensor.element_size()
 
 
-_is_cow = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+_is_cow, _data_address = torch._C._is_cow_tensor, torch._C._data_address  # type: ignore[attr-defined]
 
 
 # Tensors.

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, TypeVar
 
-import torch
-from torch import fx, nn
-from torch.nn.utils.parametrize import is_parametrized
+from torch import nn
 from torch_geometric import nn as pyg
 
 from gnnreduce import layers
@@ -15,13 +13,14 @@ from gnnreduce._base.errors import BadTypeError
 from gnnreduce._base.torch_private import inlined_or_eager
 from gnnreduce._fusion import recorded
 from gnnreduce.compat._recording import (
-    ATTENTION,
-    Unannounced,
     compares_classes,
     entry_points,
-    finds_base_by_instance,
-    package_of,
-    record_script,
+    is_always_changed,
+    is_recording,
+    namespace_like,
+    obstacle_to_subclass,
+    outermost_modules,
+    record,
 )
 from gnnreduce.layers._edges import are_few, for_pyg
 from gnnreduce.layers._passing.recognition import is_from_pyg, is_ours
@@ -42,20 +41,15 @@ _READ_EDGES = (pyg.DirGNNConv, pyg.WLConv, pyg.ASAPooling, pyg.EdgePooling, pyg.
 _ENTRIES = "propagate", "edge_updater"
 # Steps of PyG's `propagate` that ours does not call.
 _INTERNALS = "_check_input", "_collect", "_index_select", "_lift", "_set_size"
-# PyG's modules that never meet an edge list, some of which our layers know by their classes.
-_PYGS_PARTS = tuple(
-    f"torch_geometric.nn.{name}" for name in ("dense", "norm", "aggr", "models.mlp")
-)
-_RECORDED = "its gathers and reductions are fused; gnnreduce.fusion_report(model, *inputs) says how"
 
 
 def accelerate(model: Model, *, report: bool | Callable[[str, str], object] = False) -> Model:
     """Makes a model's message passing fast, in place, and returns the model.
 
     Its gathers, its work on the edges and its reductions are fused, however they are written: see
-    `fusion_report`. A PyG layer that has a namesake in `gnnreduce.layers` becomes that. The modules,
-    parameters, hooks and `state_dict` keys stay the same objects, so an optimiser or a checkpoint
-    keeps working.
+    `fusion_report`. A PyG layer that has a namesake in `gnnreduce.layers` becomes that. The
+    modules, parameters, hooks and `state_dict` keys stay the same objects, so an optimiser or a
+    checkpoint keeps working.
 
     Args:
         model: Any module.
@@ -71,16 +65,16 @@ def accelerate(model: Model, *, report: bool | Callable[[str, str], object] = Fa
         raise BadTypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     if not isinstance(report, bool) and not callable(report):
         raise BadTypeError(f"report is {report!r}; expected a bool or a function")
-    # A part gets a subclass so that it is fused when it is called alone, unless the model could tell.
-    may_change_parts = not any(compares_classes(type(each)) for each in model.modules())
-    outermost = _outermost(model)
+    # A part gets a subclass, to be fused when it is called alone, unless the model could tell.
+    may_change_parts = not compares_classes(model)
+    outermost = outermost_modules(model)
     for name, module in model.named_modules():
         outcome = _move(module)
-        is_outermost = module is model or (module in outermost and not outcome)
-        if is_outermost or isinstance(module, (*ATTENTION, torch.jit.ScriptModule)):
-            outcome = "; ".join(dict.fromkeys(filter(None, (outcome, _record(module, True)))))
-        elif may_change_parts and not outcome:
-            outcome = _record(module, False)
+        if module is model or (module in outermost and not outcome):
+            recording = record(module, True)
+            outcome = outcome or recording
+        elif not outcome and (may_change_parts or is_always_changed(module)):
+            outcome = record(module, False)
         if outcome and callable(report):
             report(name, outcome)
         elif outcome and report:
@@ -88,49 +82,11 @@ def accelerate(model: Model, *, report: bool | Callable[[str, str], object] = Fa
     return model
 
 
-def _outermost(model: nn.Module) -> set[nn.Module]:
-    """The model, or its parts if it is only a container or one of torch's wrappers."""
-    if package_of(type(model)) != "torch" or isinstance(model, (nn.Sequential, fx.GraphModule)):
-        return {model}
-    return {each for child in model.children() for each in _outermost(child)}
-
-
-def _record(module: nn.Module, is_outermost: bool) -> str | None:
-    """Gives a module a class whose methods open the recorder, and says so if it is the user's."""
-    kind: Any = type(module)
-    if isinstance(module, torch.jit.ScriptModule):
-        return _RECORDED if record_script(module) else None
-    is_part = package_of(kind) == "torch" or str(kind.__module__).startswith(_PYGS_PARTS)
-    if hasattr(kind, "_extends") or isinstance(module, (layers.MessagePassing, pyg.Aggregation)):
-        return None
-    if package_of(kind) == "gnnreduce" or (is_part and not is_outermost):
-        return None
-    obstacle = _obstacle_to_subclass(module)
-    is_pickled_as_usual = (kind.__reduce__, kind.__reduce_ex__) == (
-        object.__reduce__,
-        object.__reduce_ex__,
-    )
-    if not (is_pickled_as_usual or isinstance(module, fx.GraphModule)):
-        obstacle = "it has its own way to be pickled"
-    if obstacle is None:
-        try:
-            module.__class__ = _recording(kind)
-        except TypeError as error:
-            obstacle = f"its class cannot be extended ({error})"
-    if obstacle is not None:
-        return (
-            f"left {kind.__name__} alone: {obstacle}"
-            if is_outermost and not isinstance(module, pyg.MessagePassing)
-            else None
-        )
-    return None if package_of(kind) in ("torch", "torch_geometric") else _RECORDED
-
-
 def _move(module: nn.Module) -> str | None:
     """Changes one module's class if it can, and says what it did."""
-    kind: type = type(module)
+    kind: Any = type(module)
     name, base = kind.__name__, next((cls for cls in kind.__mro__ if cls in _OURS), None)
-    if issubclass(kind, Unannounced):
+    if is_recording(module):
         return None
     if kind in _READ_EDGES:
         module.__class__ = _extended(kind)
@@ -159,22 +115,9 @@ def _move(module: nn.Module) -> str | None:
     return outcome
 
 
-def _obstacle_to_subclass(module: nn.Module) -> str | None:
-    if is_parametrized(module):
-        return "its class belongs to a parametrization"
-    if "forward" in vars(module):
-        return "its forward has been replaced"
-    own = (
-        cls for cls in type(module).__mro__ if package_of(cls) not in ("torch", "torch_geometric")
-    )
-    if any(map(finds_base_by_instance, own)):
-        return "it gives super() the class of the instance, which a subclass would change"
-    return None
-
-
 def _obstacle(module: nn.Module, base: type) -> str | None:
     kind, own = type(module), module.__dict__
-    if obstacle := _obstacle_to_subclass(module):
+    if obstacle := obstacle_to_subclass(module):
         return obstacle
     if base is pyg.Aggregation:
         uses = getattr(getattr(kind.forward, "__code__", None), "co_names", ())
@@ -192,50 +135,15 @@ def _obstacle(module: nn.Module, base: type) -> str | None:
     return None
 
 
-def _namespace(original: type, blank: Callable[[type], Any]) -> dict[str, Any]:
-    """For a subclass that passes for `original`."""
-
-    def reduce(self: Any, protocol: int) -> Any:
-        return blank, (original,), self.__getstate__()
-
-    return {
-        "__module__": original.__module__,
-        "__qualname__": original.__qualname__,
-        "__doc__": original.__doc__,
-        "_extends": original,
-        "__reduce_ex__": reduce,  # Pickle cannot find the subclass by its name.
-    }
-
-
-@cache
-def _recording(original: type) -> type:
-    """A class like `original`, whose public methods are recorded."""
-    skipped = dir(pyg.MessagePassing) if issubclass(original, pyg.MessagePassing) else ()
-    namespace = _namespace(original, _blank_recording) | entry_points(
-        original, set(skipped) - {"forward"}
-    )
-    if issubclass(original, fx.GraphModule):
-        del namespace["__reduce_ex__"]
-    made = type(original.__name__, (Unannounced, original), namespace)
-    made.__prepare_scriptable__ = _scriptable  # type: ignore[attr-defined]
-    return made
-
-
-def _scriptable(module: Any) -> nn.Module:
-    own = getattr(type(module)._extends, "__prepare_scriptable__", None)
-    module = module if own is None else own(module)
-    return disguised(module) if isinstance(module, Unannounced) else module
-
-
 @cache
 def _extended(original: type) -> type:
     """A class like `original`, with ours just ahead of the PyG class that it derives from."""
     ours = next((_OURS[cls] for cls in original.__mro__ if cls in _OURS), original)
-    namespace = _namespace(original, _blank)
+    namespace = namespace_like(original, _blank)
     bases = (ours,) if issubclass(ours, original) else (original, ours)
     extended: Any = type(original.__name__, bases, namespace)
     if not issubclass(ours, pyg.Aggregation) and not is_ours(extended.forward):
-        skipped = {*dir(pyg.MessagePassing), *dir(ours if ours is not original else object)}
+        skipped = () if ours is original else dir(ours)
         for name, method in entry_points(original, skipped).items():
             setattr(extended, name, method)
         extended.forward = recorded(_taking_graphs(extended.forward))
@@ -291,8 +199,3 @@ def _ours_or_theirs(theirs: Any, ours: Any) -> Any:
 def _blank(original: type) -> Any:
     """Saved models name this function."""
     return object.__new__(_extended(original))
-
-
-def _blank_recording(original: type) -> Any:
-    """Saved models name this function."""
-    return object.__new__(_recording(original))

@@ -98,7 +98,7 @@ IDIOMS = {
     "into a view": _with(lambda m, i, out: out[:].index_add_(0, i, m)),
     "PyG's mean": _with(lambda m, i, out: scatter(m, i, 0, NODES, "mean")),
     "torch_scatter's": _with(lambda m, i, out: gr.scatter_add(m, i, 0, out)),
-    "its deviation": lambda self, x, j, i: gr.scatter_std(x[j] * x[i], i, 0, dim_size=NODES),
+    "its deviation": lambda self, x, j, i: gr.scatter_std(x[j] * x[i].exp(), i, 0, dim_size=NODES),
     "segments": _with(lambda m, i, out: gr.segment_csr(m, torch.arange(0, EDGES + 1, K))),
     "a loss over all edges": _with(lambda m, i, out: m.square().mean()),
 }

@@ -14,15 +14,12 @@ from gnnreduce._fusion.recording.rules import registry
 KINKS = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 3.0, -3.0, 6.0, 2.0, 20.0, 0.02, -0.7, 1.3]
 EXTREMES = [1e-20, -1e-20, 1e4, -1e4, 1e15, -1e15, 80.0, -80.0, 200.0, -200.0, inf, -inf, nan]
 
-UNARY = {
-    name: getattr(torch, name)
-    for name in """abs sqrt exp expm1 log log1p tanh sigmoid erf sin cos sign sgn neg reciprocal
-    rsqrt tan log2 log10 relu square clone nan_to_num isnan zeros_like ones_like""".split()
-} | {
-    name: getattr(F, name)
-    for name in """silu leaky_relu mish hardsigmoid hardswish hardtanh relu6 elu celu selu softplus
-    gelu logsigmoid softsign tanhshrink""".split()
-}
+OF_TORCH = """abs sqrt exp expm1 log log1p tanh sigmoid erf sin cos sign sgn neg reciprocal rsqrt
+tan log2 log10 relu square clone nan_to_num isnan zeros_like ones_like"""
+ACTIVATIONS = """silu leaky_relu mish hardsigmoid hardswish hardtanh relu6 elu celu selu softplus
+gelu logsigmoid softsign tanhshrink"""
+UNARY = {name: getattr(torch, name) for name in OF_TORCH.split()}
+UNARY |= {name: getattr(F, name) for name in ACTIVATIONS.split()}
 UNARY |= {
     f"pow {n}": lambda a, n=n: a**n for n in (0, 1, 2, 3, 7, -1, -2, -12, 0.5, -0.5, 1.5, -2.3)
 }

@@ -101,13 +101,13 @@ def scripted(x: torch.Tensor, edges: torch.Tensor) -> torch.Tensor:
 
 def write_resume_state(path):
     """As a crash in the second run leaves it."""
-    steps, real = iter(range(8)), torch.optim.Adam.step
+    steps, real = list(range(8)), torch.optim.Adam.step
 
     def step(optimizer):
-        next(steps)
+        steps.pop()
         real(optimizer)
 
-    with mock.patch.object(torch.optim.Adam, "step", step), suppress(StopIteration):
+    with mock.patch.object(torch.optim.Adam, "step", step), suppress(IndexError):
         training.train(graph_data(), resume=path, **TRAINING)
 
 

@@ -1,4 +1,4 @@
-"""What a release stored still opens. `objects.py` wrote the folder b34f8c4 at that commit."""
+"""What a release stored still opens. `objects.py` wrote each folder at the commit of its name."""
 
 import inspect
 import io
@@ -16,7 +16,6 @@ from stored.objects import EDGES, X
 import gnnreduce as gr
 
 HERE = Path(__file__).parent
-OLD = HERE / "b34f8c4"
 # Every name that a release has put in a pickle. Add to it, and never take from it.
 NAMES = set((HERE / "names.txt").read_text().split())
 
@@ -26,9 +25,14 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
+@pytest.fixture(scope="module", params=["b34f8c4", "1747b86"])
+def old(request):
+    return HERE / request.param
+
+
 @pytest.fixture(scope="module")
-def others():
-    return pickle.loads((OLD / "others.pickle").read_bytes())
+def others(old):
+    return pickle.loads((old / "others.pickle").read_bytes())
 
 
 def names_in(save):
@@ -62,45 +66,46 @@ def test_every_listed_name_is_found():
         assert callable(getattr(import_module(module), name)), name
 
 
-def test_public_names_are_the_same_objects_and_show_their_source():
+def test_public_names_are_the_same_objects_and_show_their_source(old):
     now = objects.definitions()
-    assert pickle.loads((OLD / "definitions.pickle").read_bytes()).items() <= now.items()
+    assert pickle.loads((old / "definitions.pickle").read_bytes()).items() <= now.items()
     for value in now.values():
         source = inspect.getsource(value)
         assert f"def {value.__name__}(" in source or f"class {value.__name__}" in source
 
 
-def test_graphs_and_matrices_open_without_running_code(tmp_path):
-    torch.save(torch.load(OLD / "graphs.pt", weights_only=True), tmp_path / "again.pt")
+def test_graphs_and_matrices_open_without_running_code(old, tmp_path):
+    torch.save(torch.load(old / "graphs.pt", weights_only=True), tmp_path / "again.pt")
     graph, matrix = torch.load(tmp_path / "again.pt", weights_only=True)
     assert torch.equal(graph.edge_index, EDGES) and graph.num_nodes == (5, 6)
     assert torch.equal(matrix.to_dense()[tuple(EDGES)], torch.arange(7.0))
 
 
-def test_models_and_programs_give_what_they_gave():
-    expected = torch.load(OLD / "outputs.pt")
-    models = torch.load(OLD / "models.pt", weights_only=False)
+def test_models_and_programs_give_what_they_gave(old):
+    expected = torch.load(old / "outputs.pt")
+    models = torch.load(old / "models.pt", weights_only=False)
     torch.testing.assert_close(objects.outputs(models), expected)
+    assert not any(each._forward_hooks or each._forward_pre_hooks for each in models.values())
     for name in "gcn", "gat", "sage":
-        program = torch.export.load(OLD / f"{name}.pt2")
+        program = torch.export.load(old / f"{name}.pt2")
         for each in program, gr.lower(program):
             torch.testing.assert_close(each.module()(X, EDGES), expected[name])
-    scripted = torch.jit.load(OLD / "scripted.pt")
+    scripted = torch.jit.load(old / "scripted.pt")
     assert torch.equal(scripted(X, EDGES), objects.scripted(X, EDGES))
 
 
-def test_a_stored_graph_is_whole(others):
+def test_a_stored_graph_is_whole(old, others):
     given = objects.graph_data()
-    for data in gr.datasets.load(OLD / "graph"), others["stored data"]:
+    for data in gr.datasets.load(old / "graph"), others["stored data"]:
         assert sorted(data.edge_index.T.tolist()) == sorted(given.edge_index.T.tolist())
         assert list(data.node_ids) == given.node_ids and data.class_names == given.class_names
         assert all(torch.equal(data[name], given[name]) for name in ("x", "y", "val_mask"))
 
 
-def test_a_checkpoint_predicts_as_its_result_did(others):
+def test_a_checkpoint_predicts_as_its_result_did(old, others):
     data, expected = objects.graph_data(), others["result"].predictions
     for classifier in (
-        gr.training.Classifier.load(OLD / "checkpoint.pt"),
+        gr.training.Classifier.load(old / "checkpoint.pt"),
         others["result"].classifier,
     ):
         found = classifier.predict(data)
@@ -114,13 +119,13 @@ def test_a_result_has_the_scores_that_came_later(others):
         recalls += [row[number] / sum(row) for number, row in enumerate(run.confusion.tolist())]
     assert result.balanced_accuracy == pytest.approx(sum(recalls) / len(recalls))
     assert (result.val_score, result.test_mae) == (result.val_accuracy, None)
-    assert result.baselines == {"majority_class": result.majority_accuracy}
+    assert result.baselines["majority_class"] == result.majority_accuracy
     assert list(result.per_class) == ["0", "1"] and "test_accuracy" in repr(result)
 
 
 @pytest.mark.parametrize("named", [{}, {"model": None, "structure": None}], ids=["named", "not"])
-def test_training_goes_on_from_a_resume_state(named, others, tmp_path):
-    state = shutil.copy(OLD / "resume.pt", tmp_path)
+def test_training_goes_on_from_a_resume_state(named, old, others, tmp_path):
+    state = shutil.copy(old / "resume.pt", tmp_path)
     result = gr.training.train(objects.graph_data(), resume=state, **objects.TRAINING | named)
     assert any("after epoch 2 of run 2" in note for note in result.notes)
     for run, expected in zip(result.runs, others["result"].runs, strict=True):

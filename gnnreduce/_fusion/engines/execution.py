@@ -39,7 +39,7 @@ def execute(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> 
         tables[at] = autograd.run(part.program, [*map(named, part.tensors)], own)[::2]
     given = on_edges.program, [*map(named, on_edges.tensors)], domain.with_sides(on_edges.sides)
     found = _by_own_kernel(*given)
-    results = [*autograd.run(*given)] if found is None else [found, None]
+    results: list[Any] = [*autograd.run(*given)] if found is None else [found, None]
     for at, names in enumerate(linear_after):
         if names is not None:
             matrix, side = named(names[0]), domain.sides[program.goals[at].side]

@@ -62,7 +62,7 @@ def gradient_of(program: EdgeProgram, needs: tuple[bool, ...], given: tuple[bool
         if (grad := grads.get(value)) is None:
             continue
         if value.op == "slice":
-            pieces.setdefault(value.args[0], []).append((*value.numbers, grad))
+            pieces.setdefault(value.args[0], []).append((value.numbers[0], value.numbers[1], grad))
             continue
         for arg, part in zip(value.args, _pulled_back(value, grad), strict=False):
             add(arg, part)

@@ -34,7 +34,7 @@ def _power(a: Value, exponent: float) -> Value:
         while left:
             factors += [base] * (left & 1)
             base, left = base * base, left >> 1
-        return math.prod(factors[1:], start=factors[0])  # type: ignore[type-var]
+        return math.prod(factors[1:], start=factors[0])
     if abs(exponent) == 0.5:
         return apply("sqrt", a) if exponent > 0 else 1 / apply("sqrt", a)
     # The whole part is multiplied out, since the logarithm's rounding grows with the exponent.

@@ -62,7 +62,7 @@ class Value:
             rows = rows or arg.rows
             requires_grad = requires_grad or arg.requires_grad
             depth = arg.depth if arg.depth > depth else depth
-        self.rows = rows
+        self.rows: int = rows
         self.requires_grad: bool = requires_grad and op not in CONSTANT_OPS
         self.depth: int = depth + (op == "result")  # reductions on the longest path to it
         self.has_owner = False  # whether a tensor of the user's has had it as its value

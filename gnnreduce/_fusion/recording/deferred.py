@@ -19,7 +19,6 @@ from gnnreduce._base.torch_private import (
 from gnnreduce._fusion.recording.functions import QUERY, kind_of
 from gnnreduce._fusion.recording.rows import Recorded
 
-
 _ATOMS = frozenset((int, float, bool, str, type(None), torch.Size))
 
 

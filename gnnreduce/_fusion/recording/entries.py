@@ -19,7 +19,8 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._core import gather
 from gnnreduce._fusion.recording import functions, limits, notes
 from gnnreduce._fusion.recording.deferred import Deferred, deferred_in, tensors_in
-from gnnreduce._fusion.recording.recorder import CURRENT, Recorder, release, surroundings
+from gnnreduce._fusion.recording.operators import CURRENT, surroundings
+from gnnreduce._fusion.recording.recorder import Recorder, release
 from gnnreduce.ops import Graph
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -174,14 +175,18 @@ def call_recorded(
     ):
         return function(*args, **kwargs)
     with private.without_function_overrides():
-        counts = _edge_counts(sizes_from or (*args, *kwargs.values()))
-    if counts is None:
-        return function(*args, **kwargs)
+        counts, is_small = _edge_counts(sizes_from or (*args, *kwargs.values()))
+    if is_outermost and (is_small or (not counts and CURRENT.small_in == surroundings())):
+        before, CURRENT.small_in = CURRENT.small_in, surroundings()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            CURRENT.small_in = before
     with _recording() if is_outermost else nullcontext(recorder) as recorder:
         recorder.inputs.note_edges(*counts)
-        return (
-            recorder.run_script(function, args, kwargs) if is_script else function(*args, **kwargs)
-        )
+        if is_script:
+            return recorder.run_script(function, args, kwargs)
+        return function(*args, **kwargs)
 
 
 @contextmanager
@@ -211,9 +216,9 @@ def _recording() -> Iterator[Any]:
                 recorder.tensors.close()
 
 
-def _edge_counts(values: Iterable[Any]) -> list[int] | None:
-    """The sizes of the edge lists among a call's arguments, or None if they are all small. To look
-    at every torch function would then cost more than could be gained."""
+def _edge_counts(values: Iterable[Any]) -> tuple[list[int], bool]:
+    """The sizes of the edge lists among a call's arguments, and whether they are all small. To
+    look at every torch function would then cost more than could be gained."""
     counts, width, is_on_cpu = [], 1, True
     for value in values:
         if not isinstance(value, (Tensor, Graph, torch.nn.Module)):
@@ -227,9 +232,8 @@ def _edge_counts(values: Iterable[Any]) -> list[int] | None:
                 counts.append(value.shape[1])
             elif value.is_floating_point():
                 width = max(width, value.numel() // max(len(value), 1))
-    edges = max(counts, default=limits.FEWEST_EDGES)
-    is_small = edges < limits.FEWEST_EDGES and edges * width < limits.FEWEST_NUMBERS["cpu"]
-    return None if is_small and is_on_cpu and notes.NOTEBOOK.get() is None else counts
+    is_small = bool(counts) and is_on_cpu and limits.is_small_graph(max(counts), width)
+    return counts, is_small and notes.NOTEBOOK.get() is None
 
 
 def gather_rows(plan: Plan, x: Tensor, dim: int) -> Tensor:

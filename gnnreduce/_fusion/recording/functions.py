@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# | kind | the function |
+# Each kind of function, and what such a function does.
 RECORDED = 0  # is left to its operators
 QUERY = 1  # asks only for a shape, a dtype or the like
 SCRIPT = 2  # is a scripted method
@@ -18,25 +18,28 @@ WATCHES = 5  # asks for a tensor's own gradient
 NEEDS_PLAIN = READS_MEMORY, WATCHES
 
 _SCRIPTED = torch.ScriptMethod, torch.ScriptFunction
-_QUERIES = frozenset(
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_QUERIES = _names(
     """size dim ndimension numel nelement __len__ stride storage_offset is_contiguous element_size
     is_floating_point is_complex is_inference is_neg is_conj get_device __hash__
     shape ndim dtype device layout requires_grad is_leaf nbytes itemsize retains_grad
-    is_cpu is_cuda is_mps is_meta is_sparse is_sparse_csr is_nested is_quantized""".split()
+    is_cpu is_cuda is_mps is_meta is_sparse is_sparse_csr is_nested is_quantized"""
 )
-_WATCHERS = frozenset(
-    ("register_hook", "retain_grad", "grad_fn", "output_nr", "grad", "backward", "_backward_hooks")
-)
-_MEMORY_READERS = frozenset(
+_WATCHERS = _names("register_hook retain_grad grad_fn output_nr grad backward _backward_hooks")
+_MEMORY_READERS = _names(
     """numpy tolist data_ptr const_data_ptr untyped_storage storage _typed_storage __array__
     __dlpack__ __dlpack_device__ __cuda_array_interface__ __reduce_ex__ __deepcopy__ __repr__
     __format__ __setitem__ __set__ share_memory_ is_shared pin_memory record_stream apply_ map_
-    map2_ set_ resize_ resize_as_ as_strided as_strided_ requires_grad_ detach_ _base is_set_to
-    _lazy_clone as_nested_tensor nested_tensor""".split()
+    map2_ set_ resize_ resize_as_ as_strided as_strided_ requires_grad_ detach_ _base is_set_to"""
 )
-_AUGMENTED = frozenset(
-    f"__i{name}__"
-    for name in "add sub mul div truediv floordiv mod pow and or xor lshift rshift".split()
+_AUGMENTED = _names(
+    """__iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ifloordiv__ __imod__ __ipow__ __iand__
+    __ior__ __ixor__ __ilshift__ __irshift__"""
 )
 
 
@@ -79,13 +82,13 @@ def _spellings(names: str) -> list[Any]:
 
 
 # Each reduction in place, and the same with a new result.
-PURE_REDUCTIONS: dict[Any, Any] = {
+_PURE_REDUCTIONS: dict[Any, Any] = {
     getattr(Tensor, f"{name}_"): getattr(Tensor, name)
     for name in ("index_add", "index_reduce", "scatter_add", "scatter_reduce", "index_put")
 }
 # Recording starts at these three kinds of function, although their arguments are real.
 REDUCTIONS = frozenset(
-    each for pair in PURE_REDUCTIONS.items() for each in (*pair, getattr(torch, pair[1].__name__))
+    each for pair in _PURE_REDUCTIONS.items() for each in (*pair, getattr(torch, pair[1].__name__))
 )
 GATHERS = frozenset(
     (
@@ -103,6 +106,10 @@ ROW_WISE = frozenset(
 DIFFERENTIATING = frozenset((torch.autograd.grad, torch.autograd.backward, Tensor.backward))
 
 
-def accumulates(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    """For the arguments of `index_put_`, after the tensor."""
-    return bool(args[2] if len(args) > 2 else kwargs.get("accumulate"))
+def pure_reduction(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """For a reduction in place that autograd follows as usual, the same with a new result."""
+    target = args[0]
+    if func is Tensor.index_put_ and not (args[3] if len(args) > 3 else kwargs.get("accumulate")):
+        return None
+    is_usual = not target.requires_grad or (torch.is_grad_enabled() and not target.is_leaf)
+    return _PURE_REDUCTIONS.get(func) if is_usual else None

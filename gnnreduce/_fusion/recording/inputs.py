@@ -54,6 +54,7 @@ class Inputs:
         self.expanded: list[tuple[ref[Tensor], Recorded]] = []
         self.recorded_counts: set[int] = set()
         self.layout: tuple[int, int] | None = None
+        self._leaves: dict[int, ref[Tensor]] = {}
         self._copies: dict[Any, tuple[ref[Tensor], int, ref[Tensor]]] = {}
 
     def note_edges(self, *counts: int) -> None:
@@ -68,7 +69,7 @@ class Inputs:
         return None
 
     def is_large_on_edges(self, operands: Sequence[Tensor]) -> bool:
-        """Whether one of a step's real operands is on the edges, and its rows may be wide enough."""
+        """Whether one of a step's real operands is on the edges, and its rows may be wide."""
         edges, width = 0, 1
         for tensor in operands:
             shape = () if tensor.is_nested else tensor.shape
@@ -103,14 +104,23 @@ class Inputs:
         key = id(tensor), rows, torch.is_grad_enabled() and tensor.requires_grad
         original, version, known = self._copies.get(key, (type(None), 0, type(None)))
         if original() is tensor and version == version_of(tensor):
-            own = known()
-            if own is not None and _have_same_bits(own, tensor):
-                return own
+            earlier = known()
+            if earlier is not None and _have_same_bits(earlier, tensor):
+                return earlier
         # Copy-on-write misses a write through NumPy, which cannot have this tensor's memory.
         is_safe = rows in self.edge_counts and tensor.requires_grad and is_sole_owner(tensor)
         own = to_matrix(lazy_copy(tensor) if is_safe else tensor.clone(), 1, rows)
+        if is_safe and tensor.is_leaf:
+            self._leaves[address_to_read(own)] = ref(tensor)
         self._copies[key] = ref(tensor), version_of(tensor), ref(own)
         return own
+
+    def leaf_under(self, copy: Tensor) -> Tensor | None:
+        """The user's leaf whose memory a copy still shares, if there is one."""
+        leaf = self._leaves.get(address_to_read(copy), type(None))() if is_lazy_copy(copy) else None
+        if leaf is None or leaf.numel() != copy.numel():
+            return None
+        return leaf if address_to_read(leaf) == address_to_read(copy) else None
 
     def on_edges(self, tensor: Tensor, before: int, edges: int) -> Recorded:
         self.recorded_counts.add(edges)
@@ -141,7 +151,7 @@ class Inputs:
         return self._spread(operand, like, dtype)
 
     def _spread_expanded(self, operand: Tensor, like: Recorded, dtype: torch.dtype) -> Value:
-        """What `expand` repeats is read once, as for the nodes' own rows in a table of neighbours."""
+        """Reads once what `expand` repeats, such as a node's own row in a table of neighbours."""
         has_grad = operand.requires_grad and torch.is_grad_enabled()
         is_whole = (
             operand.shape == like.shape and type(operand.grad_fn).__name__ == "ExpandBackward0"

@@ -25,6 +25,11 @@ def is_large(device: torch.device, edges: int, width: int) -> bool:
     return edges > 1 and edges * max(width, _LEAST_WIDTH) >= fewest_numbers(device)
 
 
+def is_small_graph(edges: int, width: int) -> bool:
+    """Whether a call on the CPU is better left unrecorded, by the width of its inputs."""
+    return edges < FEWEST_EDGES and edges * width < 4 * FEWEST_NUMBERS["cpu"]
+
+
 def has_cpu_engine(device: torch.device) -> bool:
     return backend_for(device) is CPU
 

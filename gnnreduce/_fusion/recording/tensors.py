@@ -1,4 +1,4 @@
-"""The deferred tensors of one recording: reads them, materializes them and makes them plain."""
+"""The deferred tensors of one recording: reads them, and materializes their values."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from gnnreduce._base.torch_private import is_sole_owner, owner_of, python_references, swap_contents
+from gnnreduce._base.torch_private import owner_of, python_references
 from gnnreduce._core import is_primitive_node
 from gnnreduce._fusion.graph.costs import is_worth_keeping
 from gnnreduce._fusion.graph.values import Value, in_order
@@ -59,14 +59,14 @@ class DeferredTensors:
         base.rows, base.serial = rows, self.serial + 1
         self.serial += 1
 
-    def write_real(self, base: Contents, real: Tensor, has_no_history: bool) -> None:
+    def write_real(self, base: Contents, real: Tensor, has_history: bool) -> None:
         self.write(base, _like(base.rows, real))
-        base.adopted = _STALE if has_no_history else False
+        base.adopted = False if has_history else _STALE
 
     def expose(self, tensors: Iterable[Deferred]) -> None:
         for tensor in tensors:
             if tensor.requires_grad:
-                self.exposed = max(self.exposed, _age(tensor.deferred_contents))
+                self.exposed = max(self.exposed, age(tensor.deferred_contents))
 
     def held(self) -> list[Deferred]:
         """Those that the user's code can still reach, and not only autograd."""
@@ -132,7 +132,7 @@ class DeferredTensors:
         cause = "it is not on the edges" if operator.rule else None
         if rows.before and (operator.name in RESHAPES or operator.rule):
             try:
-                if operator.name not in RESHAPES:
+                if operator.rule is not None:
                     which = {} if step.index is None else {"index": step.index}
                     rows = operator.rule(self.inputs, rows, *step.args, **step.kwargs, **which)
                 return as_new_value(rows.reshaped(view.shape))
@@ -235,100 +235,6 @@ class DeferredTensors:
             held[rows.value] = tensor if rows is contents.rows else held.get(rows.value)
         return held
 
-    # Making plain.
-
-    def release(self, tensors: Iterable[Deferred], reason: str, keeps_identity: bool) -> None:
-        """Turns each Python object into a plain tensor, along with those that share its memory.
-
-        With `keeps_identity`, a view that has been used keeps its own gradient. Otherwise a write
-        to it reaches its base's gradient.
-        """
-        families = self._families(tensors)
-        sources: dict[Contents, Contents] = {}  # what each family's memory is made from
-        own_nodes: list[Deferred] = []  # those that take the place of a tap
-        for base, members in families.items():
-            for each in members:
-                self.check_history(each)
-            first = members[0].deferred_contents
-            is_alone = len(members) == 1 and 0 not in first.strides and self.current(first).before
-            source = sources[base] = first if is_alone else base
-            own_nodes += (
-                each
-                for each in members
-                if each.requires_grad
-                and (
-                    each.deferred_contents is source
-                    or (keeps_identity and each.deferred_contents.is_used)
-                )
-            )
-        in_torchs_graph = {
-            id(each)
-            for each in own_nodes
-            if not self.is_open or _age(each.deferred_contents) <= self.exposed
-        }
-        wanted = *sources.values(), *(each.deferred_contents for each in own_nodes)
-        values = [self.current(each).value for each in wanted]
-        if targets := [value for value in values if not value.is_materialized]:
-            self.materialize(targets, reason, {*map(id, own_nodes)} - in_torchs_graph)
-        histories: dict[int, Tensor] = {}
-        for each in own_nodes:
-            self.current(each.deferred_contents)
-            tap, is_exposed = each.deferred_tap, id(each) in in_torchs_graph
-            if (
-                tap is not None
-                and tap.rows is each.deferred_contents.rows
-                and tap.tensor is not None
-            ):
-                tap.active.is_set, tap.exposed.is_set = True, is_exposed
-                histories[id(each)] = tap.tensor
-            if is_exposed or id(each) not in histories:
-                histories[id(each)] = each
-        for base, members in families.items():
-            self._make_plain(members, sources[base], histories)
-
-    def _make_plain(self, members: list[Deferred], source: Contents, histories: Any) -> None:
-        # Programs may have saved our own copy, and recorded steps may yet read it.
-        base, owner = source.chain()[0], source.tensor()
-        is_shared = base.is_used or base.born <= self.exposed
-        is_shared = is_shared or not is_sole_owner(source.rows.value.tensor)
-        real = self.real(source.rows, source)
-        data = real.detach().clone() if is_shared else real
-        if type(owner) is Deferred and id(owner) not in histories:  # Only its views are held.
-            if not self.is_open or base.serial <= self.exposed:
-                histories[id(owner)] = owner
-        plain = with_history_of(histories.get(id(owner), real), data)
-        made = []
-        for each in members:
-            contents = each.deferred_contents
-            if contents is source:
-                made.append(plain)
-            elif id(each) in histories:
-                made.append(with_history_of(histories[id(each)], contents.view_of(data.detach())))
-            else:
-                made.append(contents.view_of(plain))
-        for each, own in zip(members, made, strict=True):
-            replace_object(each, own)
-
-    def _families(self, tensors: Iterable[Deferred]) -> dict[Contents, list[Deferred]]:
-        """By their bases, newest first. A tensor that was made from one of them goes too: its
-        gradient could otherwise come to take torch's graph, and pass the plain tensor by."""
-        families: dict[Contents, list[Deferred]] = {}
-        tensors = list(tensors)
-        for each in {id(each): each for each in (*self.held(), *tensors)}.values():
-            families.setdefault(each.deferred_contents.chain()[0], []).append(each)
-        chosen, since = {each.deferred_contents.chain()[0] for each in tensors}, self.serial + 1
-        while self.is_open:
-            tracked = (b.serial for b in chosen if any(each.requires_grad for each in families[b]))
-            if (first := min(tracked, default=since)) >= since:
-                break
-            since = first
-            chosen |= {
-                base
-                for base, members in families.items()
-                if any(m.requires_grad and _age(m.deferred_contents) >= since for m in members)
-            }
-        return {base: families[base] for base in sorted(chosen, key=lambda each: -each.serial)}
-
     def inactive_taps(self) -> list[Flag]:
         """The flags of the held tensors that some program has passed through."""
         taps = (each.deferred_tap for each in self.held())
@@ -368,16 +274,7 @@ def as_new_value(rows: Recorded) -> Recorded:
     return rows
 
 
-def replace_object(tensor: Tensor, other: Tensor) -> None:
-    """Swaps a deferred tensor and a plain one. The user's own attributes stay with `tensor`."""
-    old, new = (tensor, other) if type(tensor) is Deferred else (other, tensor)
-    contents = vars(old).pop("deferred_contents")
-    vars(old).pop("deferred_tap", None)
-    swap_contents(tensor, other)
-    new.follow(contents)  # type: ignore[attr-defined]
-
-
-def _age(contents: Contents) -> int:
+def age(contents: Contents) -> int:
     return max(contents.serial, contents.chain()[0].serial)
 
 

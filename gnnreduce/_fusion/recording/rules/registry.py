@@ -8,7 +8,7 @@ import torch
 
 from gnnreduce._base.torch_private import composite_kernel, schema_of
 
-# It takes the recorder's `Inputs` and the operator's arguments, with `Recorded` for deferred tensors.
+# It takes `Inputs` and then the operator's arguments, with a `Recorded` for each deferred tensor.
 Rule = Callable[..., Any]
 
 

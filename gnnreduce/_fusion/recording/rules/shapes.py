@@ -1,6 +1,6 @@
 """The rules for what slices, joins, repeats or reorders the columns of a row.
 
-A reshape needs none: see `Recorded`. The rule of a view with several results gives only one, `index`.
+A reshape needs none: see `Recorded`. The rule of a view with several results gives result `index`.
 """
 
 from math import prod
