@@ -223,11 +223,18 @@ def intercept_functions(around: Callable[..., Any]) -> None:
     )
 
 
-def swap_contents(first: Tensor, second: Tensor) -> None:
+def swap_contents(first: Tensor, second: Tensor) -> bool:
     """Each Python object takes the other's class and tensor. Whatever holds a tensor in C++, as
-    autograd does, keeps that tensor; `torch.utils.swap_tensors` refuses such a case."""
+    autograd does, keeps that tensor; `torch.utils.swap_tensors` refuses such a case.
+
+    It fails where C++ has a weak reference to either, as a profiler that records shapes has.
+    """
+    try:
+        torch._C._swap_tensor_impl(first, second)
+    except RuntimeError:
+        return False
     first.__class__, second.__class__ = type(second), type(first)
-    torch._C._swap_tensor_impl(first, second)
+    return True
 
 
 def python_references(tensor: Tensor) -> int:

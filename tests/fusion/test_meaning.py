@@ -565,3 +565,14 @@ def test_the_report_says_when_a_graph_is_too_small(kind, inputs):
     model = gr.accelerate(kind(lambda self, x_i, x_j: x_i * x_j))
     (place,) = gr.fusion_report(model, inputs[0], inputs[1][:, :500])
     assert not place.fused and "500 edges" in place.reason
+
+
+def test_under_a_profiler_that_holds_weak_references(kind, inputs):
+    def code(self, x_i, x_j):
+        self.kept = self.lin(x_i * x_j)
+        return _Square.apply(self.kept.tanh()) * self.kept
+
+    ours, theirs = twins(kind(code))
+    with torch.profiler.profile(record_shapes=True):
+        found = derivatives(ours, *inputs)
+    assert_alike([*found, ours.kept.detach()], [*derivatives(theirs, *inputs), theirs.kept.detach()])

@@ -85,6 +85,7 @@ class Deferred(Tensor):
 
     deferred_contents: Contents
     deferred_tap: Any = None
+    deferred_plain: Tensor | None = None  # what takes its calls, if it could not become that
 
     @classmethod
     def holding(cls, contents: Contents) -> Deferred:
@@ -107,10 +108,12 @@ class Deferred(Tensor):
     @never_traced
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if kind_of(func) == QUERY:
+        if kind_of(func) == QUERY and getattr(args[0], "deferred_plain", None) is None:
             with without_subclasses():
                 return func(*args, **kwargs)
         own = deferred_in(args, kwargs.values())
+        if any(each.deferred_plain is not None for each in own):
+            return func(*with_plain(args), **with_plain(kwargs))
         return own[0].deferred_contents.recorder.call(func, types, args, kwargs, own)
 
     @classmethod
@@ -118,6 +121,8 @@ class Deferred(Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
         own = deferred_in(args, kwargs.values())
+        if any(each.deferred_plain is not None for each in own):
+            return func(*with_plain(args), **with_plain(kwargs))
         return own[0].deferred_contents.recorder.dispatch(func, args, kwargs, own)
 
 
@@ -155,3 +160,8 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 def map_deferred(function: Callable[[Deferred], Any], value: Any) -> Any:
     return map_leaves(lambda each: function(each) if type(each) is Deferred else each, value)
+
+
+def with_plain(value: Any) -> Any:
+    """Arguments, with the plain tensor that stands for any deferred one."""
+    return map_deferred(lambda t: t if t.deferred_plain is None else t.deferred_plain, value)

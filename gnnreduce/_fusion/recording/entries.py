@@ -18,7 +18,7 @@ from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._core import gather
 from gnnreduce._fusion.recording import functions, limits, notes
-from gnnreduce._fusion.recording.deferred import Deferred, deferred_in, tensors_in
+from gnnreduce._fusion.recording.deferred import Deferred, deferred_in, tensors_in, with_plain
 from gnnreduce._fusion.recording.operators import CURRENT, surroundings
 from gnnreduce._fusion.recording.recorder import Recorder, release
 from gnnreduce.ops import Graph
@@ -121,6 +121,7 @@ def _call_unrecorded(reason: str, function: Any, /, *args: Any, **kwargs: Any) -
     if recorder.tensors.serial:
         recorder.tensors.in_python = recorder.tensors.serial
         release(deferred_in(args, kwargs.values()), reason)
+        args, kwargs = with_plain(args), with_plain(kwargs)
     with paused():
         return function(*args, **kwargs)
 

@@ -81,7 +81,8 @@ def _replace_family(
         else:
             made.append(contents.view_of(plain))
     for each, own in zip(members, made, strict=True):
-        replace_object(each, own)
+        if not replace_object(each, own):
+            each.deferred_plain = own
 
 
 def _families(
@@ -107,10 +108,11 @@ def _families(
     return {base: families[base] for base in sorted(chosen, key=lambda each: -each.serial)}
 
 
-def replace_object(tensor: Tensor, other: Tensor) -> None:
+def replace_object(tensor: Tensor, other: Tensor) -> bool:
     """Swaps a deferred tensor and a plain one. The user's own attributes stay with `tensor`."""
     old, new = (tensor, other) if type(tensor) is Deferred else (other, tensor)
-    contents = vars(old).pop("deferred_contents")
+    if not swap_contents(tensor, other):
+        return False
     vars(old).pop("deferred_tap", None)
-    swap_contents(tensor, other)
-    new.follow(contents)  # type: ignore[attr-defined]
+    new.follow(vars(old).pop("deferred_contents"))  # type: ignore[attr-defined]
+    return True

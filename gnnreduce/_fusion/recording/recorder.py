@@ -134,9 +134,9 @@ class Recorder(OperatorRecorder):
         else:
             result = self.start(pure, args, kwargs)
         with private.without_function_overrides():
-            if type(result) is Deferred and _may_be_replaced(target, result):
-                # `out.index_add_(...)` leaves its result in `out`, which is deferred from now on.
-                replace_object(target, result)
+            # `out.index_add_(...)` leaves its result in `out`, which is deferred from now on.
+            may_swap = type(result) is Deferred and _may_be_replaced(target, result)
+            if may_swap and replace_object(target, result):
                 return self.tensors.track(target)
         if type(result) is Deferred:
             with self.above_autograd():
@@ -154,6 +154,7 @@ def release(tensors: Sequence[Deferred], reason: str, keeps_identity: bool = Fal
     for recorder in {each.deferred_contents.recorder for each in tensors}:
         left = deferred_in(tensors)
         own = [each for each in left if each.deferred_contents.recorder is recorder]
+        own = [each for each in own if each.deferred_plain is None]
         recorder.release(own, reason, keeps_identity)
 
 

@@ -73,7 +73,7 @@ class DeferredTensors:
         found = []
         for reference in self._made:
             each = reference()
-            if type(each) is Deferred and (
+            if (type(each) is Deferred and each.deferred_plain is None) and (
                 python_references(each) > _UNHELD or each.deferred_contents.born > self.in_python
             ):
                 found.append(each)
