@@ -28,9 +28,10 @@ def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> Sequ
     # Asking for the memory of a lazy copy would make the copy.
     others = tuple(tensor for tensor in tensors if not is_lazy_copy(tensor))
     kind, backend = kind_of_call(others), backend_for(domain.device)
-    has_kernel = domain.dtype is torch.float32 and (
-        backend is CPU or (backend.name == "cuda" and generated.covers(program, domain))
-    )
+    if backend is CPU:
+        has_kernel = domain.dtype in (torch.float32, torch.float64)
+    else:
+        has_kernel = backend.name == "cuda" and generated.covers(program, domain)
     if kind == WATCHED or not has_kernel:
         for tensor in others:
             check_memory("a tensor of a fused program", tensor)
@@ -55,7 +56,7 @@ def _check(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> N
     for op, width, args, numbers, at, side in program.steps:
         if at is None:
             continue
-        dtype, tensor = _DTYPES.get(op, torch.float32), tensors[at]
+        dtype, tensor = _DTYPES.get(op, domain.dtype), tensors[at]
         shape = (1, 1) if op == "noise" else (1 if op == "shared" else domain.edges, width)
         if side is not None:
             shape = domain.sides[side].size, width
@@ -97,6 +98,8 @@ class _Fused(Function):
         for at, (goal, grad) in enumerate(zip(program.goals, grads[::2], strict=True)):
             if grad is not None and "even" in goal.kind:
                 grad = grad / known["second", at].clamp(min=1)
+            elif grad is not None and goal.kind == "moments":
+                grad = grad / ctx.domain.edges
             known["gradient", at] = grad
         gradient = gradient_of(program, needs, tuple(grad is not None for grad in grads[::2]))
         if gradient.inputs:

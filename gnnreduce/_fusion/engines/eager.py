@@ -1,6 +1,6 @@
 """Runs an edge program as torch's operations, on all edges at once.
 
-It serves batched gradients, other dtypes than float32, and on a GPU the work on the nodes.
+It serves batched gradients, and on a GPU other dtypes than float32 and the work on the nodes.
 """
 
 from collections.abc import Sequence
@@ -58,13 +58,15 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
             value = value.reshape(edges, width) + own[1] if own[1:] else value
         values.append(value.reshape(edges, width) if own else value.expand(edges, width))
     results: list[Any] = []
-    for kind, places, side, groups in program.goals:
+    for kind, places, side, groups, _ in program.goals:
         (value, *other), winners = (values[at].reshape(edges * groups, -1) for at in places), None
         if kind == "sum":
             value = total(plans[side], value)
         elif side is not None:
             value, winners = extreme(plans[side], value, 0, kind.removeprefix("first "))
             winners = winners.masked_fill(winners == edges, -1).int()
+        elif kind == "moments":
+            value = torch.cat(torch.var_mean(value, 0, correction=0, keepdim=True)[::-1], 1)
         elif kind == "keep":
             value = value.clone(memory_format=torch.contiguous_format)
         else:

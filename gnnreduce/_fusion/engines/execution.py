@@ -78,7 +78,7 @@ def _is_separable(difference: Difference, tensors: Sequence[Tensor], domain: Dom
 
 def _by_own_kernel(program: EdgeProgram, tensors: list[Tensor], domain: Domain) -> Tensor | None:
     """A bare gather, or a sum of rows that are at most weighted, has a faster kernel of its own."""
-    steps, ((kind, (last, *_), target, _), *others) = program
+    steps, ((kind, (last, *_), target, *_), *others) = program
     rows, weight = steps[last], None
     if rows.op == "mul":
         for a, b in rows.args, rows.args[::-1]:

@@ -30,7 +30,8 @@ _RUN = 8  # edges for each team, where no side groups them
 
 def covers(program: EdgeProgram, domain: Domain) -> bool:
     return (
-        all(step.op != "linear" and step.width <= WIDEST for step in program.steps)
+        domain.dtype is torch.float32
+        and all(step.op != "linear" and step.width <= WIDEST for step in program.steps)
         and all(goal.kind != "outer" for goal in program.goals)
         and sum(step.tensor is not None for step in program.steps) + 3 * len(program.goals)
         < _MOST_FIELDS

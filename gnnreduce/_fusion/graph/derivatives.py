@@ -73,12 +73,17 @@ def gradient_of(program: EdgeProgram, needs: tuple[bool, ...], given: tuple[bool
 
 
 def _seeds(goal: Goal, at: int) -> tuple[Value, ...]:
-    (kind, values, side, groups), grad = goal, ("gradient", at)
+    (kind, values, side, groups, is_bfloat16), grad = goal, ("gradient", at)
     if kind == "outer":
         return tuple(
-            Value("linear", own.width, (other,), (groups, index == 0), grad)
+            Value("linear", own.width, (other,), (groups, index == 0, is_bfloat16), grad)
             for index, (own, other) in enumerate([values, values[::-1]])
         )
+    if kind == "moments":  # Its gradient has been divided by the number of edges.
+        width = values[0].width
+        seeds, moments = (Value("shared", 2 * width, tensor=name) for name in (grad, ("result", at)))
+        deviations = values[0] - sliced(moments, 1, 0, width)
+        return (deviations * sliced(seeds, 1, width, width) * 2 + sliced(seeds, 1, 0, width),)
     (value,), leaf = values, {"keep": "edge", "sum all": "shared"}.get(kind, "node")
     seed = Value(leaf, value.width, tensor=grad, side=side)
     if kind not in EXTREMES:
@@ -111,7 +116,7 @@ def _pulled_back(value: Value, grad: Value) -> tuple[Value | None, ...]:
     if op in OPERATIONS:
         return OPERATIONS[op].derivative(grad, value, *args)
     if op == "linear":
-        return Value(op, args[0].width, (grad,), (numbers[0], not numbers[1]), value.tensor), grad
+        return Value(op, args[0].width, (grad,), (numbers[0], not numbers[1], numbers[2]), value.tensor), grad
     if op in ("repeat", "fold"):
         return ((folded if op == "repeat" else repeated)(grad, *numbers[:2]),)
     if op == "peak":  # As in `amax`, ties share the gradient.
@@ -129,6 +134,6 @@ def _pulled_back(value: Value, grad: Value) -> tuple[Value | None, ...]:
 def _goal_for(value: Value, grad: Value) -> Goal:
     """What an input's gradient gets from one value that reads it."""
     if value.op == "linear":
-        (groups, is_transposed), pair = value.numbers, (value.args[0], grad)
-        return Goal("outer", pair[::-1] if is_transposed else pair, None, groups)
+        (groups, is_transposed, is_bfloat16), pair = value.numbers, (value.args[0], grad)
+        return Goal("outer", pair[::-1] if is_transposed else pair, None, groups, is_bfloat16)
     return Goal(_ADJOINTS[value.op], (grad,), value.side)

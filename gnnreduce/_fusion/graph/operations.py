@@ -105,6 +105,8 @@ OPERATIONS = {
     ),
     "sin": Operation(torch.sin, lambda g, y, a: (g * apply("cos", a),), "sinf({})", cost=6),
     "cos": Operation(torch.cos, lambda g, y, a: (-(g * apply("sin", a)),), "cosf({})", cost=6),
+    # To the nearest bfloat16. It is recorded only on the CPU.
+    "round": Operation(lambda a: a.bfloat16().to(a.dtype), lambda g, y, a: (g,)),
     "alias": Operation(_identity, lambda g, y, a: (g,), expansion=_identity, cost=0),
     "detach": Operation(torch.detach, expansion=_identity, cost=0),
     "sign": Operation(

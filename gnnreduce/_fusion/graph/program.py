@@ -21,6 +21,7 @@ class Goal(NamedTuple):
     | keep | the value, for each edge |
     | sum, or one of `EXTREMES` | that, for each node of `side` |
     | sum all | the sum over all edges |
+    | moments | the mean over all edges, and beside it the variance |
     | outer | the sum over all edges and `groups` of the two values' outer product |
     """
 
@@ -28,6 +29,7 @@ class Goal(NamedTuple):
     values: tuple[Any, ...]
     side: Any = None
     groups: int = 1
+    is_bfloat16: bool = False  # The factors of an outer product may be rounded to that.
 
 
 class Instruction(NamedTuple):
@@ -84,8 +86,8 @@ def linearize(
             at = steps.setdefault(step, len(steps))
         places[value] = at
     numbered = tuple(
-        Goal(kind, tuple([places[value] for value in values]), place(sides, side), groups)
-        for kind, values, side, groups in goals
+        Goal(kind, tuple([places[value] for value in values]), place(sides, side), *rest)
+        for kind, values, side, *rest in goals
     )
     return EdgeProgram(tuple(steps), numbered), list(tensors), list(sides)
 
@@ -108,7 +110,7 @@ def rewritten(goals: Sequence[Goal], change: Callable[[Value, Value], Value]) ->
     return [goal._replace(values=tuple(new[value] for value in goal.values)) for goal in goals]
 
 
-def _renumbered(goals: Sequence[Goal]) -> EdgeProgram:
+def renumbered(goals: Sequence[Goal]) -> EdgeProgram:
     """The program of goals from `as_graph`, in which tensors and sides keep their positions."""
     (steps, numbered), tensors, sides = linearize(goals)
     return EdgeProgram(
@@ -125,7 +127,7 @@ def _renumbered(goals: Sequence[Goal]) -> EdgeProgram:
 
 def only_for(program: EdgeProgram, goals: Sequence[Goal]) -> EdgeProgram:
     """The steps that some goals need."""
-    return _renumbered(as_graph(program._replace(goals=tuple(goals)))[1])
+    return renumbered(as_graph(program._replace(goals=tuple(goals)))[1])
 
 
 @cached
@@ -138,7 +140,7 @@ def expanded(program: EdgeProgram) -> EdgeProgram:
         formula = OPERATIONS[value.op].expansion if value.op in OPERATIONS else None
         return value if formula is None else formula(*value.args, *value.numbers)
 
-    return _renumbered(rewritten(as_graph(program)[1], expand))
+    return renumbered(rewritten(as_graph(program)[1], expand))
 
 
 @cached

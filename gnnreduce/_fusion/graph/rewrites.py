@@ -112,7 +112,7 @@ def _narrow_early(goals: list[Goal]) -> list[Goal]:
         elif value in is_only_use and op in OPERATIONS:
             parts = tuple(columns(arg, groups, start, length, depth + 1) for arg in args)
             return Value(op, groups * length, parts, numbers)
-        elif value in is_only_use and op == "linear" and numbers == (groups, False):
+        elif value in is_only_use and op == "linear" and numbers[:2] == (groups, False):
             bias = [columns(arg, groups, start, length, depth + 1) for arg in args[1:]]
             matrix = "narrow", value.tensor, 1, start, length
             return Value(op, groups * length, (args[0], *bias), numbers, matrix)

@@ -16,7 +16,7 @@ is 0, all rows share it. Besides the elementwise operations in `operations.py`, 
 | repeat | 1 | groups, times, inner | each group `times` over |
 | fold, peak | 1 | groups, times, inner | the sum, or the largest, of each group's `times` parts |
 | transpose | 1 | groups, a, b, inner | each group's a × b parts as b × a |
-| linear | 1 or 2 | groups, transposed | each group times the matrix `tensor`, plus any second arg |
+| linear | 1 or 2 | groups, transposed, bfloat16 | each group times `tensor`, plus any second arg |
 | tap | 1 | | its arg, whose gradient goes to `tensor` and no further |
 
 Two more join one kind of row to another. They end a program, and are never inside one:
@@ -42,7 +42,7 @@ class Value:
 
     __slots__ = (
         *("op", "width", "args", "numbers", "tensor", "side"),
-        *("rows", "requires_grad", "depth", "has_owner", "place", "__weakref__"),
+        *("rows", "dtype", "requires_grad", "depth", "has_owner", "place", "__weakref__"),
     )
 
     def __init__(
@@ -58,11 +58,13 @@ class Value:
         self.op, self.width, self.args = op, width, args
         self.numbers, self.tensor, self.side = numbers, tensor, side
         requires_grad, depth = getattr(tensor, "requires_grad", False), 0
+        dtype = getattr(tensor, "dtype", None) if op not in CONSTANT_OPS else None
         for arg in args:
-            rows = rows or arg.rows
+            rows, dtype = rows or arg.rows, dtype or arg.dtype
             requires_grad = requires_grad or arg.requires_grad
             depth = arg.depth if arg.depth > depth else depth
         self.rows: int = rows
+        self.dtype: Any = dtype  # the one that it is computed in, or None if any will do
         self.requires_grad: bool = requires_grad and op not in CONSTANT_OPS
         self.depth: int = depth + (op == "result")  # reductions on the longest path to it
         self.has_owner = False  # whether a tensor of the user's has had it as its value
@@ -75,7 +77,7 @@ class Value:
     def become(self, tensor: Any) -> None:
         """From now on it reads `tensor`, and lets go of what it was made from."""
         self.op, self.args, self.numbers, self.side, self.depth = "edge", (), (), None, 0
-        self.tensor, self.requires_grad = tensor, tensor.requires_grad
+        self.tensor, self.dtype, self.requires_grad = tensor, tensor.dtype, tensor.requires_grad
 
     def with_args(self, args: Iterable[Value]) -> Value:
         return Value(self.op, self.width, tuple(args), self.numbers, self.tensor, self.side)

@@ -236,12 +236,15 @@ void bind_kernels(nb::module_& m) {
         engine->dense({count, products(maps), products(sums)});
       },
       ReleaseGil());
+  m.def("prefer_huge_pages",
+        [](Address data, int64_t bytes) { prefer_huge_pages(pointer<char>(data), bytes); });
   m.def(
       "run_program",
-      [](Address steps, const std::array<int64_t, 9>& n, int64_t edges,
-         const std::vector<Address>& addresses, Address totals) {
-        engine->run_program({pointer<Step>(steps), n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7],
-                             n[8], edges, addresses.data(), pointer<float>(totals)});
+      [](bool is_double, Address steps, const std::array<int64_t, 11>& n, Address weights,
+         int64_t weight_count, const std::vector<Address>& addresses) {
+        engine->run_program({is_double, pointer<Step>(steps), n[0], n[1], n[2], n[3], n[4], n[5],
+                             n[6], n[7], n[8], n[9], n[10], pointer<Weight>(weights), weight_count,
+                             addresses.data()});
       },
       ReleaseGil());
   bind_elements(m, "scatter_elements", &Engine::scatter_elements);

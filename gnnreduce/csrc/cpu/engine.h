@@ -46,7 +46,6 @@ void attention(const AttentionJob&);
 void additive_forward(const AttentionJob&);
 void additive_backward(const AttentionJob&, const Matrix& grad_query, int64_t targets);
 void dense(const DenseJob&);
-void multiply(const Multiply&);  // on this thread, with no gate; b's columns are contiguous
 void run_program(const ProgramJob&);
 bool gather(const GatherJob&);
 bool unsorted_sum(const UnsortedSumJob&);

@@ -180,23 +180,28 @@ struct AttentionJob {
   Matrix grad_attr;  // optional, for kTargets
 };
 
-// A float32 matrix.
-struct Strided {
-  float* data = nullptr;
+template <class T>
+struct StridedOf {
+  T* data = nullptr;
   int64_t row_stride = 0, column_stride = 0;
 
-  float* at(int64_t row, int64_t column) const {
+  T* at(int64_t row, int64_t column) const {
     return data + row * row_stride + column * column_stride;
   }
 };
+using Strided = StridedOf<float>;
 
 // out = start + a b, where a is rows x depth. `start` is optional, and may be `out`. With a `gate`,
 // which may be `out` too, the result is 0 wherever that is <= 0. The columns of those three are
 // contiguous.
-struct Multiply {
+template <class T>
+struct MultiplyOf {
   int64_t rows, columns, depth;
-  Strided a, b, start, out, gate;
+  StridedOf<T> a = {}, b = {}, start = {}, out = {}, gate = {};
+  bool is_packed = false;    // b is as `pack` leaves it.
+  bool is_in_memory = true;  // The tall matrices are not in the cache, and are prefetched.
 };
+using Multiply = MultiplyOf<float>;
 
 // Products over the same `rows` > 0 rows of tall matrices, done in order.
 struct DenseJob {

@@ -1,369 +1,293 @@
-// Interprets an edge program over tiles of edges that stay in the cache.
+// Runs an edge program: shares its tiles among the threads, and gathers up what they reduce.
 
-#include <algorithm>
 #include <bit>
-#if defined(__SSE2__)
-#include <xmmintrin.h>
-#endif
+#include <numeric>
+#include <vector>
 
-#include "elementary.h"
 #include "engine.h"
-#include "memory.h"
 #include "threads.h"
+#include "tile.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
-
-#include "../attention.h"
-
 namespace {
 
-using elementary::all;
-using elementary::I;
-using elementary::V;
-constexpr int N = kLanes<V>;
+// Fresh memory would be faulted in for every program, which takes longer than many programs do.
+// So each calling thread keeps its workspace, while that is small.
+class Workspace {
+ public:
+  explicit Workspace(int64_t bytes) {
+    static thread_local std::unique_ptr<char[]> kept;
+    static thread_local int64_t kept_bytes = 0;
+    bytes += kAlignment;
+    if (bytes > kMostKept) {
+      own = scratch<char>(bytes);
+    } else if (bytes > kept_bytes) {
+      kept = scratch<char>(bytes), kept_bytes = bytes;
+    }
+    next = own ? own.get() : kept.get();
+    next += -reinterpret_cast<uintptr_t>(next) % kAlignment;
+  }
 
-GNNREDUCE_INLINE void copy(float* to, const float* from, int64_t count) {
-  across(count, [=]<int L>(int64_t k) GNNREDUCE_LAMBDA { store(to + k, load<L>(from + k)); });
-}
+  template <class T>
+  static int64_t bytes_for(int64_t count) {
+    return (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
+  }
 
-// A product with a subnormal number takes a hundred times as long, and a Gaussian basis is full of
-// them. In a sum of products they count for nothing, so there they are zeros.
-void multiply_normals(const Multiply& m) {
-#if defined(__SSE2__)
-  const unsigned before = _mm_getcsr();
-  _mm_setcsr(before | 0x8040);
-  multiply(m);
-  _mm_setcsr(before);
-#else
-  multiply(m);
-#endif
-}
+  template <class T>
+  T* take(int64_t count) {
+    return reinterpret_cast<T*>(std::exchange(next, next + bytes_for<T>(count)));
+  }
 
-// Some edges, and the memory for their values. Each tile has room for a vector past its end.
-struct Stretch {
+ private:
+  static constexpr int64_t kAlignment = 64, kMostKept = 32 << 20;
+  std::unique_ptr<char[]> own;
+  char* next;
+};
+
+// A round gives each thread this many tasks, so that what they send stays in the cache.
+constexpr int64_t kTasksAThread = 4;
+
+template <class T>
+class Run {
+ public:
+  explicit Run(const ProgramJob& job)
+      : job(job),
+        tasks((job.edges + job.task_edges - 1) / job.task_edges),
+        parts(job.total_numbers ? std::min(job.parts, tasks) : tasks),
+        threads(std::min(threads_for(job.edges * job.cost), parts)),
+        round_tasks(std::min(parts, kTasksAThread * threads * (job.sent_width ? 1 : 16))),
+        round_edges(round_tasks * job.task_edges),
+        shares(std::bit_ceil(uint64_t(threads))),
+        receivers(job.count - job.first_of_round),
+        links(threads * job.first_of_round) {}
+
+  void operator()() {
+    std::vector<int64_t> starts{0};
+    for (int64_t i = 0; i < job.weight_count; ++i) {
+      starts.push_back(starts.back() + packed_size<T>(job.weights[i].depth, job.weights[i].columns));
+    }
+    const int64_t sizes[] = {threads * job.tile_numbers, parts * job.total_numbers,
+                             round_edges * job.sent_width, round_tasks * job.spilled_width,
+                             starts.back()};
+    int64_t bytes = Workspace::bytes_for<int32_t>(receivers * round_tasks * bucket_size());
+    for (const int64_t size : sizes) bytes += Workspace::bytes_for<T>(size);
+    Workspace memory(bytes);
+    T* packed;
+    const int64_t* size = sizes;
+    for (T** each : {&tiles, &totals, &sent, &spilled, &packed}) *each = memory.take<T>(*size++);
+    buckets = memory.take<int32_t>(receivers * round_tasks * bucket_size());
+    weights.resize(job.weight_count);
+    // The tiles are cleared, as a vector's lanes past the end of a value are computed too.
+    parallel_tasks(threads + job.weight_count, threads, [&](int64_t task, int64_t) {
+      if (task < job.weight_count) return pack_weight(task, packed + starts[task]);
+      std::fill_n(tiles + (task - job.weight_count) * job.tile_numbers, job.tile_numbers, 0);
+    });
+    for (int64_t first = 0; first < tasks; first += round_tasks) run_round(first);
+    finish_totals();
+  }
+
+ private:
   const ProgramJob& job;
-  float *tiles, *totals;
-  float* sent;  // for the round's edges: those of each sent value lie together
-  int64_t round_begin, begin, count;
+  const int64_t tasks, parts, threads, round_tasks, round_edges, shares, receivers;
+  std::vector<Link<T>> links;
+  std::vector<StridedOf<T>> weights;
+  T *tiles, *totals, *sent, *spilled;
+  // For each receiving step and task: where each share's edges start, and then those edges.
+  int32_t* buckets;
 
-  template <class T>
-  T* at(int64_t place) const {
-    return reinterpret_cast<T*>(job.addresses[place]);
+  int64_t bucket_size() const { return shares + 1 + job.task_edges; }
+
+  template <class S>
+  S* at(int64_t place) const {
+    return reinterpret_cast<S*>(job.addresses[place]);
   }
 
-  // `n[i]` is 0 for an operand that is a constant, and otherwise 1.
-  template <int kOperands, class Function>
-  void each(const Step& step, Function function) const {
-    const float *a = tiles + step.in[0], *b = tiles + step.in[1], *c = tiles + step.in[2];
-    const int64_t da = N * step.n[0], db = N * step.n[1], dc = N * step.n[2];
-    float* out = tiles + step.out;
-    for (const float* end = out + count * step.width; out < end; out += N) {
-      if constexpr (kOperands == 1) store(out, function(load<N>(a)));
-      if constexpr (kOperands == 2) store(out, function(load<N>(a), load<N>(b)));
-      if constexpr (kOperands == 3) store(out, function(load<N>(a), load<N>(b), load<N>(c)));
-      a += da, b += db, c += dc;
+  void pack_weight(int64_t index, T* to) {
+    const Weight& weight = job.weights[index];
+    const StridedOf<T> from{at<T>(weight.address), weight.row_stride, weight.column_stride};
+    weights[index] = pack(to, from, weight.depth, weight.columns);
+    if constexpr (sizeof(T) == 4) {
+      if (!weight.is_bfloat16 || !has_bfloat16_products()) return;
+      // In place: each panel moves towards the start, and never past what is still to be read.
+      constexpr int kWide = kPanelColumns<T>;
+      const int64_t half = (weight.depth + 1) / 2;
+      for (int64_t first = 0; first < weight.columns; first += kWide) {
+        const int64_t count = std::min<int64_t>(weight.columns - first, kWide);
+        for (int64_t k = 0; k < half; ++k) {
+          const T* const low = to + first * weight.depth + k * kWide;
+          const int64_t high_count = k + half < weight.depth ? count : 0;
+          pack_pairs(to + first * half + k * kWide, low, low + half * kWide, count, high_count);
+        }
+      }
     }
   }
 
-  void gather(const Step& step) const {
-    const int64_t width = step.width, ahead = std::min(count, job.edges - begin - count);
-    const float* const table = at<float>(step.tensor);
-    const int32_t* const ids = at<int32_t>(step.side) + begin;
-    float* const out = tiles + step.out;
-    for (int64_t e = 0; e < count; ++e) {
-      if (e < ahead) prefetch(table + ids[count + e] * width, width * sizeof(float));
-      copy(out + e * width, table + ids[e] * width, width);
+  void run_round(int64_t first) {
+    const int64_t count = std::min(round_tasks, tasks - first), begin = first * job.task_edges;
+    parallel_tasks(count, threads, [&](int64_t slot, int64_t thread) {
+      const int64_t task = first + slot, start = task * job.task_edges;
+      const int64_t end = std::min(start + job.task_edges, job.edges);
+      Tile<T> tile{job, weights.data(), tiles + thread * job.tile_numbers,
+                   totals + task % parts * job.total_numbers, sent,
+                   spilled + slot * job.spilled_width, links.data() + thread * job.first_of_round,
+                   begin, round_edges, start, start, 0};
+      if (task < parts) std::fill_n(tile.totals, job.total_numbers, 0);
+      std::fill_n(tile.spilled, job.spilled_width, 0);
+      for (; tile.begin < end; tile.begin += tile.count) {
+        tile.count = std::min(job.tile_edges, end - tile.begin);
+        tile.run();
+      }
+      for (int64_t i = 0; i < receivers; ++i) {
+        if (is_first_of_side(i)) sort_by_share(i, slot, start, end);
+      }
+    });
+    if (job.spilled_width) add_spilled(first, count);
+    if (!receivers) return;
+    parallel_tasks(shares, threads, [&](int64_t share, int64_t) {
+      for (int64_t i = 0, sorted = 0; i < receivers; ++i) {
+        sorted = is_first_of_side(i) ? i : sorted;
+        for (int64_t slot = 0; slot < count; ++slot) {
+          const int32_t* const bucket = buckets + (sorted * round_tasks + slot) * bucket_size();
+          const int32_t* const edges = bucket + shares + 1;
+          receive(job.steps[job.first_of_round + i], begin, edges + bucket[share],
+                  edges + bucket[share + 1]);
+        }
+      }
+    });
+  }
+
+  bool is_first_of_side(int64_t receiver) const {
+    const Step* const step = job.steps + job.first_of_round + receiver;
+    return !receiver || step->out.side != step[-1].out.side;
+  }
+
+  // Sixteen nodes of narrow rows go together, so that two threads seldom write to one cache line.
+  void sort_by_share(int64_t receiver, int64_t slot, int64_t begin, int64_t end) const {
+    const Step& step = job.steps[job.first_of_round + receiver];
+    const int32_t* const ids = at<int32_t>(step.out.side);
+    const int shift = step.width < 256 ? 4 : 0;
+    int32_t *const ends = buckets + (receiver * round_tasks + slot) * bucket_size() + 1,
+                   *const edges = ends + shares;
+    std::fill_n(ends - 1, shares + 1, 0);
+    for (int64_t e = begin; e < end; ++e) ++ends[ids[e] >> shift & (shares - 1)];
+    std::exclusive_scan(ends, ends + shares, ends, 0);
+    for (int64_t e = begin; e < end; ++e) edges[ends[ids[e] >> shift & (shares - 1)]++] = e;
+  }
+
+  void add_spilled(int64_t first, int64_t count) const {
+    for (const Step* step = job.steps; step < job.steps + job.first_of_round; ++step) {
+      if (step->op != Opcode::kSortedSum) continue;
+      for (int64_t slot = 0; slot < count; ++slot) {
+        const int32_t node = at<int32_t>(step->out.side)[(first + slot) * job.task_edges];
+        T* const row = at<T>(step->out.address) + step->out.offset + node * step->out.stride;
+        Tile<T>::sum_rows(row, spilled + slot * job.spilled_width + step->n[0], 1, 0, step->width, true);
+      }
     }
   }
 
-  // 1 where the edge is the one that won a node's min or max.
-  void winner(const Step& step) const {
+  // Calls update(place in the table, values, edge) for some edges of the round.
+  template <class S, class Update>
+  void for_each_sent(const Step& step, int64_t round_begin, const int32_t* edges, const int32_t* end,
+                     Update update) const {
+    constexpr int kLead = 8;
+    const int32_t* const ids = at<int32_t>(step.out.side);
     const int64_t width = step.width;
-    for (int64_t e = 0; e < count; ++e) {
-      const int32_t edge = begin + e;
-      const int32_t* const args = at<int32_t>(step.tensor) + at<int32_t>(step.side)[edge] * width;
-      float* const out = tiles + step.out + e * width;
-      across(width, [=]<int L>(int64_t k) GNNREDUCE_LAMBDA {
-        using F = Vec<float, L>;
-        store(out + k, load_raw<Vec<int32_t, L>>(args + k) == edge ? splat<F>(1) : F{});
-      });
+    const T* const values = sent + step.in[0].address * round_edges;
+    for (; edges < end; ++edges) {
+      const int32_t edge = *edges, soon = edges[std::min<int64_t>(kLead, end - edges - 1)];
+      if (width <= 256) {
+        prefetch(at<S>(step.out.address) + ids[soon] * width, width * sizeof(S));
+        prefetch(values + (soon - round_begin) * width, width * sizeof(T));
+      }
+      const T* const own = values + (edge - round_begin) * width;
+      const int64_t row = ids[edge] * width;
+      along_row<T>(width, [=]<int L>(int64_t k)
+                              GNNREDUCE_LAMBDA { update(row + k, load<L>(own + k), edge); });
     }
   }
 
-  // 1 where dropout keeps the element: as for attention, with a head for each column.
-  void noise(const Step& step) const {
-    using U = Vec<uint32_t, N>;
-    U lanes;
-    for (int i = 0; i < N; ++i) lanes[i] = i;
-    for (int64_t e = 0; e < count; ++e) {
-      const uint32_t key = dropout_key(*at<int64_t>(step.tensor), begin + e);
-      for (int64_t k = 0; k < step.width; k += N) {
-        const auto is_kept = dropout_draw(key, lanes + uint32_t(k)) >= uint32_t(step.n[0]);
-        store(tiles + step.out + e * step.width + k, is_kept ? all(1) : all(0));
-      }
-    }
-  }
-
-  // From groups x inner to groups x times x inner.
-  void repeat(const Step& step) const {
-    const int64_t groups = count * step.n[0], times = step.n[1], inner = step.n[2];
-    const float* from = tiles + step.in[0];
-    float* to = tiles + step.out;
-    for (int64_t group = 0; group < groups; ++group, from += inner, to += times * inner) {
-      if (inner == 1) {
-        for (int64_t k = 0; k < times; k += N) store(to + k, all(*from));
-      } else {
-        for (int64_t time = 0; time < times; ++time) copy(to + time * inner, from, inner);
-      }
-    }
-  }
-
-  // Its adjoint: the sum over `times`, added to `to` if `adds`.
-  static void fold(float* to, const float* from, int64_t groups, int64_t times, int64_t inner,
-                   bool adds) {
-    for (int64_t group = 0; group < groups; ++group, from += times * inner, to += inner) {
-      if (inner == 1) {
-        V wide{};
-        int64_t k = 0;
-        for (; k + N <= times; k += N) wide += load<N>(from + k);
-        float total = k ? sum_lanes(wide) : 0;
-        for (; k + 4 <= times; k += 4) total += sum_lanes(load<4>(from + k));
-        for (; k < times; ++k) total += from[k];
-        *to = adds ? *to + total : total;
-        continue;
-      }
-      across(inner, [=]<int L>(int64_t k) GNNREDUCE_LAMBDA {
-        Vec<float, L> total{};
-        for (int64_t time = 0; time < times; ++time) total += load<L>(from + time * inner + k);
-        store(to + k, adds ? load<L>(to + k) + total : total);
-      });
-    }
-  }
-
-  // As `fold`, for the largest. A NaN wins.
-  static void peak(float* to, const float* from, int64_t groups, int64_t times, int64_t inner) {
-    const auto larger = [](auto best, auto value) GNNREDUCE_LAMBDA {
-      return (value <= best) | (best != best) ? best : value;
-    };
-    for (int64_t group = 0; group < groups; ++group, from += times * inner, to += inner) {
-      across(inner, [=]<int L>(int64_t k) GNNREDUCE_LAMBDA {
-        auto best = load<L>(from + k);
-        for (int64_t time = 1; time < times; ++time) {
-          best = larger(best, load<L>(from + time * inner + k));
-        }
-        store(to + k, best);
-      });
-    }
-  }
-
-  // From groups x rows x columns x inner to groups x columns x rows x inner.
-  static void transpose(float* to, const float* from, int64_t groups, int64_t rows, int64_t columns,
-                        int64_t inner) {
-    for (int64_t group = 0; group < groups; ++group, from += rows * columns * inner) {
-      for (int64_t column = 0; column < columns; ++column, to += rows * inner) {
-        if (inner == 1) {
-          for (int64_t row = 0; row < rows; ++row) to[row] = from[row * columns + column];
-          continue;
-        }
-        for (int64_t row = 0; row < rows; ++row) {
-          copy(to + row * inner, from + (row * columns + column) * inner, inner);
-        }
-      }
-    }
-  }
-
-  void run(const Step& step) const {
-    namespace of = elementary;
-    float *const a = tiles + step.in[0], *const b = tiles + step.in[1],
-                 *const out = tiles + step.out;
-    const int64_t width = step.width, floats = count * width, *const n = step.n;
-    const auto flag = [](I holds) GNNREDUCE_LAMBDA { return holds ? all(1) : all(0); };
-    switch (step.op) {
-      case Opcode::kConstant:
-        return void(std::fill_n(out, std::max<int64_t>(floats, N), reinterpret<double>(n[0])));
-      case Opcode::kNumber:
-        return void(std::fill_n(out, std::max<int64_t>(floats, N), at<float>(step.tensor)[n[0]]));
-      case Opcode::kShared:
-        for (int64_t e = 0; e < count; ++e) copy(out + e * width, at<float>(step.tensor), width);
-        return;
-      case Opcode::kEdge:
-        return copy(out, at<float>(step.tensor) + begin * width, floats);
-      case Opcode::kNode:
-        return gather(step);
-      case Opcode::kWinner:
-        return winner(step);
-      case Opcode::kNoise:
-        return noise(step);
-      case Opcode::kCopy:  // For each group, n[3] floats, from groups of n[1] to groups of n[2].
-        for (int64_t g = 0; g < count * n[0]; ++g) copy(out + g * n[2], a + g * n[1], n[3]);
-        return;
-      case Opcode::kRepeat:
-        return repeat(step);
-      case Opcode::kFold:
-        return fold(out, a, count * n[0], n[1], n[2], false);
-      case Opcode::kPeak:
-        return peak(out, a, count * n[0], n[1], n[2]);
-      case Opcode::kTranspose:
-        return transpose(out, a, count * n[0], n[1], n[2], n[3]);
-      case Opcode::kLinear: {  // n[0] rows for each edge, from n[1] columns to n[2]; plus b if
-                               // n[3].
-        const Strided weight{at<float>(step.tensor), n[2], 1}, start{n[3] ? b : nullptr, n[2], 1};
-        return multiply_normals(
-            {count * n[0], n[2], n[1], {a, n[1], 1}, weight, start, {out, n[2], 1}, {}});
-      }
-      case Opcode::kKeep:
-        return copy(at<float>(step.tensor) + begin * width, a, floats);
-      case Opcode::kSend:
-        return copy(sent_at(step.out) + (begin - round_begin) * width, a, floats);
-      case Opcode::kSumAll:
-        return fold(totals + step.out, a, 1, count, width, true);
-      case Opcode::kOuter: {  // a' b, of n[0] rows for each edge, and n[1] and n[2] columns.
-        const Strided sum{totals + step.out, n[2], 1};
-        return multiply_normals(
-            {n[1], n[2], count * n[0], {a, 1, n[1]}, {b, n[2], 1}, sum, sum, {}});
-      }
-        // clang-format off
-      case Opcode::kAdd: return each<2>(step, [](V x, V y) { return x + y; });
-      case Opcode::kSub: return each<2>(step, [](V x, V y) { return x - y; });
-      case Opcode::kMul: return each<2>(step, [](V x, V y) { return x * y; });
-      case Opcode::kDiv: return each<2>(step, [](V x, V y) { return x / y; });
-      case Opcode::kLt: return each<2>(step, [=](V x, V y) { return flag(x < y); });
-      case Opcode::kLe: return each<2>(step, [=](V x, V y) { return flag(x <= y); });
-      case Opcode::kEq: return each<2>(step, [=](V x, V y) { return flag(x == y); });
-      case Opcode::kGate: return each<2>(step, [](V x, V y) { return x <= 0.0f ? all(0) : y; });
-      case Opcode::kWhere: return each<3>(step, [](V x, V y, V z) { return x != 0.0f ? y : z; });
-      case Opcode::kAbs: return each<1>(step, [](V x) { return of::abs(x); });
-      case Opcode::kSqrt: return each<1>(step, [](V x) { return of::sqrt(x); });
-      case Opcode::kExp: return each<1>(step, [](V x) { return of::exp(x); });
-      case Opcode::kExpm1: return each<1>(step, [](V x) { return of::expm1(x); });
-      case Opcode::kLog: return each<1>(step, [](V x) { return of::log(x); });
-      case Opcode::kLog1p: return each<1>(step, [](V x) { return of::log1p(x); });
-      case Opcode::kTanh: return each<1>(step, [](V x) { return of::tanh(x); });
-      case Opcode::kSigmoid: return each<1>(step, [](V x) { return of::sigmoid(x); });
-      case Opcode::kSoftplus: return each<1>(step, [](V x) { return of::softplus(x); });
-      case Opcode::kErf: return each<1>(step, [](V x) { return of::erf(x); });
-      case Opcode::kSin: return each<1>(step, [](V x) { return of::sine<0>(x); });
-      case Opcode::kCos: return each<1>(step, [](V x) { return of::sine<1>(x); });
-      // clang-format on
-      default:
-        return;
-    }
-  }
-
-  float* sent_at(int64_t column) const { return sent + column * job.parts * job.part_edges; }
-
-  // Calls update<lanes>(place, values, edge) for the round's edges into one share of the nodes.
-  template <class T, class Update>
-  void receive(const Step& step, int64_t share, int64_t shares, Update update) const {
-    constexpr int kBatch = 512, kLead = 8;
-    const int32_t* const ids = at<int32_t>(step.side) + begin;
-    const int64_t width = step.width;
-    const float* const values = sent_at(step.in[0]);
-    const T* const table = at<T>(step.tensor);
-    for (int64_t first = 0; first < count; first += kBatch) {
-      // Sixteen nodes go together, so that no two threads write to one cache line.
-      int32_t own[kBatch], found = 0;
-      for (int64_t e = first; e < std::min(first + kBatch, count); ++e) {
-        own[found] = e;
-        found += (ids[e] >> 4 & (shares - 1)) == share;
-      }
-      for (int32_t i = 0; i < found; ++i) {
-        const int64_t soon = own[std::min(i + kLead, found - 1)], e = own[i];
-        prefetch(table + ids[soon] * width, width * sizeof(T));
-        prefetch(values + soon * width, width * sizeof(float));
-        const int64_t row = ids[e] * width;
-        across(width, [=, this]<int L>(int64_t k) GNNREDUCE_LAMBDA {
-          update(row + k, load<L>(values + e * width + k), int32_t(begin + e));
-        });
-      }
-    }
-  }
-
-  template <class T>
-  void receive_sum(const Step& step, int64_t share, int64_t shares) const {
-    T* const sums = at<T>(step.tensor);
-    receive<T>(step, share, shares, [=]<class F>(int64_t k, F value, int32_t) GNNREDUCE_LAMBDA {
-      store(sums + k, load<kLanes<F>>(sums + k) + convert<T>(value));
+  template <class S, class... Edges>
+  void receive_sum(const Step& step, Edges... edges) const {
+    S* const sums = at<S>(step.out.address);
+    for_each_sent<S>(step, edges..., [=]<class F>(int64_t k, F value, int32_t) GNNREDUCE_LAMBDA {
+      store(sums + k, load<kLanes<F>>(sums + k) + convert<S>(value));
     });
   }
 
   // The second result, at n[0], is the first edge that won, from -1; or else how many did.
-  template <bool kLargest, bool kFirst>
-  void receive_extreme(const Step& step, int64_t share, int64_t shares) const {
-    float* const bests = at<float>(step.tensor);
+  template <bool kLargest, bool kFirst, class... Edges>
+  void receive_extreme(const Step& step, Edges... edges) const {
+    T* const bests = at<T>(step.out.address);
     int32_t* const seconds = at<int32_t>(step.n[0]);
-    receive<float>(
-        step, share, shares, [=]<class F>(int64_t k, F value, int32_t edge) GNNREDUCE_LAMBDA {
-          using J = Vec<int32_t, kLanes<F>>;
-          const F best = load_raw<F>(bests + k);
-          const J second = load_raw<J>(seconds + k);
-          const auto stays = (kLargest ? value <= best : value >= best) | (best != best);
-          store_raw(bests + k, F(stays ? best : value));
-          if constexpr (kFirst) {
-            store_raw(seconds + k, J(stays & (second >= 0) ? second : J{} + edge));
-          } else {
-            store_raw(seconds + k, J(value == best ? second + 1 : stays ? second : J{} + 1));
-          }
-        });
+    for_each_sent<T>(step, edges..., [=]<class F>(int64_t k, F value, int32_t edge) GNNREDUCE_LAMBDA {
+      using J = Bits<F>;
+      const F best = load_raw<F>(bests + k);
+      const J second = convert<Lane<J>>(load_raw<Vec<int32_t, kLanes<F>>>(seconds + k));
+      const auto stays = (kLargest ? value <= best : value >= best) | (best != best);
+      store_raw(bests + k, F(stays ? best : value));
+      if constexpr (kFirst) {
+        store(seconds + k, J(stays & (second >= 0) ? second : J{} + edge));
+      } else {
+        store(seconds + k, J(value == best ? second + 1 : stays ? second : J{} + 1));
+      }
+    });
   }
 
-  void finish(const Step& step, int64_t share, int64_t shares) const {
-    if (step.op == Opcode::kSum) receive_sum<float>(step, share, shares);
-    if (step.op == Opcode::kWideSum) receive_sum<double>(step, share, shares);
-    if (step.op == Opcode::kFirstMin) receive_extreme<false, true>(step, share, shares);
-    if (step.op == Opcode::kFirstMax) receive_extreme<true, true>(step, share, shares);
-    if (step.op == Opcode::kEvenMin) receive_extreme<false, false>(step, share, shares);
-    if (step.op == Opcode::kEvenMax) receive_extreme<true, false>(step, share, shares);
+  template <class... Edges>
+  void receive(const Step& step, Edges... edges) const {
+    if (step.op == Opcode::kSum) receive_sum<T>(step, edges...);
+    if (step.op == Opcode::kWideSum) receive_sum<double>(step, edges...);
+    if (step.op == Opcode::kFirstMin) receive_extreme<false, true>(step, edges...);
+    if (step.op == Opcode::kFirstMax) receive_extreme<true, true>(step, edges...);
+    if (step.op == Opcode::kEvenMin) receive_extreme<false, false>(step, edges...);
+    if (step.op == Opcode::kEvenMax) receive_extreme<true, false>(step, edges...);
+  }
+
+  // Adds up the parts of each sum over all edges, into its result.
+  void finish_totals() const {
+    for (const Step* step = job.steps; step < job.steps + job.first_of_round; ++step) {
+      const bool is_total = step->op == Opcode::kSumAll || step->op == Opcode::kOuter;
+      if (!is_total && step->op != Opcode::kMoments) continue;
+      T* const out = at<T>(step->out.address) + step->out.offset;
+      const T* const own = totals + step->n[5];
+      if (!is_total) {
+        for (int64_t k = 0; k < step->width; ++k) merge_moments(out + k, own + k, own, step->width);
+        continue;
+      }
+      const int64_t count = step->op == Opcode::kOuter ? step->n[1] * step->n[2] : step->width;
+      constexpr int64_t kStretch = 1024;
+      parallel_ranges(1, (count + kStretch - 1) / kStretch, parts * kStretch,
+                      [&](int64_t, int64_t begin, int64_t end) {
+        for (int64_t first = begin * kStretch; first < end * kStretch; first += kStretch) {
+          const int64_t width = std::min(kStretch, count - first);
+          // Eight parts at a time, so that no sum is long.
+          for (int64_t part = 0; part < parts; part += 8) {
+            Tile<T>::sum_rows(out + first, own + part * job.total_numbers + first,
+                              std::min<int64_t>(parts - part, 8), job.total_numbers, width, part);
+          }
+        }
+      });
+    }
+  }
+
+  // One column's mean and, `width` further on, its variance.
+  void merge_moments(T* out, const T* column, const T* first, int64_t width) const {
+    double mean = 0, squares = 0, seen = 0;
+    for (int64_t part = 0; part < parts; ++part) {
+      const int64_t at = part * job.total_numbers;
+      const double count = load_raw<int32_t>(first + at + 2 * width), gap = column[at] - mean;
+      squares += column[at + width] + gap * (seen * count / (seen + count)) * gap;
+      seen += count;
+      mean += gap * count / seen;
+    }
+    out[0] = mean, out[width] = squares / seen;
   }
 };
 
 }  // namespace
 
 void run_program(const ProgramJob& job) {
-  const int64_t round = job.parts * job.part_edges,
-                work = job.edges * job.tile_floats / job.tile_edges;
-  const int64_t threads = std::min(threads_for(work), job.parts);
-  const int64_t shares = std::bit_floor(uint64_t(threads));
-  // Zeroed, as a vector's lanes past the end of a tile are computed too.
-  std::vector<float> memory(threads * job.tile_floats + 16);
-  float* const tiles = memory.data() + (-reinterpret_cast<uintptr_t>(memory.data()) % 64) / 4;
-  const auto sent = scratch<float>(round * job.sent_width);
-  std::vector<char> is_ready(threads);
-  for (int64_t i = job.first_of_tile; i < job.first_of_round; ++i) {
-    const Step& step = job.steps[i];
-    if (step.op != Opcode::kKeep) continue;
-    prefer_huge_pages(reinterpret_cast<void*>(job.addresses[step.tensor]),
-                      4 * job.edges * step.width);
-  }
-
-  for (int64_t first = 0; first < job.edges; first += round) {
-    const int64_t count = std::min(round, job.edges - first);
-    const int64_t parts = (count + job.part_edges - 1) / job.part_edges;
-    parallel_tasks(parts, threads, [&](int64_t part, int64_t thread) {
-      Stretch edges{job,
-                    tiles + thread * job.tile_floats,
-                    job.totals + part * job.total_floats,
-                    sent.get(),
-                    first,
-                    0,
-                    job.tile_edges};
-      if (!std::exchange(is_ready[thread], true)) {
-        for (int64_t i = 0; i < job.first_of_tile; ++i) edges.run(job.steps[i]);
-      }
-      const int64_t end = first + std::min(count, (part + 1) * job.part_edges);
-      for (edges.begin = first + part * job.part_edges; edges.begin < end;
-           edges.begin += edges.count) {
-        edges.count = std::min(job.tile_edges, end - edges.begin);
-        for (int64_t i = job.first_of_tile; i < job.first_of_round; ++i) edges.run(job.steps[i]);
-      }
-    });
-    if (job.first_of_round == job.count) continue;
-    parallel_tasks(shares, shares, [&](int64_t share, int64_t) {
-      const Stretch edges{job, nullptr, nullptr, sent.get(), first, first, count};
-      for (int64_t i = job.first_of_round; i < job.count; ++i)
-        edges.finish(job.steps[i], share, shares);
-    });
-  }
+  job.is_double ? Run<double>(job)() : Run<float>(job)();
 }
 
 }  // namespace gnnreduce::GNNREDUCE_ISA

@@ -39,7 +39,7 @@ def _linear(inputs: Inputs, x: Any, weight: Tensor, bias: Any = None) -> Recorde
         "on a GPU there is no kernel yet for a linear layer on the edges",
     )
     matrix = inputs.copy(weight, 1, depth, x.dtype)
-    value = Value("linear", groups * columns, (x.value,), (groups, False), matrix)
+    value = Value("linear", groups * columns, (x.value,), (groups, False, x.dtype is torch.bfloat16), matrix)
     out = Recorded(value, (*x.shape[:last], columns), x.dtype, x.before, x.edges)
     if bias is None:
         return out
