@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial, wraps
+from importlib import import_module
 from typing import Any, TypeVar, cast
 
 import torch
@@ -197,6 +198,8 @@ def only_saved_tensor_hooks(hooks: Any) -> Iterator[None]:
     """Puts one pair of hooks, or none, in the place of all those that are open."""
     push = torch._C._autograd._push_saved_tensors_default_hooks
     pop, hidden = torch._C._autograd._pop_saved_tensors_default_hooks, []
+    refusal = torch._C._autograd._saved_tensors_hooks_get_disabled_error_message()  # torch.func's
+    torch._C._autograd._saved_tensors_hooks_enable()
     while (top := saved_tensor_hooks()) is not None:
         hidden.append(top)
         pop()
@@ -209,6 +212,38 @@ def only_saved_tensor_hooks(hooks: Any) -> Iterator[None]:
             pop()
         for pair in reversed(hidden):
             push(*pair)
+        if refusal is not None:
+            torch._C._autograd._saved_tensors_hooks_disable(refusal)
+
+
+@contextmanager
+def without_transforms() -> Iterator[None]:
+    """Steps out of any `torch.func` transforms that are running."""
+    functorch = torch._C._functorch
+    hidden = [functorch.pop_dynamic_layer_stack() for _ in functorch.get_interpreter_stack() or ()]
+    try:
+        yield
+    finally:
+        for layer in reversed(hidden):
+            functorch.push_dynamic_layer_stack(layer)
+
+
+@cache
+def before_compiled_code(action: Callable[[], None]) -> None:
+    """From now on, `action` runs as a compiled function is entered. It loads Dynamo."""
+    frames: Any = import_module("torch._dynamo.eval_frame")
+    set_callback = frames._maybe_set_eval_frame
+
+    def set_after_action(callback: Any) -> Any:
+        if callback is not None:
+            action()
+        return set_callback(callback)
+
+    frames._maybe_set_eval_frame = never_traced(set_after_action)
+
+
+def is_dynamo_loaded() -> bool:
+    return "torch._dynamo.eval_frame" in sys.modules
 
 
 @cache

@@ -43,19 +43,22 @@ def fusion_report(model: Callable[..., Any], *inputs: Any, **keywords: Any) -> F
     """
     if not callable(model):
         raise BadTypeError(f"model is a {type(model).__name__}; expected a module or a function")
-    buffers = (
-        [each for each in model.buffers() if not is_lazy(each)]
-        if isinstance(model, nn.Module)
-        else []
-    )
-    before, notebook = [each.clone() for each in buffers], Notebook()
+    buffers = [
+        (module, name, buffer, buffer.clone())
+        for module in (model.modules() if isinstance(model, nn.Module) else ())
+        for name, buffer in module.named_buffers(recurse=False)
+        if not is_lazy(buffer)
+    ]
+    notebook = Notebook()
     token = NOTEBOOK.set(notebook)
     try:
         with torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())):
             model(*inputs, **keywords)
     finally:
         NOTEBOOK.reset(token)
-        for buffer, values in zip(buffers, before, strict=True):
+        for module, name, buffer, values in buffers:
+            if getattr(module, name, None) is not buffer:
+                setattr(module, name, buffer)
             if buffer.shape == values.shape:
                 buffer.data.copy_(values)
     sizes: Counter[Place] = Counter()  # A line that runs several times is listed once.

@@ -112,7 +112,20 @@ def _subclass_of(original: Any) -> type:
     namespace["__prepare_scriptable__"] = prepare_for_script
     if issubclass(original, fx.GraphModule):
         del namespace["__reduce_ex__"]
+        namespace["__deepcopy__"] = _copy_of_graph_module
     return type(original.__name__, (Unannounced, original), namespace)
+
+
+def _copy_of_graph_module(module: Any, memo: dict[int, Any]) -> Any:
+    """torch derives a class for the copy from the first base, which must be the module's own."""
+    recording = type(module)
+    module.__class__ = recording._extends
+    try:
+        copied = module.__deepcopy__(memo)
+    finally:
+        module.__class__ = recording
+    record(copied, True)
+    return copied
 
 
 def _blank(original: type) -> Any:

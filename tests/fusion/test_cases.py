@@ -138,7 +138,7 @@ def test_dropout_has_a_mask_for_each_edge_and_the_same_one_backward(entry):
 
 def test_batch_norm_sees_all_edges_once(entry, inputs):
     model = Layer(net=nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH), nn.SiLU()))
-    ours = check(entry, model, inputs, fuses=False)
+    ours = check(entry, model, inputs)
     for found, expected in zip(ours.buffers(), model.buffers(), strict=True):
         torch.testing.assert_close(found, expected)
     check(entry, model.eval(), inputs)

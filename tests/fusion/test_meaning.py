@@ -575,4 +575,6 @@ def test_under_a_profiler_that_holds_weak_references(kind, inputs):
     ours, theirs = twins(kind(code))
     with torch.profiler.profile(record_shapes=True):
         found = derivatives(ours, *inputs)
-    assert_alike([*found, ours.kept.detach()], [*derivatives(theirs, *inputs), theirs.kept.detach()])
+    assert_alike(
+        [*found, ours.kept.detach()], [*derivatives(theirs, *inputs), theirs.kept.detach()]
+    )

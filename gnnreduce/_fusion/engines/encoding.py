@@ -1,7 +1,7 @@
 """Turns an edge program into the steps of csrc/cpu/program.h.
 
 Gathers, slices and broadcasts are no steps: they only say where a step finds its rows. Elementwise
-operations of one width join in a chain, which stays open until another step needs one of its values.
+operations of one width join in a chain, which stays open until another step needs a value of it.
 """
 
 from __future__ import annotations
@@ -163,7 +163,9 @@ class Code:
         for piece, start in self._pieces(at):
             width, own = self.steps[piece].width, out._replace(offset=out.offset + start)
             if width < _VECTOR:
-                self._order.append(_Step("copy", width, own, [self._operand(piece)], (1, 0, 0, width)))
+                self._order.append(
+                    _Step("copy", width, own, [self._operand(piece)], (1, 0, 0, width))
+                )
                 continue
             chain = self._link("store", own, width, [piece])
             if own.space == _TILE:
@@ -254,7 +256,9 @@ class Code:
                     step = _Step("sorted sum", own, out, ins, [self.spilled_width])
                     self.spilled_width += own
                 else:
-                    step = _Step(kind, own, out._replace(stride=0), ins, [0] * 5 + [self._total(own)])
+                    step = _Step(
+                        kind, own, out._replace(stride=0), ins, [0] * 5 + [self._total(own)]
+                    )
                 self._order.append(step._replace(out=step.out._replace(offset=start)))
         else:
             if at not in self._sent:
@@ -262,7 +266,9 @@ class Code:
                 self._put(at, _Operand(_SENT, self.sent_width, stride=width))
                 self.sent_width += width
             op = "wide sum" if kind == "sum" and self.sides[side].has_hub else kind
-            self._of_round.append(_Step(op, width, out, [_Operand(_SENT, self._sent[at])], [address + 1]))
+            self._of_round.append(
+                _Step(op, width, out, [_Operand(_SENT, self._sent[at])], [address + 1])
+            )
 
     def _is_summed_in_place(self, side: int) -> bool:
         return self.sides[side].is_sorted and not self.sides[side].has_hub
@@ -277,7 +283,9 @@ class Code:
         chain needs again is in a temporary, unless it has been stored for later steps."""
         if isinstance(item, _Step):
             return [item]
-        last_read = {s: at for at, (*_, own) in enumerate(item.links) for s in own if type(s) is int}
+        last_read = {
+            s: at for at, (*_, own) in enumerate(item.links) for s in own if type(s) is int
+        }
         places: dict[int, _Operand] = {}
         free: list[_Operand] = []
         links: list[_Step] = []
@@ -309,8 +317,10 @@ class Code:
     # Memory.
 
     def laid_out(self, tile_edges: int) -> tuple[array[int], int, int]:
-        """The words of the steps, the number of a tile's steps, and the size of a thread's tiles."""
-        buffers = [list(dict.fromkeys(b for s in steps for b in _buffers(s))) for steps in self._flat]
+        """The steps' words, the number of a tile's steps, and the size of a thread's tiles."""
+        buffers = [
+            list(dict.fromkeys(b for s in steps for b in _buffers(s))) for steps in self._flat
+        ]
         last = {buffer: at for at, own in enumerate(buffers) for buffer in own}
         free: dict[int, list[int]] = {}
         placed: set[_Buffer] = set()

@@ -49,7 +49,9 @@ def _encoded(
         words, steps, numbers = code.laid_out(edges)
         if numbers * dtype.itemsize <= _MOST_TILE_BYTES:
             break
-    constants = torch.tensor([*map(float.fromhex, code.constants)], dtype=torch.float64, device="cpu")
+    constants = torch.tensor(
+        [*map(float.fromhex, code.constants)], dtype=torch.float64, device="cpu"
+    )
     read = frozenset(step.tensor for step in program.steps if step.op != "linear")
     cost = int(sum(map(step_cost, as_graph(program)[0]))) + code.total_numbers // 4 + 1
     return _Encoded(code, words, steps, edges, numbers, constants.to(dtype), read, cost)

@@ -1,7 +1,7 @@
 """Takes wide rows apart where they are repeated, sliced, joined or summed in long runs.
 
-A value becomes a list of pieces that lie side by side. Those steps then only rearrange the list, and
-a chain of elementwise steps reads each piece where it already is.
+A value becomes a list of pieces that lie side by side. Those steps then only rearrange the list,
+and a chain of elementwise steps reads each piece where it already is.
 """
 
 from itertools import accumulate, pairwise
@@ -73,7 +73,9 @@ def _split(value: Value, args: list[Pieces]) -> Pieces | None:
     else:
         runs = [(0, 0, whole)] * numbers[1]
     is_view = groups == 1 and op in ("slice", "cat")
-    if not is_view and (groups * len(runs) > _MOST_PIECES or min(r[2] for r in runs) < _SHORTEST_RUN):
+    if not is_view and (
+        groups * len(runs) > _MOST_PIECES or min(r[2] for r in runs) < _SHORTEST_RUN
+    ):
         return None
     found: Pieces = []
     for group in range(groups):

@@ -81,7 +81,9 @@ def _seeds(goal: Goal, at: int) -> tuple[Value, ...]:
         )
     if kind == "moments":  # Its gradient has been divided by the number of edges.
         width = values[0].width
-        seeds, moments = (Value("shared", 2 * width, tensor=name) for name in (grad, ("result", at)))
+        seeds, moments = (
+            Value("shared", 2 * width, tensor=name) for name in (grad, ("result", at))
+        )
         deviations = values[0] - sliced(moments, 1, 0, width)
         return (deviations * sliced(seeds, 1, width, width) * 2 + sliced(seeds, 1, 0, width),)
     (value,), leaf = values, {"keep": "edge", "sum all": "shared"}.get(kind, "node")
@@ -116,7 +118,9 @@ def _pulled_back(value: Value, grad: Value) -> tuple[Value | None, ...]:
     if op in OPERATIONS:
         return OPERATIONS[op].derivative(grad, value, *args)
     if op == "linear":
-        return Value(op, args[0].width, (grad,), (numbers[0], not numbers[1], numbers[2]), value.tensor), grad
+        return Value(
+            op, args[0].width, (grad,), (numbers[0], not numbers[1], numbers[2]), value.tensor
+        ), grad
     if op in ("repeat", "fold"):
         return ((folded if op == "repeat" else repeated)(grad, *numbers[:2]),)
     if op == "peak":  # As in `amax`, ties share the gradient.

@@ -151,3 +151,14 @@ def steps_with_gradient(program: EdgeProgram, needs: tuple[bool, ...]) -> list[b
         passes = op != "tap" and op not in CONSTANT_OPS and any(found[arg] for arg in args)
         found.append(passes or (tensor is not None and needs[tensor]))
     return found
+
+
+@cached
+def read_without_gradient(program: EdgeProgram) -> set[int]:
+    """The tensors that no goal's gradient reaches, as they are only compared or detached."""
+    reached = {at for goal in program.goals for at in goal.values}
+    for at in reversed(range(len(program.steps))):
+        if at in reached and program.steps[at].op not in CONSTANT_OPS:
+            reached.update(program.steps[at].args)
+    read = {step.tensor for step in program.steps if step.tensor is not None}
+    return read - {program.steps[at].tensor for at in reached}

@@ -60,7 +60,10 @@ def plan_for(
     program: EdgeProgram, few_nodes: tuple[bool, ...], separable: frozenset[Difference]
 ) -> RewrittenProgram:
     """`few_nodes` says for each side whether work is saved on its nodes."""
-    goals = _narrow_early(as_graph(program)[1])
+    goals = _goals_of(program)
+    # An input that nothing reads any more would get no gradient, where torch gives it zeros.
+    narrowed = _narrow_early(goals)
+    goals = narrowed if _inputs_read(narrowed) == _inputs_read(goals) else goals
     goals = _split_linear_layers(goals, few_nodes, separable)
     goals, tables = _move_to_nodes(goals, few_nodes)
     goals, after = _sum_first(goals, few_nodes)
@@ -74,13 +77,31 @@ def plan_for(
 @cached
 def differences_in(program: EdgeProgram) -> list[Difference]:
     """Those that `plan_for` could take apart, if the numbers in them allow that."""
-    layers = (value for value in as_graph(program)[0] if value.op == "linear")
+    layers = (value for value in _values(_goals_of(program)) if value.op == "linear")
     found = (_difference(part) for layer in layers for part in _inputs_of(layer))
     return list(dict.fromkeys(each for each in found if each is not None))
 
 
+def _goals_of(program: EdgeProgram) -> list[Goal]:
+    """A layer in bfloat16 rounds its own input, and can be split only without that step."""
+
+    def change(_: Value, value: Value) -> Value:
+        if value.op == "linear" and value.numbers[2] and value.args[0].op == "round":
+            return value.with_args((*value.args[0].args, *value.args[1:]))
+        return value
+
+    return rewritten(as_graph(program)[1], change)
+
+
 def _values(goals: Sequence[Goal]) -> list[Value]:
     return list(in_order(value for goal in goals for value in goal.values))
+
+
+def _inputs_read(goals: Sequence[Goal]) -> set[Any]:
+    names = {value.tensor for value in _values(goals) if value.tensor and value.op != "number"}
+    while narrowed := {name for name in names if name[0] == "narrow"}:
+        names = names - narrowed | {name[1] for name in narrowed}
+    return names
 
 
 def _uses(goals: Sequence[Goal]) -> Counter[Value]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from threading import RLock
 from typing import Any
 from weakref import ref
 
@@ -20,6 +21,8 @@ from gnnreduce._fusion.recording.functions import QUERY, kind_of
 from gnnreduce._fusion.recording.rows import Recorded
 
 _ATOMS = frozenset((int, float, bool, str, type(None), torch.Size))
+# Held while tensors become plain, as the threads that a model starts may share one.
+RELEASING = RLock()
 
 
 class ViewStep:
@@ -44,7 +47,8 @@ class Contents:
 
     __slots__ = (
         *("recorder", "shape", "strides", "offset", "dtype", "device", "born", "serial"),
-        *("rows", "parent", "step", "taken_from", "is_used", "adopted", "tensor", "__weakref__"),
+        *("rows", "parent", "step", "taken_from", "is_used", "adopted", "copies", "tensor"),
+        "__weakref__",
     )
 
     def __init__(
@@ -64,6 +68,7 @@ class Contents:
         self.born = self.serial = 0  # when it was made, and when it was made or last written to
         self.adopted: Any = False  # the autograd node that `rows` are known to lead to
         self.is_used = False  # whether anything has been computed from it
+        self.copies = 0  # the writes to it that torch has made, each on a copy
         self.tensor: Callable[[], Any] = type(None)
 
     def chain(self) -> list[Contents]:
@@ -104,6 +109,10 @@ class Deferred(Tensor):
     def follow(self, contents: Contents) -> None:
         self.deferred_contents, contents.tensor = contents, ref(self)
 
+    def as_subclass(self, cls: Any) -> Any:
+        """torch's own asks for no override."""
+        return self.__torch_function__(Tensor.as_subclass, (Deferred,), (self, cls))
+
     @classmethod
     @never_traced
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -111,10 +120,13 @@ class Deferred(Tensor):
         if kind_of(func) == QUERY and getattr(args[0], "deferred_plain", None) is None:
             with without_subclasses():
                 return func(*args, **kwargs)
-        own = deferred_in(args, kwargs.values())
-        if any(each.deferred_plain is not None for each in own):
+        with RELEASING:
+            own = deferred_in(args, kwargs.values())
+            is_plain = not own or any(each.deferred_plain is not None for each in own)
+            recorder: Any = is_plain or own[0].deferred_contents.recorder
+        if is_plain:
             return func(*with_plain(args), **with_plain(kwargs))
-        return own[0].deferred_contents.recorder.call(func, types, args, kwargs, own)
+        return recorder.call(func, types, args, kwargs, own)
 
     @classmethod
     @never_traced

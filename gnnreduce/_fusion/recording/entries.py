@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from gnnreduce._base import torch_private as private
@@ -19,7 +19,8 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._core import gather
 from gnnreduce._fusion.recording import functions, limits, notes
 from gnnreduce._fusion.recording.deferred import Deferred, deferred_in, tensors_in, with_plain
-from gnnreduce._fusion.recording.operators import CURRENT, surroundings
+from gnnreduce._fusion.recording.direct import QUICKER
+from gnnreduce._fusion.recording.operators import CURRENT, ELSEWHERE, surroundings
 from gnnreduce._fusion.recording.recorder import Recorder, release
 from gnnreduce.ops import Graph
 
@@ -27,6 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _IDS = torch.int64, torch.int32
 _PLAIN = Tensor, torch.nn.Parameter
 _SEEN = functions.GATHERS | functions.REDUCTIONS | functions.ROW_WISE | functions.DIFFERENTIATING
+_SEEN |= {functions.SET_DATA, *QUICKER}
 
 
 class _SeeingFunctions(TorchFunctionMode):
@@ -37,17 +39,22 @@ class _SeeingFunctions(TorchFunctionMode):
 
     @private.never_traced
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func not in _SEEN or torch.compiler.is_dynamo_compiling():
+        if is_dynamo_compiling() or func not in _SEEN:
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs, recorder = kwargs or {}, self.recorder
         if func in functions.DIFFERENTIATING:
             return _differentiate(recorder, func, args, kwargs)
-        if (
-            Deferred not in types
-            and _may_start(recorder, func, args, kwargs)
-            and recorder.is_recording()
-        ):
+        if func == functions.SET_DATA:  # torch does not ask the new value for an override.
+            release(deferred_in(args), "it becomes another tensor's data")
+            return func(*with_plain(args))
+        if Deferred in types:
+            return func(*args, **kwargs)
+        if _may_start(recorder, func, args, kwargs) and recorder.is_recording():
             return recorder.start(func, args, kwargs)
+        if func in QUICKER and recorder.is_recording():
+            result = QUICKER[func](*args, **kwargs)
+            if result is not NotImplemented:
+                return result
         return func(*args, **kwargs)
 
 
@@ -55,7 +62,7 @@ def _may_start(recorder: Recorder, func: Any, args: Any, kwargs: dict[str, Any])
     """A quick look, which spares most calls the operators' rules."""
     inputs = recorder.inputs
     is_row_wise = func in functions.ROW_WISE
-    if is_row_wise and not inputs.edge_counts:
+    if not inputs.edge_counts if is_row_wise else func in QUICKER:
         return False
     tensors = tensors_in(args, kwargs.values())
     if is_row_wise and not inputs.is_large_on_edges(tensors):
@@ -134,6 +141,13 @@ def _around_function(apply: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _call_unrecorded("an autograd.Function takes plain tensors", apply, *args, **kwargs)
 
 
+def _release_for_compiler() -> None:
+    """Dynamo cannot trace a deferred tensor."""
+    recorder = CURRENT.recorder
+    if recorder is not None and not (recorder.is_busy or recorder.tensors.in_call):
+        recorder.release_held(ELSEWHERE)
+
+
 def _own_code(wrapper: F, function: F) -> F:
     wrapper.__code__ = wrapper.__code__.replace()  # Dynamo limits the compilations of each code.
     return cast(F, wraps(function)(wrapper))
@@ -178,6 +192,8 @@ def call_recorded(
     with private.without_function_overrides():
         counts, is_small = _edge_counts(sizes_from or (*args, *kwargs.values()))
     if is_outermost and (is_small or (not counts and CURRENT.small_in == surroundings())):
+        if is_small and CURRENT.small_in is None:
+            notes.note_too_small(max(counts), 0)
         before, CURRENT.small_in = CURRENT.small_in, surroundings()
         try:
             return function(*args, **kwargs)
@@ -193,6 +209,8 @@ def call_recorded(
 @contextmanager
 def _recording() -> Iterator[Any]:
     private.intercept_functions(_around_function)
+    if private.is_dynamo_loaded():
+        private.before_compiled_code(_release_for_compiler)
     hooks, recorder = private.saved_tensor_hooks(), Recorder()
     filtered = None
     if hooks is not None:
@@ -233,8 +251,7 @@ def _edge_counts(values: Iterable[Any]) -> tuple[list[int], bool]:
                 counts.append(value.shape[1])
             elif value.is_floating_point():
                 width = max(width, value.numel() // max(len(value), 1))
-    is_small = bool(counts) and is_on_cpu and limits.is_small_graph(max(counts), width)
-    return counts, is_small and notes.NOTEBOOK.get() is None
+    return counts, bool(counts) and is_on_cpu and limits.is_small_graph(max(counts), width)
 
 
 def gather_rows(plan: Plan, x: Tensor, dim: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from inspect import getattr_static
 from typing import Any
 
 import torch
@@ -35,7 +36,8 @@ _MEMORY_READERS = _names(
     """numpy tolist data_ptr const_data_ptr untyped_storage storage _typed_storage __array__
     __dlpack__ __dlpack_device__ __cuda_array_interface__ __reduce_ex__ __deepcopy__ __repr__
     __format__ __setitem__ __set__ share_memory_ is_shared pin_memory record_stream apply_ map_
-    map2_ set_ resize_ resize_as_ as_strided as_strided_ requires_grad_ detach_ _base is_set_to"""
+    map2_ set_ resize_ resize_as_ as_strided as_strided_ requires_grad_ detach_ _base is_set_to
+    as_subclass"""
 )
 _AUGMENTED = _names(
     """__iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ifloordiv__ __imod__ __ipow__ __iand__
@@ -103,6 +105,7 @@ ROW_WISE = frozenset(
         gelu silu mish softplus prelu clamp layer_norm rms_norm normalize cat"""
     )
 )
+SET_DATA = getattr_static(Tensor, "data").__set__
 DIFFERENTIATING = frozenset((torch.autograd.grad, torch.autograd.backward, Tensor.backward))
 
 
@@ -110,6 +113,10 @@ def pure_reduction(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> An
     """For a reduction in place that autograd follows as usual, the same with a new result."""
     target = args[0]
     if func is Tensor.index_put_ and not (args[3] if len(args) > 3 else kwargs.get("accumulate")):
+        return None
+    # A new result takes a pass over the whole target, which a few rows do not repay.
+    given = (each.numel() for each in (*args[1:], *kwargs.values()) if isinstance(each, Tensor))
+    if target.is_cpu and target.numel() > 2 * max(given, default=0):
         return None
     is_usual = not target.requires_grad or (torch.is_grad_enabled() and not target.is_leaf)
     return _PURE_REDUCTIONS.get(func) if is_usual else None

@@ -32,6 +32,8 @@ from gnnreduce._fusion.recording.rows import Recorded, UnfusedError, require, to
 
 # A smaller tensor is copied each time that it is read, which costs less than comparing it.
 _FEWEST_SHARED = 2**14
+_GPU_FLOATS = frozenset((torch.float32,))
+_CPU_FLOATS = _GPU_FLOATS | {torch.float64, torch.bfloat16}
 
 
 class Inputs:
@@ -56,6 +58,15 @@ class Inputs:
         self.layout: tuple[int, int] | None = None
         self._leaves: dict[int, ref[Tensor]] = {}
         self._copies: dict[Any, tuple[ref[Tensor], int, ref[Tensor]]] = {}
+
+    def floats(self) -> frozenset[torch.dtype]:
+        """The dtypes in which any step is fused."""
+        return _CPU_FLOATS if limits.has_cpu_engine(self.device) else _GPU_FLOATS
+
+    def computed_in(self, dtype: torch.dtype) -> torch.dtype:
+        """The dtype of the programs that compute a tensor's values."""
+        is_widened = dtype is torch.bool or (dtype is torch.bfloat16 and dtype in self.floats())
+        return torch.float32 if is_widened else dtype
 
     def note_edges(self, *counts: int) -> None:
         self.edge_counts.update(each for each in counts if each >= max(limits.FEWEST_IDS, 2))
@@ -88,10 +99,12 @@ class Inputs:
     def copy(self, tensor: Tensor, before: int, rows: int, dtype: torch.dtype) -> Tensor:
         """A matrix of our own with the tensor's present values, in the layout of `Recorded`."""
         self.check(tensor)
+        dtype = self.computed_in(dtype)
         is_shared = (
             before == 1
             and tensor.numel() >= _FEWEST_SHARED
-            and tensor.dtype is dtype is torch.float32
+            and tensor.dtype is dtype
+            and dtype in _CPU_FLOATS
             and tensor.is_cpu
             and tensor.is_contiguous()
             and not tensor.is_inference()
@@ -211,7 +224,7 @@ _first_copy = eager_apply(_FirstCopy)
 
 def _have_same_bits(copy: Tensor, tensor: Tensor) -> bool:
     a, b = address_to_read(copy), address_to_read(tensor)
-    return a == b or NATIVE.equal((a, False), tensor.numel(), 1, (b, False))
+    return a == b or NATIVE.equal((a, False), tensor.nbytes // 4, 1, (b, False))
 
 
 @lru_cache(maxsize=4)

@@ -24,6 +24,7 @@ from gnnreduce._fusion.recording.deferred import (
 )
 from gnnreduce._fusion.recording.rows import Recorded, UnfusedError, require
 from gnnreduce._fusion.recording.rules import RESHAPES, Operator, describe
+from gnnreduce._fusion.recording.strides import dense_strides, result_order
 from gnnreduce._fusion.recording.tensors import (
     DeferredTensors,
     as_new_value,
@@ -36,10 +37,6 @@ _DEEPEST = 24
 _FACTORIES = frozenset(("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"))
 ELSEWHERE = "it is used in a checkpoint, a transform, compiled code or another thread"
 _ON_NODES = "it is on the nodes"
-# Their results are contiguous, whatever the strides of their operands.
-_CONTIGUOUS = frozenset(
-    ("mm", "addmm", "bmm", "cat", "stack", "index_select", "gather", "repeat", "native_layer_norm")
-)
 
 
 class _Current(threading.local):
@@ -95,6 +92,7 @@ class OperatorRecorder:
             torch.inference_mode(is_inference),
             torch.set_grad_enabled(tracks_grad),
             private.only_saved_tensor_hooks(hooks if self.tensors.is_open else None),
+            private.without_transforms(),
             _AboveAutograd(self),
         ):
             yield
@@ -140,7 +138,7 @@ class OperatorRecorder:
             rows = nearest_rows(own[0].deferred_contents) if own else None
             is_on_edges = rows is not None and rows.edges in self.inputs.recorded_counts
             dtypes = {args[0].dtype, kwargs.get("dtype") or args[0].dtype}
-            if own and not (operator.rule and is_on_edges and dtypes == {torch.float32}):
+            if own and not (operator.rule and is_on_edges and dtypes <= self.inputs.floats()):
                 # They read no numbers. In TorchScript, a reduction may be about to write to it.
                 like = args[0]
                 blank = torch.empty_strided(
@@ -193,7 +191,7 @@ class OperatorRecorder:
         if not own and not operator.crosses:
             given = self._start_on_edges(operator, given)
         for rows in deferred:
-            is_covered = operator.any_dtype or rows.dtype in (torch.float32, torch.bool)
+            is_covered = operator.any_dtype or rows.dtype in (*inputs.floats(), torch.bool)
             require(is_covered, f"it is in {rows.dtype}")
         if own and not operator.crosses:
             # A step on the nodes waits only while the messages before it may be used again.
@@ -209,7 +207,7 @@ class OperatorRecorder:
                 require(rows.value.width <= limits.widest_row(device), "its rows are too wide")
         if operator.written:
             return self._overwrite(args[0], result)
-        order = None if operator.name in _CONTIGUOUS else _permuted_operand(args, kwargs)
+        order = result_order(operator.name, args, kwargs)
         made = [self._wrap(each, order) if type(each) is Recorded else each for each in outputs]
         return made[0] if type(result) is Recorded else type(result)(made)
 
@@ -223,7 +221,7 @@ class OperatorRecorder:
         if is_product and inputs.layout and not len(given[0].flatten(0, -2)) % prod(inputs.layout):
             found = [(given[0], inputs.layout)]
         on_edges = [
-            (each, layout) for each, layout in found if layout and each.dtype is torch.float32
+            (each, layout) for each, layout in found if layout and each.dtype in inputs.floats()
         ]
         require(on_edges and not operator.name.endswith("_like"), "it is not on the edges")
         require(limits.has_cpu_engine(inputs.device) or not is_product, "it has no kernel")
@@ -238,10 +236,13 @@ class OperatorRecorder:
             if rows.value.depth > _DEEPEST:
                 self.tensors.materialize([rows.value], "")
             return rows
-        return as_new_value(rows) if rows.before else rows
+        if rows.before:
+            rows = as_new_value(rows)
+            rows.value.dtype = rows.value.dtype or self.inputs.computed_in(rows.dtype)
+        return rows
 
     def _wrap(self, rows: Recorded, order: Tensor | None) -> Deferred:
-        strides = _strides(rows.shape, order)
+        strides = dense_strides(rows.shape, order)
         if not rows.before and rows.value.is_materialized:
             strides = rows.value.tensor.stride()
         return self.tensors.wrap(Contents(self, self._own_value(rows), self.inputs.device, strides))
@@ -275,6 +276,8 @@ class OperatorRecorder:
         with private.without_dispatch_overrides(), private.below_views_and_autograd():
             found = func(tensor, *rest, **kwargs)
         tracks_grad = torch.is_grad_enabled() and tensor.requires_grad and operator.name != "detach"
+        if operator.name == "_unsafe_view":  # A write to its result must reach its base's history.
+            func = torch.ops.aten.view.default
         is_many, made = not isinstance(found, Tensor), []
         for at, like in enumerate(found if is_many else [found]):
             contents = Contents(self, like, tensor.device)
@@ -377,24 +380,3 @@ def _require_whole(target: Deferred) -> None:
     require(RESHAPES.issuperset(names) and "detach" not in names, "it writes through a view")
     is_tracked = all(view.step.tracks_grad for view in views) and torch.is_grad_enabled()
     require(is_tracked or not private.owner_of(target).requires_grad, "autograd does not see it")
-
-
-def _permuted_operand(args: Any, kwargs: Any) -> Tensor | None:
-    """The first operand, if its dims lie in memory in another order, which a result then has."""
-    if kwargs.get("memory_format") not in (None, torch.preserve_format):
-        return None
-    for tensor in tensors_in(args):
-        steps = [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
-        if len(steps) > 1 and 0 not in steps:
-            return None if steps == sorted(steps, reverse=True) else tensor
-    return None
-
-
-def _strides(shape: Sequence[int], like: Tensor | None) -> tuple[int, ...]:
-    dims = list(range(len(shape)))
-    if like is not None and like.shape == tuple(shape):
-        dims.sort(key=like.stride().__getitem__, reverse=True)
-    strides, step = [0] * len(shape), 1
-    for dim in reversed(dims):
-        strides[dim], step = step, step * shape[dim]
-    return tuple(strides)

@@ -11,6 +11,8 @@ from torch import Tensor
 from gnnreduce._base import torch_private as private
 from gnnreduce._fusion.recording import functions
 from gnnreduce._fusion.recording.deferred import (
+    RELEASING,
+    Contents,
     Deferred,
     deferred_in,
     map_deferred,
@@ -19,6 +21,8 @@ from gnnreduce._fusion.recording.escapes import make_plain, replace_object
 from gnnreduce._fusion.recording.operators import ELSEWHERE, OperatorRecorder, SeeingOperators
 
 _KNOWN = frozenset((Deferred, Tensor, torch.nn.Parameter))
+# Each of a split's views takes the whole split again, and each unfused write copies its base.
+_MOST_VIEWS, _MOST_COPIES = 32, 2
 
 
 class Recorder(OperatorRecorder):
@@ -48,12 +52,12 @@ class Recorder(OperatorRecorder):
         with self.above_autograd(True):
             make_plain(self.tensors, tensors, reason, keeps_identity)
 
-    def release_held(self) -> None:
-        """Nothing deferred gets out of the outermost call."""
+    def release_held(self, reason: str = "") -> None:
+        """Nothing deferred gets out of the outermost call, or into compiled code."""
         if self.tensors.serial:
             self.tensors.in_python = self.tensors.serial
-            with self.above_autograd():
-                make_plain(self.tensors, self.tensors.held(), "", True)
+            with self.above_autograd(bool(reason)):
+                make_plain(self.tensors, self.tensors.held(), reason, True)
 
     def call(self, func: Any, types: Any, args: Any, kwargs: Any, own: list[Deferred]) -> Any:
         """A function that has a deferred tensor among its arguments."""
@@ -65,15 +69,31 @@ class Recorder(OperatorRecorder):
         is_recording = self.is_recording()
         if is_recording:
             self.tensors.in_python = self.tensors.serial
-        is_ours = all(each.deferred_contents.recorder is self for each in own)
         needs_plain = kind in functions.NEEDS_PLAIN or kwargs.get("out") is not None
-        if needs_plain or not (is_recording and is_ours and _KNOWN.issuperset(types)):
+        if (
+            needs_plain
+            or not (is_recording and _KNOWN.issuperset(types))
+            or not all(self._may_stay_deferred(each.deferred_contents) for each in own)
+        ):
             reason = functions.why_plain(func) if is_recording else ELSEWHERE
             release(own, reason, kind == functions.WATCHES)
             return func(*args, **kwargs)
         if kind == functions.WRITES and not deferred_in(args[:1]):
             return self._write_to_real(func, args, kwargs)
-        return self._recorded(func, args, kwargs)
+        result = self._recorded(func, args, kwargs)
+        if type(result) is tuple and len(result) > _MOST_VIEWS and len(own) == 1:
+            with private.without_function_overrides():
+                are_views = private.owner_of(result[0]) is private.owner_of(own[0])
+            if are_views:
+                del result
+                release(own, f"it is split into more than {_MOST_VIEWS} pieces")
+                return func(*args, **kwargs)
+        return result
+
+    def _may_stay_deferred(self, contents: Contents) -> bool:
+        """A complex tensor may be conjugated by a flag, which a deferred one does not have."""
+        is_often_copied = contents.chain()[0].copies >= _MOST_COPIES
+        return contents.recorder is self and not (contents.dtype.is_complex or is_often_copied)
 
     def start(self, func: Any, args: Any, kwargs: Any) -> Any:
         """A function of real tensors, at which recording may start."""
@@ -114,7 +134,9 @@ class Recorder(OperatorRecorder):
         if not is_new or base.rows.before or not base.rows.value.is_materialized:
             return tensor
         with private.without_function_overrides():
-            return contents.view_of(base.rows.value.tensor)
+            real = contents.view_of(base.rows.value.tensor)
+            # A factory's `requires_grad=True` is set on what its operator has returned.
+            return real.requires_grad_() if tensor.requires_grad and tensor.is_leaf else real
 
     def _write_to_real(self, func: Any, args: Any, kwargs: Any) -> Any:
         target, *rest = args
@@ -151,11 +173,12 @@ class Recorder(OperatorRecorder):
 
 def release(tensors: Sequence[Deferred], reason: str, keeps_identity: bool = False) -> None:
     """Makes deferred tensors plain, whichever recorders they are from."""
-    for recorder in {each.deferred_contents.recorder for each in tensors}:
-        left = deferred_in(tensors)
-        own = [each for each in left if each.deferred_contents.recorder is recorder]
-        own = [each for each in own if each.deferred_plain is None]
-        recorder.release(own, reason, keeps_identity)
+    with RELEASING:
+        for recorder in {each.deferred_contents.recorder for each in deferred_in(tensors)}:
+            left = deferred_in(tensors)
+            own = [each for each in left if each.deferred_contents.recorder is recorder]
+            own = [each for each in own if each.deferred_plain is None]
+            recorder.release(own, reason, keeps_identity)
 
 
 def _may_be_replaced(target: Tensor, result: Deferred) -> bool:

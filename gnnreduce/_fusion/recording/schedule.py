@@ -1,7 +1,7 @@
 """Cuts the recorded graph into programs, decides what they keep, and runs them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,13 @@ from torch import Tensor
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.engines.execution import execute, with_numbers
 from gnnreduce._fusion.graph.costs import is_worth_keeping
-from gnnreduce._fusion.graph.program import EXTREMES, EdgeProgram, Goal, linearize
+from gnnreduce._fusion.graph.program import (
+    EXTREMES,
+    EdgeProgram,
+    Goal,
+    linearize,
+    read_without_gradient,
+)
 from gnnreduce._fusion.graph.values import Value, in_order
 from gnnreduce._fusion.recording.taps import Tap, with_taps
 
@@ -91,12 +97,16 @@ class Schedule:
         wanted = [each for each in wanted if not each.is_materialized]
         values = list(in_order(wanted))
         uses, kept = Counter(arg for value in values for arg in value.args), set(wanted)
+        tracked = dict.fromkeys(_with_gradient(wanted))
         for value in values:
             is_needed_later = self.uses[value] > uses[value] and value not in kept
             if is_needed_later and value.rows and is_worth_keeping(value, kept):
+                self.uses[value] += 1
+                if value.requires_grad and value not in tracked:  # It needs a node of its own.
+                    self._run_program([value], rows)
+                    return self._run_program(wanted, rows)
                 kept.add(value)
                 wanted.append(value)
-                self.uses[value] += 1
         if not wanted:
             return
         # A min and its winners are two values, and one goal.
@@ -105,7 +115,7 @@ class Schedule:
         distinct = dict(zip(keys, goals, strict=True))
         taps = {
             value: tap
-            for value in values
+            for value in tracked
             if value in uses and not value.is_materialized and (tap := self.tap_for(value))
         }
         results = self._results([*distinct.values()], taps, rows)
@@ -132,9 +142,21 @@ class Schedule:
         self, goals: Sequence[Goal], taps: dict[Value, Tap], rows: int
     ) -> tuple[EdgeProgram, list[Any], Domain]:
         program, tensors, sides = linearize(goals, taps)
-        floats = (t.dtype for t in tensors if isinstance(t, Tensor) and t.is_floating_point())
-        domain = Domain(sides, rows, self.device, next(floats, torch.float32))
+        for at in read_without_gradient(program):  # A backward pass would free their graphs.
+            if isinstance(tensors[at], Tensor) and tensors[at].requires_grad:
+                tensors[at] = tensors[at].detach()
+        domain = Domain(sides, rows, self.device, goals[0].values[0].dtype or torch.float32)
         return program, with_numbers(tensors, domain), domain
+
+
+class _WithoutGradient:
+    def __contains__(self, value: Any) -> bool:
+        return not value.requires_grad
+
+
+def _with_gradient(roots: Iterable[Value]) -> Iterator[Value]:
+    """The values that the roots' gradients reach, each after its args."""
+    return (each for each in in_order(roots, _WithoutGradient()) if each.requires_grad)
 
 
 def _goal_for(value: Value) -> Goal:
@@ -155,18 +177,14 @@ def _related_reductions(targets: list[Value], everything: list[Value]) -> list[V
 def _independent_groups(wanted: list[Value]) -> list[list[Value]]:
     """Results share an autograd node only where torch's graphs for them would share one, since a
     backward pass through one result frees the node for all."""
-    groups: list[tuple[list[Value], set[Value], bool]] = []
+    groups: list[tuple[list[Value], set[Value], set[Value]]] = []
     for value in wanted if wanted[1:] else ():
-        members, has_grad = [value], value.requires_grad
+        members = [value]
         steps = {each for each in in_order(members) if each.args or each.op == "node"}
+        tracked = steps.intersection(_with_gradient(members))
         for group in groups[:]:
-            shared = steps & group[1]
-            if any(each.requires_grad or not (has_grad and group[2]) for each in shared):
+            if tracked & group[2] if tracked and group[2] else steps & group[1]:
                 groups.remove(group)
-                members, steps, has_grad = (
-                    group[0] + members,
-                    steps | group[1],
-                    has_grad or group[2],
-                )
-        groups.append((members, steps, has_grad))
+                members, steps, tracked = group[0] + members, steps | group[1], tracked | group[2]
+        groups.append((members, steps, tracked))
     return [members for members, *_ in groups] or [wanted]

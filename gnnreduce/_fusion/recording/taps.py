@@ -33,7 +33,7 @@ class Tap:
             through the graph that torch has built over the deferred tensors.
 
     Attributes:
-        tensor: To autograd, the value. If the value is not materialized, it holds zeros.
+        tensor: To autograd, the value. Unless that is materialized, it holds zeros.
         active: Every fused use of the value sends its gradient to `tensor`.
         exposed: `tensor` sends it on into torch's graph, and so it meets any other use's there.
     """
@@ -47,7 +47,12 @@ class Tap:
             self._in_torchs_graph = with_history_of(in_torchs_graph, _zeros(in_torchs_graph))
 
     def as_matrix(self, tensor: Tensor) -> Tensor:
-        return to_matrix(tensor, self.rows.before, self.rows.edges) if self.rows.before else tensor
+        """A tensor of the user's shape, as a program reads it. Only its history counts."""
+        rows = self.rows
+        return to_matrix(_in_dtype(tensor, rows.value.dtype), rows.before, rows.edges)
+
+    def _as_tensor(self, matrix: Tensor) -> Tensor:
+        return self.rows.to_tensor(_in_dtype(matrix, self.rows.dtype))
 
     def _start_at(self, tensor: Tensor) -> None:
         other = self._in_torchs_graph
@@ -58,22 +63,48 @@ class Tap:
         zeros = torch.zeros((), dtype=domain.dtype, device=domain.device)
         zeros = zeros.expand(self.rows.edges, self.rows.value.width)
         (zeros,) = with_taps([zeros], program, tensors, domain)
-        self._start_at(self.rows.to_tensor(zeros))
+        self._start_at(self._as_tensor(zeros))
         self.is_crossed = True
 
     def materialized(self, matrix: Tensor) -> Tensor:
         """What to read from now on in place of the value's new tensor."""
-        tensor = self.rows.to_tensor(matrix) if self.rows.before else matrix
+        tensor = self._as_tensor(matrix) if self.rows.before else matrix
         self.is_materialized = True
         if self.is_crossed:
-            return self.as_matrix(_switch(self.active, tensor, self.tensor))
-        self._start_at(tensor)
-        return self.as_matrix(self.tensor)
+            tensor = _switch(self.active, tensor, self.tensor)
+        else:
+            self._start_at(tensor)
+            tensor = self.tensor
+        if not self.rows.before:
+            return tensor
+        tensor = to_matrix(tensor, self.rows.before, self.rows.edges)
+        return tensor if tensor.dtype is matrix.dtype else _recast(tensor, matrix.detach())
 
 
-def _zeros(like: Tensor) -> Tensor:
+def _zeros(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """They take no memory."""
-    return torch.zeros((), dtype=like.dtype, device=like.device).expand(like.shape)
+    return torch.zeros((), dtype=dtype or like.dtype, device=like.device).expand(like.shape)
+
+
+class _Recast(Function):
+    """`numbers`, whose gradient goes to `history`. Autograd gives that its own dtype."""
+
+    @staticmethod
+    def forward(ctx: Any, history: Tensor, numbers: Tensor) -> Tensor:
+        ctx.set_materialize_grads(False)
+        return numbers.detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> Any:
+        return grad, None
+
+
+_recast = eager_apply(_Recast)
+
+
+def _in_dtype(history: Tensor, dtype: torch.dtype) -> Tensor:
+    """The tensor itself, or else zeros with its history."""
+    return history if history.dtype is dtype else _recast(history, _zeros(history, dtype))
 
 
 class _Saving(Function):

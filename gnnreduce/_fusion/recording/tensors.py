@@ -61,6 +61,7 @@ class DeferredTensors:
 
     def write_real(self, base: Contents, real: Tensor, has_history: bool) -> None:
         self.write(base, _like(base.rows, real))
+        base.copies += 1
         base.adopted = False if has_history else _STALE
 
     def expose(self, tensors: Iterable[Deferred]) -> None:
@@ -294,7 +295,7 @@ def _like(rows: Recorded, real: Tensor) -> Recorded:
     if not rows.before:
         return Recorded.whole(real)
     with torch.enable_grad():
-        matrix = to_matrix(real, rows.before, rows.edges)
+        matrix = to_matrix(real, rows.before, rows.edges).to(rows.value.dtype)
     return rows.with_value(Value("edge", matrix.shape[1], tensor=matrix, rows=rows.edges))
 
 

@@ -66,12 +66,12 @@ void run_links(const Link<T>* links, const Link<T>* end, int64_t row, int64_t wi
         read(link->first, [&](int k, V x) GNNREDUCE_LAMBDA { value[k] = f(value[k], x); });
       };
       const auto flag = [](auto holds) GNNREDUCE_LAMBDA { return holds ? splat<V>(1) : V{}; };
-#define UNARY(name, formula) \
-  case Opcode::name:         \
+#define UNARY(name, formula)                              \
+  case Opcode::name:                                      \
     unary([&](V a) GNNREDUCE_LAMBDA { return formula; }); \
     break
-#define BINARY(name, formula) \
-  case Opcode::name:          \
+#define BINARY(name, formula)                                                    \
+  case Opcode::name:                                                             \
     binary([&]([[maybe_unused]] V a, V b) GNNREDUCE_LAMBDA { return formula; }); \
     break
       switch (link->op) {
@@ -120,7 +120,9 @@ void run_links(const Link<T>* links, const Link<T>* end, int64_t row, int64_t wi
           each([&](int k) GNNREDUCE_LAMBDA { copy[k] = value[k]; });
           [](Opcode op, V* values) __attribute__((noinline)) {
             for (V* a = values; a < values + K; ++a) {
-              *a = op == Opcode::kErf ? of::erf(*a) : op == Opcode::kSin ? of::sine<0>(*a) : of::sine<1>(*a);
+              *a = op == Opcode::kErf   ? of::erf(*a)
+                   : op == Opcode::kSin ? of::sine<0>(*a)
+                                        : of::sine<1>(*a);
             }
           }(link->op, copy);
           each([&](int k) GNNREDUCE_LAMBDA { value[k] = copy[k]; });

@@ -68,7 +68,8 @@ void dense(const DenseJob& job) {
   std::vector<Padded> weights, partial_sums;
   int64_t row_cost = 0;
   for (Multiply& m : maps) {
-    float* const room = weights.emplace_back(1, packed_size<float>(m.depth, m.columns)).from(0).data;
+    float* const room =
+        weights.emplace_back(1, packed_size<float>(m.depth, m.columns)).from(0).data;
     m.b = pack(room, m.b, m.depth, m.columns), m.is_packed = true;
     prefer_huge_pages(m.out.data, job.rows * m.columns * sizeof(float));
     row_cost += m.depth * m.columns;

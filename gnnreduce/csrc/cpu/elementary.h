@@ -86,7 +86,8 @@ GNNREDUCE_INLINE V exp(V x) {
 #else
   // The power is applied in two halves, so that it can overflow or be subnormal.
   using I = Bits<V>;
-  const I whole = reinterpret<I>(rounded) - reinterpret<I>(splat<V>(kRounder<V>)), half = whole >> 1;
+  const I whole = reinterpret<I>(rounded) - reinterpret<I>(splat<V>(kRounder<V>)),
+          half = whole >> 1;
   const auto power = [](I of) GNNREDUCE_LAMBDA {
     return reinterpret<V>((of + (kIsSingle<V> ? 127 : 1023)) << kMantissa<V>);
   };

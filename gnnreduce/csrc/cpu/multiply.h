@@ -20,7 +20,9 @@ struct Partial {
 #if defined(__AVX512F__)
   __mmask16 mask() const { return (1 << count * sizeof(T) / 4) - 1; }
   V load(const T* from) const { return reinterpret<V>(_mm512_maskz_loadu_ps(mask(), from)); }
-  void store(T* to, V value) const { _mm512_mask_storeu_ps(to, mask(), reinterpret<__m512>(value)); }
+  void store(T* to, V value) const {
+    _mm512_mask_storeu_ps(to, mask(), reinterpret<__m512>(value));
+  }
 #elif defined(__AVX2__)
   __m256i mask() const {
     const int words = count * sizeof(T) / 4;
@@ -124,7 +126,8 @@ GNNREDUCE_INLINE void block(const MultiplyOf<T>& m, const T* b, int64_t row, int
 
 // Asks for a block's share of the tall matrices' next rows, which arrive during its arithmetic.
 template <class T>
-GNNREDUCE_INLINE void look_ahead(const MultiplyOf<T>& m, int64_t row, int64_t column, int64_t bytes) {
+GNNREDUCE_INLINE void look_ahead(const MultiplyOf<T>& m, int64_t row, int64_t column,
+                                 int64_t bytes) {
   if (m.a.column_stride == 1) {
     for (int r = 2 * kBlockRows; r < 3 * kBlockRows; ++r) {
       if (column == 0) prefetch(m.a.at(row + r, 0), m.depth * sizeof(T));

@@ -64,7 +64,8 @@ class Run {
   void operator()() {
     std::vector<int64_t> starts{0};
     for (int64_t i = 0; i < job.weight_count; ++i) {
-      starts.push_back(starts.back() + packed_size<T>(job.weights[i].depth, job.weights[i].columns));
+      starts.push_back(starts.back() +
+                       packed_size<T>(job.weights[i].depth, job.weights[i].columns));
     }
     const int64_t sizes[] = {threads * job.tile_numbers, parts * job.total_numbers,
                              round_edges * job.sent_width, round_tasks * job.spilled_width,
@@ -127,10 +128,18 @@ class Run {
     parallel_tasks(count, threads, [&](int64_t slot, int64_t thread) {
       const int64_t task = first + slot, start = task * job.task_edges;
       const int64_t end = std::min(start + job.task_edges, job.edges);
-      Tile<T> tile{job, weights.data(), tiles + thread * job.tile_numbers,
-                   totals + task % parts * job.total_numbers, sent,
-                   spilled + slot * job.spilled_width, links.data() + thread * job.first_of_round,
-                   begin, round_edges, start, start, 0};
+      Tile<T> tile{job,
+                   weights.data(),
+                   tiles + thread * job.tile_numbers,
+                   totals + task % parts * job.total_numbers,
+                   sent,
+                   spilled + slot * job.spilled_width,
+                   links.data() + thread * job.first_of_round,
+                   begin,
+                   round_edges,
+                   start,
+                   start,
+                   0};
       if (task < parts) std::fill_n(tile.totals, job.total_numbers, 0);
       std::fill_n(tile.spilled, job.spilled_width, 0);
       for (; tile.begin < end; tile.begin += tile.count) {
@@ -180,15 +189,16 @@ class Run {
       for (int64_t slot = 0; slot < count; ++slot) {
         const int32_t node = at<int32_t>(step->out.side)[(first + slot) * job.task_edges];
         T* const row = at<T>(step->out.address) + step->out.offset + node * step->out.stride;
-        Tile<T>::sum_rows(row, spilled + slot * job.spilled_width + step->n[0], 1, 0, step->width, true);
+        Tile<T>::sum_rows(row, spilled + slot * job.spilled_width + step->n[0], 1, 0, step->width,
+                          true);
       }
     }
   }
 
   // Calls update(place in the table, values, edge) for some edges of the round.
   template <class S, class Update>
-  void for_each_sent(const Step& step, int64_t round_begin, const int32_t* edges, const int32_t* end,
-                     Update update) const {
+  void for_each_sent(const Step& step, int64_t round_begin, const int32_t* edges,
+                     const int32_t* end, Update update) const {
     constexpr int kLead = 8;
     const int32_t* const ids = at<int32_t>(step.out.side);
     const int64_t width = step.width;
@@ -219,18 +229,19 @@ class Run {
   void receive_extreme(const Step& step, Edges... edges) const {
     T* const bests = at<T>(step.out.address);
     int32_t* const seconds = at<int32_t>(step.n[0]);
-    for_each_sent<T>(step, edges..., [=]<class F>(int64_t k, F value, int32_t edge) GNNREDUCE_LAMBDA {
-      using J = Bits<F>;
-      const F best = load_raw<F>(bests + k);
-      const J second = convert<Lane<J>>(load_raw<Vec<int32_t, kLanes<F>>>(seconds + k));
-      const auto stays = (kLargest ? value <= best : value >= best) | (best != best);
-      store_raw(bests + k, F(stays ? best : value));
-      if constexpr (kFirst) {
-        store(seconds + k, J(stays & (second >= 0) ? second : J{} + edge));
-      } else {
-        store(seconds + k, J(value == best ? second + 1 : stays ? second : J{} + 1));
-      }
-    });
+    for_each_sent<T>(
+        step, edges..., [=]<class F>(int64_t k, F value, int32_t edge) GNNREDUCE_LAMBDA {
+          using J = Bits<F>;
+          const F best = load_raw<F>(bests + k);
+          const J second = convert<Lane<J>>(load_raw<Vec<int32_t, kLanes<F>>>(seconds + k));
+          const auto stays = (kLargest ? value <= best : value >= best) | (best != best);
+          store_raw(bests + k, F(stays ? best : value));
+          if constexpr (kFirst) {
+            store(seconds + k, J(stays & (second >= 0) ? second : J{} + edge));
+          } else {
+            store(seconds + k, J(value == best ? second + 1 : stays ? second : J{} + 1));
+          }
+        });
   }
 
   template <class... Edges>
@@ -258,15 +269,17 @@ class Run {
       constexpr int64_t kStretch = 1024;
       parallel_ranges(1, (count + kStretch - 1) / kStretch, parts * kStretch,
                       [&](int64_t, int64_t begin, int64_t end) {
-        for (int64_t first = begin * kStretch; first < end * kStretch; first += kStretch) {
-          const int64_t width = std::min(kStretch, count - first);
-          // Eight parts at a time, so that no sum is long.
-          for (int64_t part = 0; part < parts; part += 8) {
-            Tile<T>::sum_rows(out + first, own + part * job.total_numbers + first,
-                              std::min<int64_t>(parts - part, 8), job.total_numbers, width, part);
-          }
-        }
-      });
+                        for (int64_t first = begin * kStretch; first < end * kStretch;
+                             first += kStretch) {
+                          const int64_t width = std::min(kStretch, count - first);
+                          // Eight parts at a time, so that no sum is long.
+                          for (int64_t part = 0; part < parts; part += 8) {
+                            Tile<T>::sum_rows(out + first, own + part * job.total_numbers + first,
+                                              std::min<int64_t>(parts - part, 8), job.total_numbers,
+                                              width, part);
+                          }
+                        }
+                      });
     }
   }
 
@@ -286,8 +299,6 @@ class Run {
 
 }  // namespace
 
-void run_program(const ProgramJob& job) {
-  job.is_double ? Run<double>(job)() : Run<float>(job)();
-}
+void run_program(const ProgramJob& job) { job.is_double ? Run<double>(job)() : Run<float>(job)(); }
 
 }  // namespace gnnreduce::GNNREDUCE_ISA

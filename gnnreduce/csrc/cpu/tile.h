@@ -150,7 +150,8 @@ struct Tile {
   // Its adjoint: the sum over `times`.
   static void fold(T* to, const T* from, int64_t groups, int64_t times, int64_t inner) {
     if (inner > 1) {
-      for (int64_t g = 0; g < groups; ++g) sum_rows(to + g * inner, from + g * times * inner, times, inner, inner, false);
+      for (int64_t g = 0; g < groups; ++g)
+        sum_rows(to + g * inner, from + g * times * inner, times, inner, inner, false);
       return;
     }
     const auto wide = [=](const T* numbers) GNNREDUCE_LAMBDA {
@@ -249,7 +250,8 @@ struct Tile {
         for (int64_t k = 0; k < m.depth; ++k) {
           const int64_t other = std::min(k + m.depth, rows - 1), is_pair = k + m.depth < rows;
           pack_pairs(left.at(0, k), m.a.at(0, k), m.a.at(0, other), m.rows, is_pair * m.rows);
-          pack_pairs(right.at(k, 0), m.b.at(k, 0), m.b.at(other, 0), m.columns, is_pair * m.columns);
+          pack_pairs(right.at(k, 0), m.b.at(k, 0), m.b.at(other, 0), m.columns,
+                     is_pair * m.columns);
         }
         m.a = left, m.b = right;
         return multiply_normals<true>(m);

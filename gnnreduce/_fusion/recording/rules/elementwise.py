@@ -11,7 +11,14 @@ from torch import Tensor
 from gnnreduce._fusion.graph.values import Value, apply, constant, where
 from gnnreduce._fusion.recording.inputs import Inputs
 from gnnreduce._fusion.recording.rows import Recorded, require
-from gnnreduce._fusion.recording.rules.operands import aligned, elementwise, floats, result_dtype
+from gnnreduce._fusion.recording.rules.operands import (
+    aligned,
+    elementwise,
+    floats,
+    is_recorded_in,
+    result_dtype,
+    rounded,
+)
 from gnnreduce._fusion.recording.rules.registry import rule
 
 Formula = Callable[..., Value]
@@ -55,7 +62,8 @@ def _celu(a: Value, alpha: float = 1) -> Value:
 
 def _softplus(a: Value, beta: float = 1, threshold: float = 20) -> Value:
     require(beta, "its beta is 0")
-    if beta == 1 and threshold >= 20:  # Past that, float32 cannot tell the two apart.
+    # Past 20, float32 cannot tell the two apart.
+    if beta == 1 and threshold >= 20 and a.dtype is torch.float32:
         return apply("softplus", a)
     return where(a * beta > threshold, a, apply("softplus", a * beta) / beta)
 
@@ -183,12 +191,15 @@ rule("clamp_max")(lambda inputs, x, high: _clamp(inputs, x, None, high, "clamp_m
 
 
 def _comparison(formula: Formula, inputs: Inputs, *operands: Any) -> Recorded:
-    return elementwise(inputs, formula, *operands)._replace(dtype=torch.bool)
+    dtype = result_dtype(operands)
+    out = elementwise(inputs, lambda *own: formula(*(rounded(v, dtype) for v in own)), *operands)
+    return out._replace(dtype=torch.bool)
 
 
 def _logical(formula: Formula, inputs: Inputs, *masks: Any) -> Recorded:
     require(result_dtype(masks) is torch.bool, "it is not on masks")
-    values, like = aligned(inputs, masks, torch.float32)
+    dtypes = (each.value.dtype for each in masks if type(each) is Recorded)
+    values, like = aligned(inputs, masks, next(dtypes, torch.float32))
     return like.with_value(formula(*values), torch.bool)
 
 
@@ -211,9 +222,10 @@ rule("logical_not bitwise_not")(partial(_logical, lambda a: 1 - a))
 @rule("where")
 def _where(inputs: Inputs, condition: Any, a: Any, b: Any) -> Recorded:
     require(condition.dtype is torch.bool, "its condition is not a mask")
-    require(result_dtype((a, b)) is torch.float32, "it does not choose between float32 values")
-    values, like = aligned(inputs, (condition, a, b), torch.float32)
-    return like.with_value(where(*values), torch.float32)
+    dtype = result_dtype((a, b))
+    require(dtype in inputs.floats(), f"it gives {dtype}")
+    values, like = aligned(inputs, (condition, a, b), dtype)
+    return like.with_value(where(*values), dtype)
 
 
 @rule("masked_fill")
@@ -226,7 +238,7 @@ def _masked_fill(inputs: Inputs, x: Any, mask: Any, value: Any) -> Recorded:
 def _nan_to_num(
     inputs: Inputs, x: Any, nan: Any = None, high: Any = None, low: Any = None
 ) -> Recorded:
-    a, largest = floats(x).value, torch.finfo(torch.float32).max
+    a, largest = floats(x).value, torch.finfo(x.dtype).max
     out = where(apply("eq", a, a), a, nan or 0)
     out = where(apply("eq", a, math.inf), largest if high is None else high, out)
     return x.with_value(where(apply("eq", a, -math.inf), -largest if low is None else low, out))
@@ -235,7 +247,8 @@ def _nan_to_num(
 def _same_kind(inputs: Inputs, x: Recorded, dtype: Any = None, **options: Any) -> torch.dtype:
     """The dtype that some tensor options ask for, if they ask for nothing else."""
     dtype, device = dtype or x.dtype, options.get("device") or inputs.device
-    require(dtype in (x.dtype, torch.float32), f"it gives {dtype}")
+    is_covered = dtype in inputs.floats() and is_recorded_in(inputs, x, dtype)
+    require(dtype is x.dtype or is_covered, f"it gives {dtype}")
     is_here = device.type == inputs.device.type and device.index in (None, inputs.device.index)
     is_plain = options.get("layout") in (None, torch.strided) and not options.get("pin_memory")
     require(is_here and is_plain, "it gives a tensor on another device or of another layout")
@@ -244,7 +257,9 @@ def _same_kind(inputs: Inputs, x: Recorded, dtype: Any = None, **options: Any) -
 
 @rule("clone _to_copy")
 def _copy(inputs: Inputs, x: Recorded, **options: Any) -> Recorded:
-    return x.with_value(x.value, _same_kind(inputs, x, **options))
+    dtype = _same_kind(inputs, x, **options)
+    value = x.value if dtype is x.dtype else rounded(rounded(x.value, x.dtype), dtype)
+    return x.with_value(value, dtype)
 
 
 @rule("full_like")

@@ -15,6 +15,7 @@ from gnnreduce._fusion.graph.values import Value
 from gnnreduce._fusion.recording import limits, notes
 from gnnreduce._fusion.recording.inputs import Inputs
 from gnnreduce._fusion.recording.rows import Recorded, UnfusedError, require, to_matrix
+from gnnreduce._fusion.recording.rules.operands import broadcast_shape
 from gnnreduce._fusion.recording.rules.registry import rule
 
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
@@ -53,9 +54,8 @@ def _gathered(inputs: Inputs, x: Any, dim: int, ids: Any, shape: Sequence[int]) 
         value = lookup(x.value, side)
     elif size > edges:  # The gathered rows are then the smaller copy.
         inputs.check(x)
-        value = Value(
-            "edge", width, tensor=gather(Plan(side), to_matrix(x, before, size)), rows=edges
-        )
+        rows = gather(Plan(side), to_matrix(x, before, size)).to(inputs.computed_in(x.dtype))
+        value = Value("edge", width, tensor=rows, rows=edges)
     else:
         table = inputs.copy(x, before, size, x.dtype)
         value = Value("node", width, tensor=table, side=side, rows=edges)
@@ -71,10 +71,24 @@ def _index_select(inputs: Inputs, x: Any, dim: int, index: Any) -> Recorded:
 @rule("index", crosses=True, any_dtype=True)
 def _index(inputs: Inputs, x: Any, indices: list[Any]) -> Recorded:
     given = [(dim, each) for dim, each in enumerate(indices) if each is not None]
-    require(len(given) == 1, "it has more than one index")
-    ((dim, index),) = given
-    require(index.dtype in (torch.int64, torch.int32), "it picks by a mask")
-    return _gathered(inputs, x, dim, index, index.shape)
+    first, end = given[0][0], given[-1][0] + 1
+    require(end - first == len(given), "its indices are not next to each other")
+    ids: Any = None
+    for dim, index in given:  # Several dims are read as one, as in `x[batch, neighbours]`.
+        require(index.dtype in (torch.int64, torch.int32), "it picks by a mask")
+        inputs.check(index)
+        size = x.shape[dim]
+        if given[1:] or (index.is_cpu and index.numel() >= limits.FEWEST_IDS):
+            least, most = map(int, index.aminmax())
+            require(-size <= least and most < size, "an id is too large")
+            index = index if least >= 0 else index % size
+        if ids is not None:
+            broadcast_shape([ids.shape, index.shape])
+        ids = index if ids is None else ids.long() * size + index
+    if given[1:]:
+        shape = *x.shape[:first], prod(x.shape[first:end]), *x.shape[end:]
+        x = x.reshaped(shape) if type(x) is Recorded else x.reshape(shape)
+    return _gathered(inputs, x, first, ids, ids.shape)
 
 
 @rule("embedding", crosses=True, any_dtype=True)

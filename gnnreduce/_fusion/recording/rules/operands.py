@@ -1,12 +1,13 @@
 """Broadcasts and promotes the operands of an elementwise step."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnnreduce._fusion.graph.values import Value
+from gnnreduce._fusion.graph.values import Value, apply
 from gnnreduce._fusion.recording.inputs import Inputs
 from gnnreduce._fusion.recording.rows import Recorded, require
 
@@ -33,8 +34,7 @@ def result_dtype(operands: Sequence[Any]) -> torch.dtype:
     require(not any(dtype.is_complex for dtype in shaped | scalars), "it is on complex numbers")
     for dtypes in shaped, scalars:
         if found := [dtype for dtype in dtypes if dtype.is_floating_point]:
-            require(len(found) == 1, "it mixes floats of different sizes")
-            return found[0]
+            return reduce(torch.promote_types, found)
     if any(type(each) is float for each in operands):
         return torch.get_default_dtype()
     is_mask = shaped | scalars == {torch.bool} and not any(type(each) is int for each in operands)
@@ -42,17 +42,28 @@ def result_dtype(operands: Sequence[Any]) -> torch.dtype:
     return torch.bool
 
 
+def is_recorded_in(inputs: Inputs, x: Any, dtype: torch.dtype) -> bool:
+    """Whether it can join a program that computes a tensor of `dtype`."""
+    return type(x) is Recorded and x.value.dtype in (None, inputs.computed_in(dtype))
+
+
+def rounded(value: Value, dtype: torch.dtype) -> Value:
+    """bfloat16 is computed in float32, and rounded only where a program could tell."""
+    return apply("round", value) if dtype is torch.bfloat16 else value
+
+
 def aligned(
     inputs: Inputs, operands: Sequence[Any], dtype: torch.dtype
 ) -> tuple[list[Value], Recorded]:
     """Each operand's value at the result's shape, and one of them with that shape."""
     shape = broadcast_shape([each.shape for each in operands if hasattr(each, "shape")])
-    deferred = [each for each in operands if type(each) is Recorded]
-    require(deferred, "it is not on the edges")
+    deferred = [each for each in operands if is_recorded_in(inputs, each, dtype)]
+    require(deferred, f"it is not on the edges in {dtype}")
     like = max(deferred, key=lambda each: each.edges).expanded(shape)
     values = []
     for each in operands:
-        own = each.expanded(shape) if type(each) is Recorded and each.edges == like.edges else None
+        is_alike = is_recorded_in(inputs, each, dtype) and each.edges == like.edges
+        own = each.expanded(shape) if is_alike else None
         if own is not None and own.before == like.before:
             values.append(own.value)
         else:
@@ -65,6 +76,6 @@ def elementwise(inputs: Inputs, formula: Callable[..., Value], *operands: Any) -
     """`formula` of operands that promote to a float."""
     dtype = result_dtype(operands)
     is_alike = all(getattr(each, "dtype", None) is dtype for each in operands)
-    require(dtype is torch.float32 or (dtype.is_floating_point and is_alike), f"it gives {dtype}")
+    require(dtype in inputs.floats() or (dtype.is_floating_point and is_alike), f"it gives {dtype}")
     values, like = aligned(inputs, operands, dtype)
     return like.with_value(formula(*values), dtype)

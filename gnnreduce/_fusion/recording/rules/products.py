@@ -39,7 +39,9 @@ def _linear(inputs: Inputs, x: Any, weight: Tensor, bias: Any = None) -> Recorde
         "on a GPU there is no kernel yet for a linear layer on the edges",
     )
     matrix = inputs.copy(weight, 1, depth, x.dtype)
-    value = Value("linear", groups * columns, (x.value,), (groups, False, x.dtype is torch.bfloat16), matrix)
+    value = Value(
+        "linear", groups * columns, (x.value,), (groups, False, x.dtype is torch.bfloat16), matrix
+    )
     out = Recorded(value, (*x.shape[:last], columns), x.dtype, x.before, x.edges)
     if bias is None:
         return out
@@ -65,7 +67,7 @@ def _product(inputs: Inputs, a: Any, b: Any, bias: Any = None) -> Recorded:
     fits = len(a.shape) == len(b.shape) == 3 and a.shape[::2] == b.shape[:2]
     require(fits and all(a.shape) and all(b.shape), "its shapes do not fit")
     dtypes = {each.dtype for each in (a, b, bias) if each is not None}
-    require(dtypes == {torch.float32}, "it is not in float32")
+    require(len(dtypes) == 1 and dtypes <= inputs.floats(), f"it is in {a.dtype}")
     (batch, m, depth), n = a.shape, b.shape[2]
     if type(b) is not Recorded and (batch == 1 or (b.stride(0) == 0 and not b.requires_grad)):
         return _linear(inputs, a, b[0], bias)

@@ -22,7 +22,7 @@ from gnnreduce._fusion.recording import limits
 from gnnreduce._fusion.recording.inputs import Inputs, table_side
 from gnnreduce._fusion.recording.rows import Recorded, require, to_matrix
 from gnnreduce._fusion.recording.rules.gathers import ids_along, lookup, require_kernel, side_of
-from gnnreduce._fusion.recording.rules.operands import elementwise, floats
+from gnnreduce._fusion.recording.rules.operands import elementwise, floats, rounded
 from gnnreduce._fusion.recording.rules.registry import rule
 
 # From a goal's result and its second result, the tensor that the value becomes.
@@ -41,7 +41,9 @@ def _result(x: Recorded, kind: str, side: BuiltSide | None, finish: Finish, rows
 def _per_node(x: Recorded, side: BuiltSide, name: str, ties: str, finish: Any = None) -> Value:
     """A sum, mean, min or max, which is 0 for a node with no edges. `finish` may go on from it."""
     require(name in ("sum", "mean", "min", "max"), f"the reduction {name!r} is not supported")
-    require(x.dtype is torch.float32 or name in ("sum", "mean"), f"it is in {x.dtype}")
+    if name in ("min", "max"):
+        require(x.value.dtype in (None, torch.float32, torch.float64), f"it is in {x.dtype}")
+        x = x.with_value(rounded(x.value, x.dtype))  # It decides which edges tie.
 
     def finished(rows: Tensor, second: Any) -> Tensor:
         if name == "mean":
@@ -60,6 +62,7 @@ def _on_nodes(x: Recorded, dim: int, value: Value) -> Recorded:
 
 def _winners(x: Recorded, side: BuiltSide, name: str, like: Recorded, label: Any) -> Recorded:
     """`label` of the edge that wins each element of the min or max `like`, or of -1."""
+    x = x.with_value(rounded(x.value, x.dtype))
     value = _result(x, f"first {name}", side, lambda _, edges: like.to_tensor(label(edges)))
     value.requires_grad = False
     return Recorded(value, like.shape, like.dtype)
@@ -100,6 +103,7 @@ def _scatter(
         require(not is_extreme or src.numel() <= edges * limits.widest_row(inputs.device), "wide")
         inputs.check(src)
         matrix = to_matrix(src, before, edges)
+        matrix = matrix.to(inputs.computed_in(src.dtype)) if is_extreme else matrix
         value = Value("edge", matrix.shape[1], tensor=matrix, rows=edges)
         src = Recorded(value, tuple(src.shape), src.dtype, before, edges)
     require(src.has_edges_along(range(dim, dim + 1)), "it does not reduce along the edges")
@@ -201,6 +205,13 @@ def across_edges(
     require(limits.has_cpu_engine(inputs.device) or name in ("sum", "mean"), "it shares ties")
     side = _table_side(inputs, x, dims)
     return Recorded(_per_node(x, side, name, "even"), tuple(shape), x.dtype, x.before, side.size)
+
+
+def moments(inputs: Inputs, x: Recorded) -> Tensor:
+    """The mean and the variance over all edges, of each number in a row: 2 × the row's width."""
+    require(limits.has_cpu_engine(inputs.device), "on a GPU there is no kernel yet for it")
+    value = _result(x, "moments", None, lambda both, _: both.view(2, -1))
+    return inputs.real(Recorded(value, (2, x.value.width), inputs.computed_in(x.dtype)))
 
 
 def winners_across_edges(

@@ -16,7 +16,7 @@ class Operator(NamedTuple):
     name: str
     rule: Rule | None = None
     crosses: bool = False  # It goes between nodes and edges.
-    any_dtype: bool = False  # Its rule also takes other floats than float32.
+    any_dtype: bool = False  # Its rule also takes floats that the engine does not.
     is_view: bool = False
     changes_shape: bool = False  # as `squeeze_` does
     composite: Any = None  # the kernel of one that only calls others
@@ -48,6 +48,7 @@ def describe(operator: Any) -> Operator:
     aliases = [(at, each) for at, each in enumerate(schema.arguments) if each.alias_info]
     written = tuple((at, each.name) for at, each in aliases if each.alias_info.is_write)
     name = schema.name.removesuffix("_") if written == ((0, "self"),) else schema.name
+    name += ".dtype" * (name == "aten::view" and schema.overload_name == "dtype")  # no reshape
     has_rule = not written or name != schema.name
     return Operator(
         name.removeprefix("aten::"),

@@ -5,13 +5,13 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import torch
+from torch import Tensor
 
 from gnnreduce._fusion.graph.values import Value, apply, folded, where
 from gnnreduce._fusion.recording.inputs import Inputs
 from gnnreduce._fusion.recording.rows import Recorded, require
-from gnnreduce._fusion.recording.rules.operands import elementwise, floats
-from gnnreduce._fusion.recording.rules.reductions import across_edges, winners_across_edges
+from gnnreduce._fusion.recording.rules.operands import elementwise, floats, rounded
+from gnnreduce._fusion.recording.rules.reductions import across_edges, moments, winners_across_edges
 from gnnreduce._fusion.recording.rules.registry import rule
 from gnnreduce._fusion.recording.rules.shapes import concatenated, narrowed
 
@@ -50,7 +50,7 @@ def _reduce(
         # Ties share a gradient evenly only if they are all found in one step.
         require(sum(x.shape[dim] > 1 for dim in inner) + bool(outer) < 2, "it has several dims")
         sign = (lambda a: a) if name == "max" else (lambda a: -a)
-        out = within_rows(x.with_value(sign(x.value)), inner, "peak")
+        out = within_rows(x.with_value(sign(rounded(x.value, x.dtype))), inner, "peak")
         out = x if outer else out.with_value(sign(out.value))
     shape = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
     shape = shape if keepdim else [size for dim, size in enumerate(shape) if dim not in dims]
@@ -139,7 +139,7 @@ rule("_log_softmax")(partial(_softmax, log=True))
 @rule("native_layer_norm")
 def _layer_norm(
     inputs: Inputs, x: Any, shape: list[int], weight: Any, bias: Any, eps: float
-) -> tuple[Recorded, Recorded, Recorded]:
+) -> tuple[Recorded, ...]:
     sizes = [floats(x).shape[-len(shape) :], *(t.shape for t in (weight, bias) if t is not None)]
     require(all(tuple(each) == tuple(shape) for each in sizes), "its shapes do not fit")
     dims = _axes(x, range(-len(shape), 0))
@@ -147,36 +147,53 @@ def _layer_norm(
     scale = _mean(x.with_value(centred * centred), dims)
     scale = scale.with_value((scale.value + eps) ** -0.5)
     out = x.with_value(centred * scale.expanded(x.shape).value)
-    return _affine(inputs, out, weight, bias), mean.detached(), scale.detached()
+    dtype = x.dtype if weight is None else weight.dtype
+    saved = (each.detached()._replace(dtype=dtype) for each in (mean, scale))
+    return _affine(inputs, out, weight, bias), *saved
 
 
 def _affine(inputs: Inputs, x: Recorded, weight: Any, bias: Any) -> Recorded:
+    out, dtypes = x, (x.dtype, inputs.computed_in(x.dtype))
     for op, operand in ("mul", weight), ("add", bias):
-        require(operand is None or operand.dtype is x.dtype, "its weights have another dtype")
-        x = x if operand is None else elementwise(inputs, partial(apply, op), x, operand)
-    return x
+        require(operand is None or operand.dtype in dtypes, "its weights have another dtype")
+        out = out if operand is None else elementwise(inputs, partial(apply, op), out, operand)
+    return out._replace(dtype=x.dtype)
 
 
 @rule("native_batch_norm")
-def _any_batch_norm(inputs: Inputs, *args: Any) -> tuple[Any, ...]:
-    require(not args[5], "in training it takes the statistics of all edges")
-    return _batch_norm(inputs, *args[:5], *args[6:])
-
-
-@rule("_native_batch_norm_legit_no_training")
 def _batch_norm(inputs: Inputs, *args: Any) -> tuple[Any, ...]:
-    x, weight, bias, mean, variance, _, eps = args
-    given = [each for each in (weight, bias, mean, variance) if each is not None]
+    x, weight, bias, *running, is_training, momentum, eps = args
+    given = [each for each in (weight, bias, *running) if each is not None]
     fits = all(type(each) is not Recorded and each.shape == floats(x).shape[1:2] for each in given)
-    require(fits and mean is not None and mean.dtype is x.dtype, "its shapes do not fit")
-    scale = (variance + eps).rsqrt()
-    scale = scale if weight is None else scale * weight
-    mean, scale, bias = (
-        each if each is None else each.view(-1, *[1] * (len(x.shape) - 2))
-        for each in (mean, scale, bias)
-    )
-    out = _affine(inputs, elementwise(inputs, lambda a, b: a - b, x, mean), scale, bias)
-    return out, *(torch.empty(0, dtype=x.dtype, device=inputs.device) for _ in range(2))
+    require(fits and (is_training or running[0] is not None), "its shapes do not fit")
+    dtype, wide = given[0].dtype if given else x.dtype, inputs.computed_in(x.dtype)
+    require({each.dtype for each in given} <= {dtype} <= {x.dtype, wide}, "of its weights' dtypes")
+    for each in given:
+        inputs.check(each)
+    mean, variance = _channel_moments(inputs, x) if is_training else (t.to(wide) for t in running)
+    scale, along = (variance + eps).rsqrt(), (-1, *[1] * (len(x.shape) - 2))
+    centred = elementwise(inputs, lambda a, b: a - b, x, mean.view(along))._replace(dtype=x.dtype)
+    factor = scale if weight is None else scale * weight
+    out = _affine(inputs, centred, factor.view(along), bias if bias is None else bias.view(along))
+    saved = [each.detach().to(dtype)[: None if is_training else 0] for each in (mean, scale)]
+    count = prod(x.shape) // x.shape[1]
+    for total, own in zip(running, (mean, variance * (count / max(count - 1, 1))), strict=True):
+        if is_training and total is not None:  # As in torch, autograd does not see the write.
+            total.data.lerp_(own.detach().to(dtype), momentum)
+    return out, *saved
+
+
+rule("_native_batch_norm_legit_no_training")(
+    lambda inputs, *args: _batch_norm(inputs, *args[:5], False, *args[5:])
+)
+
+
+def _channel_moments(inputs: Inputs, x: Recorded) -> tuple[Tensor, Tensor]:
+    """The mean and the variance over every dim but the second."""
+    groups = floats(x).groups(x.axis(1))
+    means, variances = moments(inputs, x).view(2, groups, x.shape[1], -1)
+    mean = means.mean((0, 2))
+    return mean, (variances + (means - mean[:, None]).square()).mean((0, 2))
 
 
 @rule("glu")

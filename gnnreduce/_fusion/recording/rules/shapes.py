@@ -6,12 +6,10 @@ A reshape needs none: see `Recorded`. The rule of a view with several results gi
 from math import prod
 from typing import Any
 
-import torch
-
 from gnnreduce._fusion.graph.values import joined, repeated, sliced, transposed
 from gnnreduce._fusion.recording.inputs import Inputs
 from gnnreduce._fusion.recording.rows import Recorded, require
-from gnnreduce._fusion.recording.rules.operands import result_dtype
+from gnnreduce._fusion.recording.rules.operands import is_recorded_in, result_dtype
 from gnnreduce._fusion.recording.rules.registry import rule
 
 
@@ -119,15 +117,16 @@ def swapped(inputs: Inputs, x: Recorded, first: int = 0, second: int = -1) -> Re
 def _cat(inputs: Inputs, tensors: list[Any], dim: int = 0) -> Recorded:
     like = max((each for each in tensors if type(each) is Recorded), key=lambda each: each.edges)
     dim, dtype = like.axis(dim), result_dtype(tensors)
-    require(dtype is like.dtype, "its tensors have different dtypes")
+    require(is_recorded_in(inputs, like, dtype), "its tensors have different dtypes")
     unit, parts = narrowed(like, dim, 0, 1), []
     for each in tensors:
         others = *each.shape[:dim], 1, *each.shape[dim + 1 :]
         require(len(each.shape) == len(like.shape) and others == unit.shape, "its shapes differ")
         part = unit.expanded(each.shape)
-        if type(each) is not Recorded or (each.before, each.edges) != (part.before, part.edges):
+        is_recorded = type(each) is Recorded and each.value.dtype is like.value.dtype
+        if not is_recorded or (each.before, each.edges) != (part.before, part.edges):
             real = inputs.real(each) if type(each) is Recorded else each
-            each = part.with_value(inputs.spread_over(real, part, torch.float32))
+            each = part.with_value(inputs.spread_over(real, part, like.value.dtype or dtype))
         parts.append(each)
     return concatenated(parts, dim)._replace(dtype=dtype)
 
