@@ -77,6 +77,10 @@ _OUTPUT_FLAGS: dict[str, dict[str, Any]] = {
     "plot": {"metavar": "FILE", "help": "draw curves, test errors and embedding"},
     "json": {"action": "store_true", "help": "print one JSON object"},
 }
+_RUN_FLAGS: dict[str, dict[str, Any]] = {
+    "accelerate": {"action": "store_true", "help": "speed up its models and PyG's DataLoader"},
+    "report": {"action": "store_true", "help": "with --accelerate, say at exit what was fused"},
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -127,9 +131,8 @@ def build_parser() -> argparse.ArgumentParser:
     store.add_argument("--parts", metavar="N", type=int, default=1, help="cut it for N processes")
     store.add_argument("--seed", metavar="N", type=int, default=0, help="seeds the split")
 
-    run = command(
-        "run", "run a script that needs torch_scatter, torch_cluster or pyg_lib, unchanged"
-    )
+    run = command("run", "run a script unchanged, with torch_scatter, torch_cluster and pyg_lib")
+    _add_flags(run, _RUN_FLAGS)
     run.add_argument("script", metavar="SCRIPT")
     run.add_argument("args", metavar="ARGS", nargs=argparse.REMAINDER).required = False
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
+from gnnreduce._base.ranges import ranges, starts_of
 from gnnreduce.datasets._stored.reader import stored_checksum, stored_facts
 from gnnreduce.ops import Graph
 from gnnreduce.training._settings import TrainingError
@@ -36,11 +37,11 @@ class Examples:
                 f"gnnreduce.datasets.load returns; got {type(data).__name__}"
             )
         sizes = [graph.num_nodes for graph in graphs]
-        self.node_starts = torch.tensor([0, *sizes]).cumsum(0)
+        self.node_starts = starts_of(torch.tensor(sizes))
         self.nodes = sum(sizes)
         for graph, size in zip(graphs, sizes, strict=True):
             _check_graph(graph, size)
-        self.edge_starts = torch.tensor([0, *(g.edge_index.size(1) for g in graphs)]).cumsum(0)
+        self.edge_starts = starts_of(torch.tensor([g.edge_index.size(1) for g in graphs]))
         edges = [graph.edge_index.cpu().long() for graph in graphs]
         self.edge_index = edges[0]
         if len(edges) > 1:
@@ -146,11 +147,3 @@ def _joined(graphs: list[Data], name: str) -> Tensor | None:
     if len(parts) < len(graphs) or len({part.shape[1:] for part in parts}) > 1:
         raise TrainingError(f"the graphs do not all have a {name} of the same width")
     return parts[0] if len(parts) == 1 else torch.cat(parts)
-
-
-def ranges(starts: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The chosen ranges end to end, the range that each entry is from, and how far each moved."""
-    sizes = starts[chosen + 1] - starts[chosen]
-    owner = torch.repeat_interleave(sizes)
-    shift = starts[chosen] - (sizes.cumsum(0) - sizes)
-    return torch.arange(len(owner)) + shift[owner], owner, shift

@@ -1,0 +1,1 @@
+"""What `gnnreduce run --accelerate` does to the process in which a script runs."""
