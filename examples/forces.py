@@ -58,7 +58,7 @@ def shaken_cubes(molecules):
 
 def main(molecules=64, epochs=200):
     torch.manual_seed(0)
-    model = torch.compile(SchNet(), backend="gnnreduce", dynamic=True)
+    model = gnnreduce.accelerate(SchNet())
     print(gnnreduce.fusion_report(model, *shaken_cubes(molecules)))
     optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
 

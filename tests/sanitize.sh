@@ -23,6 +23,6 @@ sys.exit(pytest.main(sys.argv[2:]))
   tests/ops/test_{properties,attention,cases,memory,range}.py tests/core/test_{derivatives,maps}.py \
   tests/backends/test_kernels.py tests/backends/cpu tests/sampling \
   tests/neighbors/test_{search,periodic,clusters}.py \
-  tests/fusion/test_elementary.py \
+  tests/fusion/test_{elementary,dtypes,direct}.py \
   tests/fusion/test_random_programs.py::test_{a_layer,each_instruction_set} \
   tests/datasets/test_large_lists.py "$@"

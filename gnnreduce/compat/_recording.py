@@ -151,7 +151,7 @@ def entry_points(cls: Any, skipped: Container[str] = ()) -> dict[str, Any]:
 def _record_script(module: torch.jit.ScriptModule) -> bool:
     """Has the gathers in a scripted module's `forward` recorded, if it has any."""
     forget_optimized_plans(module)  # Nothing can be fused through their derivatives.
-    graph = str(module.inlined_graph) if hasattr(module, "forward") else ""
+    graph = str(module.inlined_graph) if hasattr(module, "inlined_graph") else ""
     has_gathers = any(name in graph for name in _SCRIPTED_GATHERS)
     if has_gathers and not is_recording(module):
         object.__setattr__(module, "__class__", _recorded_script(type(module)))

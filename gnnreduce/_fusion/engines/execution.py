@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import CPU, backend_for
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._core import differences_are_large, gather, total
 from gnnreduce._fusion.engines import autograd
@@ -29,7 +30,9 @@ def execute(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> 
     """For each goal, its result and then its second result or None."""
     few_nodes = tuple([has_few_nodes(side) for side in domain.sides])
     separable = [each for each in differences_in(program) if _is_separable(each, tensors, domain)]
-    on_nodes, on_edges, linear_after = plan_for(program, few_nodes, frozenset(separable))
+    on_nodes, on_edges, linear_after, orders = plan_for(
+        program, few_nodes, frozenset(separable), backend_for(domain.device) is CPU
+    )
     tables: dict[int, Sequence[Tensor]] = {}
 
     named = partial(_named, tensors, tables)
@@ -40,7 +43,9 @@ def execute(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> 
     given = on_edges.program, [*map(named, on_edges.tensors)], domain.with_sides(on_edges.sides)
     found = _by_own_kernel(*given)
     results: list[Any] = [*autograd.run(*given)] if found is None else [found, None]
-    for at, names in enumerate(linear_after):
+    for at, (names, order) in enumerate(zip(linear_after, orders, strict=True)):
+        if order is not None:
+            results[2 * at] = _columns(results[2 * at], order)
         if names is not None:
             matrix, side = named(names[0]), domain.sides[program.goals[at].side]
             out = (results[2 * at].view(-1, len(matrix)) @ matrix).view(side.size, -1)
@@ -62,7 +67,15 @@ def _named(tensors: Sequence[Tensor], tables: dict[int, Sequence[Tensor]], name:
         parts = [_named(tensors, tables, each) for each in args[1:]]
         return torch.cat(parts, args[0]) if parts[1:] else parts[0]
     whole = _named(tensors, tables, args[0])
+    if kind == "columns":
+        return _columns(whole, args[1])
     return whole if whole.shape[args[1]] == args[3] else whole.narrow(*args[1:])
+
+
+def _columns(matrix: Tensor, ids: bytes) -> Tensor:
+    """The gradient of `index_select` would take a call for each column."""
+    index = torch.frombuffer(bytearray(ids), dtype=torch.int64)
+    return matrix.gather(1, index.expand(len(matrix), -1))
 
 
 def has_few_nodes(side: BuiltSide) -> bool:

@@ -11,6 +11,7 @@ _GATHERED_NUMBER, _GATHERED_ROW = 2, 16
 # Writing a number to memory and reading it back, and its gradient likewise, against computing it
 # again in both passes. It is twice the measured figure, since memory is worth saving too.
 _KEPT_NUMBER = 16
+_FREE = frozenset(("constant", "number", "shared", "tap", "slice", "cat", "repeat", "transpose"))
 
 
 def step_cost(value: Value) -> float:
@@ -24,7 +25,8 @@ def step_cost(value: Value) -> float:
         return gather_cost(width)
     if op in ("fold", "peak"):
         return value.args[0].width
-    return 0 if op in ("constant", "number", "shared", "tap") else width
+    # A step that rearranges a row mostly only says where the next one finds its numbers.
+    return 0 if op in _FREE else width
 
 
 def gather_cost(width: int) -> float:

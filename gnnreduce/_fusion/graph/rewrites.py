@@ -7,6 +7,7 @@ program's structure. A tensor is a name here, which `engines/execution.py` looks
 |---|---|
 | `("input", k)` | the program's own tensor k |
 | `("narrow", name, dim, start, length)`, `("cat", dim, *names)` | as torch's functions |
+| `("columns", name, ids)` | the columns whose int64 ids these bytes hold |
 | `("table", side, k)` | result k of the program that runs on that side's nodes |
 """
 
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 
 from gnnreduce._fusion.graph.costs import gather_cost, step_cost
 from gnnreduce._fusion.graph.operations import OPERATIONS
+from gnnreduce._fusion.graph.planes import in_planes
 from gnnreduce._fusion.graph.program import (
     EdgeProgram,
     Goal,
@@ -45,6 +47,7 @@ class RewrittenProgram(NamedTuple):
     on_edges: Part
     # For each goal, None, or the names of the matrix and the bias that its sums still go through.
     linear_after: list[tuple[Any, Any] | None]
+    orders: list[bytes | None]  # For each goal, None, or the columns to take from its sums first.
 
 
 class Difference(NamedTuple):
@@ -57,9 +60,13 @@ class Difference(NamedTuple):
 
 @cached
 def plan_for(
-    program: EdgeProgram, few_nodes: tuple[bool, ...], separable: frozenset[Difference]
+    program: EdgeProgram,
+    few_nodes: tuple[bool, ...],
+    separable: frozenset[Difference],
+    has_vectors: bool,
 ) -> RewrittenProgram:
-    """`few_nodes` says for each side whether work is saved on its nodes."""
+    """`few_nodes` says for each side whether work is saved on its nodes, and `has_vectors`
+    whether the engine works on several columns at once."""
     goals = _goals_of(program)
     # An input that nothing reads any more would get no gradient, where torch gives it zeros.
     narrowed = _narrow_early(goals)
@@ -67,11 +74,14 @@ def plan_for(
     goals = _split_linear_layers(goals, few_nodes, separable)
     goals, tables = _move_to_nodes(goals, few_nodes)
     goals, after = _sum_first(goals, few_nodes)
+    orders: list[bytes | None] = [None] * len(goals)
+    if has_vectors and _inputs_read((planar := in_planes(goals))[0]) == _inputs_read(goals):
+        goals, orders = planar
     on_nodes = {
         side: Part(*linearize([Goal("sum", (value,), side) for value in values]))
         for side, values in tables.items()
     }
-    return RewrittenProgram(on_nodes, Part(*linearize(goals)), after)
+    return RewrittenProgram(on_nodes, Part(*linearize(goals)), after, orders)
 
 
 @cached
@@ -99,7 +109,7 @@ def _values(goals: Sequence[Goal]) -> list[Value]:
 
 def _inputs_read(goals: Sequence[Goal]) -> set[Any]:
     names = {value.tensor for value in _values(goals) if value.tensor and value.op != "number"}
-    while narrowed := {name for name in names if name[0] == "narrow"}:
+    while narrowed := {name for name in names if name[0] in ("narrow", "columns")}:
         names = names - narrowed | {name[1] for name in narrowed}
     return names
 

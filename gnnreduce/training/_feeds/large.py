@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from gnnreduce._base.errors import BadIndexError
+from gnnreduce._base.ranges import ranges
 from gnnreduce._core import counts
 from gnnreduce._sampling import Incoming, take_rows
 from gnnreduce.ops import Graph
@@ -15,7 +16,7 @@ from gnnreduce.training._blocks.layerwise import Hops, Stretches
 from gnnreduce.training._blocks.running import run_on_blocks
 from gnnreduce.training._distributed.partition import Partition
 from gnnreduce.training._distributed.team import Team
-from gnnreduce.training._feeds.examples import Examples, ranges
+from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._feeds.whole import CollectionFeed, Feed, Step, WholeFeed, equal_batches
 from gnnreduce.training._inputs import Features, SparseFeatures
 from gnnreduce.training._networks import Batch

@@ -18,8 +18,8 @@ from gnnreduce._fusion.recording.rules.shapes import concatenated, narrowed, swa
 # Beyond this many elements, a weight leaves the cache and needs the blocking of a BLAS.
 _LARGEST_WEIGHT = 2**18
 # A product of two matrices of each edge is held whole before it is summed. That is quick only
-# where one of its three sizes is as small as a vector in space.
-_LONGEST_SHORT_SIDE = 4
+# where one of its three sizes is as small as a spherical tensor of degree 4.
+_LONGEST_SHORT_SIDE = 9
 _MOST_HEADS = 16
 
 
