@@ -13,6 +13,7 @@ EXAMPLES = {
     "accelerate_pyg": ({"nodes": 100, "edges": 1000}, lambda difference: difference < 1e-5),
     "forces": ({"molecules": 12, "epochs": 40}, lambda share: share < 0.7),
     "graph_classification": ({"graphs": 300, "epochs": 10}, lambda accuracy: accuracy > 0.8),
+    "molecular_dynamics": ({"cells": 5, "steps": 60}, lambda drift: drift < 0.01),
     "networkx_in_and_out": ({}, lambda closest: {"Cosette", "Marius"} <= set(closest)),
     "node_classification": ({"nodes": 600, "epochs": 40}, lambda accuracy: accuracy > 0.9),
     "own_layer": ({"nodes": 50, "edges": 500}, lambda difference: difference < 1e-5),

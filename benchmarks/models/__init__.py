@@ -1,0 +1,1 @@
+"""Whole public models, plain against accelerated. Run `python -m benchmarks.models --help`."""

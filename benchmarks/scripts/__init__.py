@@ -1,0 +1,1 @@
+"""Whole training scripts, plain against accelerated. Run `python -m benchmarks.scripts --help`."""

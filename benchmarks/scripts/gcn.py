@@ -1,0 +1,47 @@
+"""Classifies nodes with a GCN that has dropout on its input."""
+
+import statistics
+import time
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch_geometric.nn import GCNConv
+from torch_geometric.utils import to_undirected
+
+torch.manual_seed(0)
+# The graph has the size of Cora, and its features are as sparse.
+x = F.normalize((torch.rand(2708, 1433) < 0.013).float(), p=1)
+edge_index = to_undirected(torch.randint(2708, (2, 5278)))
+y, train_mask = torch.randint(7, (2708,)), torch.arange(2708) < 140
+
+
+class GCN(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = GCNConv(1433, 16), GCNConv(16, 7)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        h = self.conv1(F.dropout(x, 0.5, self.training), edge_index).relu()
+        return self.conv2(F.dropout(h, 0.5, self.training), edge_index)
+
+
+model = GCN()
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
+
+
+def train() -> float:
+    model.train()
+    optimizer.zero_grad()
+    loss = F.cross_entropy(model(x, edge_index)[train_mask], y[train_mask])
+    loss.backward()
+    optimizer.step()
+    return loss.item()
+
+
+seconds = []
+for _ in range(15):
+    start = time.perf_counter()
+    loss = train()
+    seconds.append(time.perf_counter() - start)
+print(f"median epoch {statistics.median(seconds[1:]) * 1e3:.2f} ms, loss {loss:.4f}")
