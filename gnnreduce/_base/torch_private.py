@@ -388,3 +388,18 @@ def forget_optimized_plans(module: Any) -> None:
 
 def is_compiled_wrapper(module: nn.Module) -> bool:
     return "_orig_mod" in module._modules
+
+
+def gradients_wanted(ctx: Any) -> tuple[bool, ...]:
+    """For each tensor that a `Function` took, whether this backward pass uses its gradient.
+
+    `needs_input_grad` also holds for the weights where `autograd.grad` asks only for forces.
+    """
+
+    def is_wanted(node: Any) -> bool:
+        try:
+            return node is not None and torch._C._will_engine_execute_node(node)
+        except RuntimeError:  # It refuses a leaf that `autograd.grad` asks for.
+            return True
+
+    return tuple([is_wanted(node) for node, _ in ctx.next_functions])

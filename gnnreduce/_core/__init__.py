@@ -10,7 +10,7 @@ from gnnreduce._core.calculus import COMBINES
 from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
 from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
 from gnnreduce._core.dense.perceptron import perceptron
-from gnnreduce._core.dense.products import kind_for_kernel
+from gnnreduce._core.dense.products import LARGEST_WEIGHT, kind_for_kernel
 from gnnreduce._core.differences import differences_are_large
 from gnnreduce._core.loops import by_target_without_loops, with_self_loops
 from gnnreduce._core.normalise import Loops, is_isolated, loop_weights, normalised

@@ -159,3 +159,9 @@ def test_a_report_restores_a_buffer_that_is_rebound(inputs):
     model = gr.accelerate(Using(lambda s, m, x, e: setattr(s, "state", s.state + 1)))
     gr.fusion_report(model, *inputs)
     assert not model.state.any()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
+def test_a_trace_may_hold_a_module_that_was_never_called(inputs):
+    model = Using(lambda s, m, x, e: summed(m, e[1]))
+    assert_alike([gr.accelerate(torch.jit.trace(model, inputs))(*inputs)], [model(*inputs)])

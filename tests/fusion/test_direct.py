@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import gnnreduce as gr
+from gnnreduce._fusion.engines import native
 
 
 class Calling(nn.Module):
@@ -64,3 +65,17 @@ def test_a_checkpoint_draws_the_same_mask_again(part, use_reentrant):
     out = gr.accelerate(Calling(copy.deepcopy(part), call))(x)
     out.sum().backward()
     assert torch.equal(x.grad, 2 * out)
+
+
+def test_forces_compute_no_gradient_of_a_weight(monkeypatch):
+    goals, run = [], native.run
+    monkeypatch.setattr(native, "run", lambda *args: goals.extend(args[0].goals) or run(*args))
+    ends = torch.randint(50, (2, 400))
+    theirs = Calling(nn.Linear(3, 40), lambda part, x: part(x[ends[0]] * x[ends[1]]).sin().sum())
+    ours, x = gr.accelerate(copy.deepcopy(theirs)), torch.randn(50, 3, requires_grad=True)
+    energies = [each(x) for each in (ours, theirs)]
+    assert_alike(*(torch.autograd.grad(each, x, retain_graph=True) for each in energies))
+    assert goals and "outer" not in {goal.kind for goal in goals}
+    for each in energies:
+        each.backward()
+    assert_alike(*([each.part.weight.grad, each.part.bias.grad] for each in (ours, theirs)))

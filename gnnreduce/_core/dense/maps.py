@@ -13,9 +13,9 @@ from torch.nn.functional import linear
 
 from gnnreduce._backends.cpu import dense
 from gnnreduce._base.modes import PLAIN, WATCHED, is_eager
-from gnnreduce._base.torch_private import eager_apply
+from gnnreduce._base.torch_private import eager_apply, gradients_wanted
 from gnnreduce._core.dense.products import (
-    WIDEST,
+    LARGEST_WEIGHT,
     Tensors,
     TorchProducts,
     fits,
@@ -73,7 +73,7 @@ def shapes_suit(
             (rows, len(weights[term - 1])) if chained and term else inputs[term % len(inputs)].shape
         )
         if (
-            not (0 < columns <= WIDEST and 0 < depth <= WIDEST)
+            not 0 < columns * depth <= LARGEST_WEIGHT
             or (bias is not None and bias.shape != (columns,))
             or shape != (rows, depth)
             or (term >= len(biases) and columns != weights[0].shape[0])
@@ -88,7 +88,7 @@ class _Maps(Function):
         inputs, weights = tensors[:sources], tensors[sources : sources + terms]
         needs = ctx.needs_input_grad[2:]
         is_learned = any(needs[sources : sources + terms])
-        ctx.sources = sources
+        ctx.sources, ctx.are_given = sources, [each is not None for each in tensors]
         ctx.set_materialize_grads(False)
         saved: list[Any] = [*inputs] if is_learned else [None] * sources
         for term, weight in enumerate(weights):
@@ -98,7 +98,8 @@ class _Maps(Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        saved, needs = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        saved, wanted = ctx.saved_tensors, iter(gradients_wanted(ctx))
+        needs = [is_given and next(wanted) for is_given in ctx.are_given]
         inputs, weights = saved[: ctx.sources], saved[ctx.sources :]
         is_usual = _unchanged(inputs, weights, grads)
         products = products_for(saved, grads) if is_usual else TorchProducts()
@@ -108,7 +109,7 @@ class _Maps(Function):
             source, grad = term % len(inputs), grads[term % len(grads)]
             if grad is None:
                 continue
-            if weight is not None:  # Its input needs a gradient.
+            if needs[source]:
                 results[source] = products.input_gradient(grad, weight, results[source])
             if needs[at := len(inputs) + term]:
                 results[at] = products.weight_gradient(grad, inputs[source])

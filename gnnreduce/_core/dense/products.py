@@ -28,8 +28,8 @@ Tensors = Sequence[Tensor | None]
 
 # Below this, the call costs more than the kernel saves.
 FEWEST_ROWS = 512
-# Beyond this, a weight leaves the cache and needs the blocking of a BLAS.
-WIDEST = 256
+# Beyond this many elements, a weight leaves the cache and needs the blocking of a BLAS.
+LARGEST_WEIGHT = 2**18
 
 
 def kind_for_kernel(tensors: tuple[Any, ...]) -> int:

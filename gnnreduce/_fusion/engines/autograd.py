@@ -11,7 +11,7 @@ from gnnreduce._backends import CPU, backend_for
 from gnnreduce._base.checks import check_memory
 from gnnreduce._base.modes import PLAIN, WATCHED, kind_of_call
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.torch_private import eager_apply, is_lazy_copy, never_traced
+from gnnreduce._base.torch_private import eager_apply, gradients_wanted, is_lazy_copy, never_traced
 from gnnreduce._fusion.engines import eager, generated, native
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.graph.derivatives import gradient_of
@@ -90,7 +90,7 @@ class _Fused(Function):
     @staticmethod
     @never_traced
     def backward(ctx: Any, *grads: Any) -> Any:
-        program, needs = ctx.program, ctx.needs_input_grad[2:]
+        program, needs = ctx.program, gradients_wanted(ctx)
         found: list[Tensor | None] = [None] * len(needs)
         if all(grad is None for grad in grads):
             return None, None, *found

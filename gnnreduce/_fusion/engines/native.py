@@ -80,9 +80,9 @@ def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> list
             rows = edges if kind == "keep" else widths[0] if kind == "outer" else 1
             first = _new((rows, widths[-1] * (1 + (kind == "moments"))), dtype)
         elif kind in EXTREMES:
-            shape = sides[side].size, widths[0]
-            first = _new(shape, dtype).fill_(-inf if kind.endswith("max") else inf)
-            second = _new(shape, torch.int32).fill_(-1 if kind.startswith("first") else 0)
+            table = sides[side].size, widths[0]
+            first = _new(table, dtype).fill_(-inf if kind.endswith("max") else inf)
+            second = _new(table, torch.int32).fill_(-1 if kind.startswith("first") else 0)
         else:
             wide = torch.float64 if kinds[side].has_hub else dtype
             first = _new((sides[side].size, widths[0]), wide).zero_()

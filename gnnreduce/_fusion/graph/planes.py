@@ -79,7 +79,9 @@ def _planes_of(root: Value) -> list[np.ndarray]:
             if value.op == "repeat":
                 _, times, inner = value.numbers
                 is_over_channels = times >= _FEWEST_CHANNELS
-                args.append(sources if is_over_channels else np.arange(value.width) // inner % times)
+                args.append(
+                    sources if is_over_channels else np.arange(value.width) // inner % times
+                )
         elif value.op not in OPERATIONS:
             args = []
         labels[value] = reduce(_paired, args, np.zeros(value.width, np.int64))

@@ -86,8 +86,8 @@ def linearize(
             at = steps.setdefault(step, len(steps))
         places[value] = at
     numbered = tuple(
-        Goal(kind, tuple([places[value] for value in values]), place(sides, side), *rest)
-        for kind, values, side, *rest in goals
+        Goal(kind, tuple([places[v] for v in values]), place(sides, side), groups, is_bfloat16)
+        for kind, values, side, groups, is_bfloat16 in goals
     )
     return EdgeProgram(tuple(steps), numbered), list(tensors), list(sides)
 

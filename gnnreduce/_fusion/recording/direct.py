@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gnnreduce._base.modes import WATCHED, is_eager
-from gnnreduce._core import kind_for_kernel, mapped
+from gnnreduce._core import kind_for_kernel, mapped, sum_of_mapped
 from gnnreduce._fusion.engines import autograd
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.graph.program import Goal, linearize
@@ -42,14 +42,23 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
 
 
 def _gru_cell(input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
-    if not (_are_dense(hx, w_ih, w_hh) and hx.shape == (len(input), len(w_ih) / 3)):
+    """Each gate is a tensor of its own, so that no gradient has to be joined."""
+    tensors = input, hx, w_ih, w_hh, b_ih, b_hh
+    if not (_are_dense(*tensors) and hx.dim() == 2) or kind_for_kernel(tensors) == WATCHED:
         return NotImplemented
-    if (new := _linear(input, w_ih, b_ih)) is NotImplemented or len(w_ih) != len(w_hh):
+    rows, (count, width) = 3 * hx.shape[1], input.shape
+    shapes = (count, width), (count, rows // 3), (rows, width), (rows, rows // 3), (rows,), (rows,)
+    fits = all(t is None or t.shape == shape for t, shape in zip(tensors, shapes, strict=True))
+    if not fits or (b_ih is None) != (b_hh is None) or count * w_hh.numel() < _FEWEST_PRODUCTS:
         return NotImplemented
-    sizes = 2 * hx.shape[1], hx.shape[1]
-    (gates, candidate), old = new.split(sizes, 1), mapped(hx, w_hh, b_hh).split(sizes, 1)
-    reset, update = (gates + old[0]).sigmoid_().chunk(2, 1)
-    return candidate.addcmul(reset, old[1]).tanh_().lerp(hx, update)
+    new, old = w_ih.chunk(3), w_hh.chunk(3)
+    biases: Any = [[None] * 3 if each is None else each.chunk(3) for each in (b_ih, b_hh)]
+    reset, update = (
+        sum_of_mapped((input, hx), (new[at], old[at]), a if a is None else a + b).sigmoid_()
+        for at, a, b in zip(range(2), *biases, strict=False)
+    )
+    recalled = mapped(hx, old[2], biases[1][2])
+    return mapped(input, new[2], biases[0][2]).addcmul_(reset, recalled).tanh_().lerp(hx, update)
 
 
 def _dropout(input: Any, p: Any = 0.5, training: Any = True, inplace: Any = False) -> Any:

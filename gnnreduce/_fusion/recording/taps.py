@@ -68,17 +68,20 @@ class Tap:
 
     def materialized(self, matrix: Tensor) -> Tensor:
         """What to read from now on in place of the value's new tensor."""
-        tensor = self._as_tensor(matrix) if self.rows.before else matrix
-        self.is_materialized = True
+        rows, self.is_materialized = self.rows, True
+        if rows.before and rows.dtype is not matrix.dtype:
+            # Only while the tap is active does the gradient go through the user's dtype and back.
+            if not self.is_crossed:
+                self._start_at(self._as_tensor(matrix))
+                self.is_crossed = True
+            return _switch(self.active, matrix, self.as_matrix(self.tensor))
+        tensor = rows.to_tensor(matrix) if rows.before else matrix
         if self.is_crossed:
             tensor = _switch(self.active, tensor, self.tensor)
         else:
             self._start_at(tensor)
             tensor = self.tensor
-        if not self.rows.before:
-            return tensor
-        tensor = to_matrix(tensor, self.rows.before, self.rows.edges)
-        return tensor if tensor.dtype is matrix.dtype else _recast(tensor, matrix.detach())
+        return self.as_matrix(tensor) if rows.before else tensor
 
 
 def _zeros(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._core import LARGEST_WEIGHT
 from gnnreduce._fusion.engines.execution import has_few_nodes
 from gnnreduce._fusion.graph.values import BOUNDARIES, Value, in_order
 from gnnreduce._fusion.recording import limits
@@ -15,8 +16,6 @@ from gnnreduce._fusion.recording.rules.registry import rule
 from gnnreduce._fusion.recording.rules.rowwise import within_rows
 from gnnreduce._fusion.recording.rules.shapes import concatenated, narrowed, swapped
 
-# Beyond this many elements, a weight leaves the cache and needs the blocking of a BLAS.
-_LARGEST_WEIGHT = 2**18
 # A product of two matrices of each edge is held whole before it is summed. That is quick only
 # where one of its three sizes is as small as a spherical tensor of degree 4.
 _LONGEST_SHORT_SIDE = 9
@@ -30,7 +29,7 @@ def _reshaped(x: Any, *shape: int) -> Any:
 def _linear(inputs: Inputs, x: Any, weight: Tensor, bias: Any = None) -> Recorded:
     """`x @ weight + bias`, for a real matrix `weight`."""
     depth, columns = weight.shape
-    require(weight.numel() <= _LARGEST_WEIGHT, "a weight this large is faster in torch's BLAS")
+    require(weight.numel() <= LARGEST_WEIGHT, "a weight this large is faster in torch's BLAS")
     require(type(x) is Recorded, "its weight is on the edges")
     last = len(x.shape) - 1
     groups = x.groups(last) if depth > 1 else x.value.width
