@@ -91,7 +91,7 @@ def test_torch_multiplies_only_what_the_kernel_does_not_suit():
         return sum(event.name in ("aten::mm", "aten::addmm") for event in run.events())
 
     assert products(*operands()) == 0
-    assert products(*operands(rows=ROWS - 1)) == products(*operands(depth=257)) == 3
+    assert products(*operands(rows=ROWS - 1)) == products(*operands(ROWS, 513, 512)) == 3
     assert products(*(tensor.double() for tensor in operands())) == 3
     with torch.autocast("cpu"):
         assert maps.mapped(*operands()).dtype == torch.bfloat16

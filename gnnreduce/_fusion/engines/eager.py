@@ -31,7 +31,9 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
             value = own[0].detach() + value
         elif op == "ties":
             mask = only_for(program, [Goal("keep", (len(values),))])
-            value = native.run(mask, tensors, domain)[0]
+            read = {step.tensor for step in mask.steps}  # The others may be batched gradients.
+            given = [each if k in read else torch.empty(0) for k, each in enumerate(tensors)]
+            value = native.run(mask, given, domain)[0]
         elif op == "constant":
             number = torch.full((), float.fromhex(numbers[0]), dtype=torch.float64, device="cpu")
             value = torch.full((), number.to(dtype).item(), dtype=dtype, device=device)
