@@ -33,7 +33,7 @@ def summed(m, ids):
 def written_after_matmul(self, m, x, ends):
     y = m.view(-1, 3, 4) @ self.small.weight
     y[..., :2] *= 5
-    return y.atan_()
+    return y.asinh_()
 
 
 def written_after_reshape(self, m, x, ends):

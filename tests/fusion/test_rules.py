@@ -15,7 +15,7 @@ KINKS = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 3.0, -3.0, 6.0, 2.0, 20.0, 0.02, -0.7,
 EXTREMES = [1e-20, -1e-20, 1e4, -1e4, 1e15, -1e15, 80.0, -80.0, 200.0, -200.0, inf, -inf, nan]
 
 OF_TORCH = """abs sqrt exp expm1 log log1p tanh sigmoid erf sin cos sign sgn neg reciprocal rsqrt
-tan log2 log10 relu square clone nan_to_num isnan zeros_like ones_like"""
+asin acos atan tan log2 log10 relu square clone nan_to_num isnan zeros_like ones_like"""
 ACTIVATIONS = """silu leaky_relu mish hardsigmoid hardswish hardtanh relu6 elu celu selu softplus
 gelu logsigmoid softsign tanhshrink"""
 UNARY = {name: getattr(torch, name) for name in OF_TORCH.split()}
@@ -48,6 +48,7 @@ UNARY |= {
 BINARY = {
     name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "maximum", "minimum")
 } | {
+    "atan2": torch.atan2,
     "add with alpha": lambda a, b: torch.add(a, b, alpha=2),
     "rsub with alpha": lambda a, b: torch.rsub(a, b, alpha=2),
     "lerp": lambda a, b: torch.lerp(a, b, 0.25),

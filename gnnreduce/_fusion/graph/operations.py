@@ -14,7 +14,7 @@ from gnnreduce._fusion.graph.values import Value, apply, constant, where
 
 
 class Operation(NamedTuple):
-    """It is an opcode of the same name in csrc/cpu/program.h, unless it has an `expansion`."""
+    """It is an opcode of the same name in engines/encoding.py, unless it has an `expansion`."""
 
     in_torch: Callable[..., Any]  # of the args, and then any numbers
     # From the result's gradient, the result and the args: each arg's gradient, or None.
@@ -46,6 +46,31 @@ def _power(a: Value, exponent: float) -> Value:
 def _power_derivative(g: Value, y: Value, a: Value) -> tuple[Value]:
     (exponent,) = y.numbers
     return (constant(0, a.width) if exponent == 0 else g * (a ** (exponent - 1) * exponent),)
+
+
+def _angle(y: Value, x: Value) -> Value:
+    """atan2. The angle to the nearer axis is halved twice, and then a short series gives it."""
+    a, b = apply("abs", y), apply("abs", x)
+    tangent = where(apply("eq", a, b), a > 0, where(a < b, a / b, b / a))
+    for _ in range(2):
+        tangent = tangent / (apply("sqrt", tangent * tangent + 1) + 1)
+    square, series = tangent * tangent, constant(4 / 23, a.width)
+    for odd in range(21, 0, -2):
+        series = 4 / odd - series * square
+    angle = where(a > b, math.pi / 2 - series * tangent, series * tangent)
+    angle = where(x + 1 / x < 0, math.pi - angle, angle)  # The reciprocal has the sign of a zero.
+    return where(y + 1 / y < 0, -angle, angle)
+
+
+def _angle_derivative(g: Value, _: Value, y: Value, x: Value) -> tuple[Value, Value]:
+    square = y * y + x * x
+    scale = where(apply("eq", square, 0), 0, g / square)
+    return x * scale, -(y * scale)
+
+
+def _other_side(a: Value) -> Value:
+    """Of a right triangle whose hypotenuse is 1."""
+    return apply("sqrt", (1 - a) * (a + 1))
 
 
 def _maximum_derivative(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
@@ -118,6 +143,19 @@ OPERATIONS = {
         _maximum_derivative,
         expansion=lambda a, b: where(a < b, b, where(a >= b, a, a + b)),
         cost=4,
+    ),
+    "atan2": Operation(torch.atan2, _angle_derivative, expansion=_angle, cost=40),
+    "asin": Operation(
+        torch.asin,
+        lambda g, y, a: (g * (1 - a * a) ** -0.5,),
+        expansion=lambda a: _angle(a, _other_side(a)),
+        cost=40,
+    ),
+    "acos": Operation(
+        torch.acos,
+        lambda g, y, a: (-(g * (1 - a * a) ** -0.5),),
+        expansion=lambda a: _angle(_other_side(a), a),
+        cost=40,
     ),
     "silu": Operation(
         functional.silu, _silu_derivative, expansion=lambda a: a * apply("sigmoid", a), cost=6

@@ -78,7 +78,9 @@ def _gelu(a: Value, approximate: str = "none") -> Value:
 for _op in ("abs", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos"):
     _unary(_op, partial(apply, _op))
 _unary("sign sgn", partial(apply, "sign"))
-_unary("silu", partial(apply, "silu"))
+for _op in "silu", "asin", "acos":
+    _unary(_op, partial(apply, _op))
+_unary("atan", lambda a: apply("atan2", a, 1))
 _unary("neg", lambda a: -a)
 _unary("reciprocal", lambda a: a**-1)
 _unary("rsqrt", lambda a: a**-0.5)
@@ -149,6 +151,7 @@ def _of_operands(names: str, formula: Formula) -> None:
 
 
 _of_operands("maximum", partial(apply, "maximum"))
+_of_operands("atan2", partial(apply, "atan2"))
 _of_operands("minimum", _minimum)
 _of_operands("lerp", _lerp)
 _of_operands("_prelu_kernel", lambda a, slope: where(a > 0, a, a * slope))
