@@ -33,7 +33,7 @@ def summed(m, ids):
 def written_after_matmul(self, m, x, ends):
     y = m.view(-1, 3, 4) @ self.small.weight
     y[..., :2] *= 5
-    return y.asinh_()
+    return y.erfc_()
 
 
 def written_after_reshape(self, m, x, ends):
@@ -46,6 +46,27 @@ def written_often(self, m, x, ends):
     for start in range(0, EDGES, 20):
         m[start : start + 30].mul_(1.1)
     return summed(m, ends[1])
+
+
+def view_gains_a_gradient(self, m, x, ends):
+    out = torch.zeros_like(m)
+    part = out[:, :4]
+    out += m
+    return part.sin()
+
+
+def written_view_gains_a_gradient(self, m, x, ends):
+    out = x.detach()[ends[0]].view(-1, 3, 4)
+    out *= m.view(-1, 3, 4)
+    return out
+
+
+def filled_by_columns(self, m, x, ends):
+    out = m.new_zeros(m.shape)
+    out.narrow(1, 0, 4).copy_(m[:, 4:8])
+    out[:, 4:8] += m[:, :4]
+    out[:, 0] *= m[:, 1]
+    return summed(out, ends[1])
 
 
 def displaced(self, m, x, ends):
@@ -96,6 +117,8 @@ USES = {
     ),
 }
 for each in written_after_matmul, written_after_reshape, written_often, displaced:
+    USES[each.__name__] = each
+for each in view_gains_a_gradient, written_view_gains_a_gradient, filled_by_columns:
     USES[each.__name__] = each
 for each in given_as_data, in_threads, few_rows_at_a_time:
     USES[each.__name__] = each

@@ -21,9 +21,21 @@ class Calling(nn.Module):
         return self.call(self.part, x)
 
 
+def hooked_and_written(part, x):
+    out = part(x)
+    out.register_hook(lambda grad: grad * 3)
+    return out.relu_()
+
+
+def with_a_bias_for_each_row(part, x):
+    return nn.functional.linear(x, part.weight, x[0, :, :1] * part.bias)
+
+
 @pytest.mark.parametrize(
     ("model", "shape"),
     [
+        (Calling(nn.Linear(70, 130, bias=False), hooked_and_written), (30, 31, 70)),
+        (Calling(nn.Linear(70, 130), with_a_bias_for_each_row), (30, 31, 70)),
         (Calling(nn.Linear(70, 130)), (900, 70)),
         (Calling(nn.Linear(300, 70, bias=False)), (600, 300)),
         (

@@ -3,7 +3,7 @@
 Each takes the function's own arguments, and gives NotImplemented where torch's is as good.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
@@ -32,13 +32,20 @@ def _are_dense(*tensors: Any) -> bool:
 def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
     if not (_are_dense(input, weight, bias) and input.dim() > 1 and weight.dim() == 2):
         return NotImplemented
-    if input.numel() * len(weight) < _FEWEST_PRODUCTS:
+    if input.numel() * len(weight) < _FEWEST_PRODUCTS or (bias is not None and bias.dim() != 1):
         return NotImplemented
     rows = input if input.dim() == 2 else input.reshape(prod(input.shape[:-1]), -1)
     if kind_for_kernel((rows, weight, bias)) == WATCHED:
         return NotImplemented
     out = mapped(rows, weight, bias)
-    return out if rows is input else out.view(*input.shape[:-1], -1)
+    shape = *input.shape[:-1], len(weight)
+    is_view_in_torch = rows is not input and bias is not None and input.is_contiguous()
+    return out.view(shape) if is_view_in_torch else _reshaped(out, shape)
+
+
+def _reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
+    """To autograd it is no view, so that a write to it keeps its hooks."""
+    return result if result.shape == shape else torch.ops.aten._unsafe_view(result, shape)
 
 
 def _gru_cell(input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
@@ -78,7 +85,7 @@ def _dropout(input: Any, p: Any = 0.5, training: Any = True, inplace: Any = Fals
     out = Value("edge", width, tensor=rows) * (mask * (1 / (1 - p)))
     program, tensors, _ = linearize([Goal("keep", (out,))])
     dropped = autograd.run(program, tensors, Domain([], len(rows), input.device, input.dtype))[0]
-    return dropped if input.dim() == 2 else dropped.view(input.shape)
+    return _reshaped(dropped, input.shape)
 
 
 QUICKER: dict[Any, Callable[..., Any]] = {

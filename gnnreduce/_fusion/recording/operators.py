@@ -275,7 +275,7 @@ class OperatorRecorder:
             self.tensors.check_history(tensor)
         with private.without_dispatch_overrides(), private.below_views_and_autograd():
             found = func(tensor, *rest, **kwargs)
-        tracks_grad = torch.is_grad_enabled() and tensor.requires_grad and operator.name != "detach"
+        tracks_grad = torch.is_grad_enabled() and operator.name != "detach"
         if operator.name == "_unsafe_view":  # A write to its result must reach its base's history.
             func = torch.ops.aten.view.default
         is_many, made = not isinstance(found, Tensor), []

@@ -37,7 +37,8 @@ def _linear(inputs: Inputs, x: Any, weight: Tensor, bias: Any = None) -> Recorde
         limits.has_cpu_engine(inputs.device) or _moves_to_nodes(x.value),
         "on a GPU there is no kernel yet for a linear layer on the edges",
     )
-    matrix = inputs.copy(weight, 1, depth, x.dtype)
+    inputs.check(weight)
+    matrix = weight.to(inputs.computed_in(x.dtype), copy=True)  # The engine takes any strides.
     value = Value(
         "linear", groups * columns, (x.value,), (groups, False, x.dtype is torch.bfloat16), matrix
     )
@@ -61,12 +62,16 @@ def _moves_to_nodes(value: Value) -> bool:
     return True
 
 
-def _product(inputs: Inputs, a: Any, b: Any, bias: Any = None) -> Recorded:
-    """Of batch × m × k and batch × k × n, of which one may be real."""
-    fits = len(a.shape) == len(b.shape) == 3 and a.shape[::2] == b.shape[:2]
+def _check_factors(inputs: Inputs, dims: int, a: Any, b: Any, bias: Any) -> None:
+    fits = len(a.shape) == len(b.shape) == dims and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
     require(fits and all(a.shape) and all(b.shape), "its shapes do not fit")
     dtypes = {each.dtype for each in (a, b, bias) if each is not None}
     require(len(dtypes) == 1 and dtypes <= inputs.floats(), f"it is in {a.dtype}")
+
+
+def _product(inputs: Inputs, a: Any, b: Any, bias: Any = None) -> Recorded:
+    """Of batch × m × k and batch × k × n, of which one may be real."""
+    _check_factors(inputs, 3, a, b, bias)
     (batch, m, depth), n = a.shape, b.shape[2]
     if type(b) is not Recorded and (batch == 1 or (b.stride(0) == 0 and not b.requires_grad)):
         return _linear(inputs, a, b[0], bias)
@@ -93,7 +98,9 @@ rule("bmm")(lambda inputs, a, b: _product(inputs, a, b))
 @rule("addmm")
 def _addmm(inputs: Inputs, bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Recorded:
     require(beta == alpha == 1, "it scales its terms")
-    require(len(a.shape) == len(b.shape) == 2, "its shapes do not fit")
+    _check_factors(inputs, 2, a, b, bias)
+    if type(b) is not Recorded:
+        return _linear(inputs, a, b, bias)
     out = _product(inputs, _reshaped(a, 1, *a.shape), _reshaped(b, 1, *b.shape), bias)
     return out.reshaped(out.shape[1:])
 
