@@ -168,7 +168,7 @@ def recorded(function: F) -> F:
     """`function`, with its gathers, its work on the edges and its reductions fused."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+        if is_compiling() or (args and args[0] is CURRENT.small_layer):
             return function(*args, **kwargs)
         return call_recorded(function, args, kwargs)
 
@@ -194,11 +194,13 @@ def call_recorded(
     if is_outermost and (is_small or (not counts and CURRENT.small_in == surroundings())):
         if is_small and CURRENT.small_in is None:
             notes.note_too_small(max(counts), 0)
-        before, CURRENT.small_in = CURRENT.small_in, surroundings()
+        before, CURRENT.small_in = (CURRENT.small_in, CURRENT.small_layer), surroundings()
+        if is_small and args and hasattr(type(args[0]), "propagate"):
+            CURRENT.small_layer = args[0]
         try:
             return function(*args, **kwargs)
         finally:
-            CURRENT.small_in = before
+            CURRENT.small_in, CURRENT.small_layer = before
     with _recording() if is_outermost else nullcontext(recorder) as recorder:
         recorder.inputs.note_edges(*counts)
         if is_script:
@@ -250,7 +252,7 @@ def _edge_counts(values: Iterable[Any]) -> tuple[list[int], bool]:
             if value.dtype in _IDS and value.dim() == 2 == len(value):
                 counts.append(value.shape[1])
             elif value.is_floating_point():
-                width = max(width, value.numel() // max(len(value), 1))
+                width = max(width, value.numel() // max(*value.shape[:-1], 1))
     return counts, bool(counts) and is_on_cpu and limits.is_small_graph(max(counts), width)
 
 

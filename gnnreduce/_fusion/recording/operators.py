@@ -42,6 +42,7 @@ _ON_NODES = "it is on the nodes"
 class _Current(threading.local):
     recorder: Any = None
     small_in: Any = None  # the surroundings of a call that is too small to be recorded
+    small_layer: Any = NotImplemented  # its layer, whose other methods need not look again
 
 
 CURRENT = _Current()
