@@ -13,11 +13,13 @@ _NOTHING = "nothing was recorded; the layers that have kernels of their own are 
 class _DistinctPlaces(list[Place]):
     """Holds each outcome of a line once, with its largest size, so a long run does not fill it."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_reason: bool) -> None:
         self.positions: dict[Place, int] = {}
+        self.by_reason = by_reason
 
     def append(self, place: Place) -> None:
-        at = self.positions.setdefault(place._replace(bytes=0), len(self))
+        key = place._replace(bytes=0, reason=place.reason * self.by_reason)
+        at = self.positions.setdefault(key, len(self))
         if at == len(self) or place.bytes > self[at].bytes:
             self[at : at + 1] = [place]
 
@@ -28,7 +30,8 @@ def accelerate_script(report: bool) -> None:
     accelerate_models(outcomes.setdefault)
     slice_batches(outcomes.setdefault)
     if report:
-        notebook = Notebook(_DistinctPlaces(), _DistinctPlaces())
+        # Why a place is too small names its edges, which change from batch to batch.
+        notebook = Notebook(_DistinctPlaces(by_reason=True), _DistinctPlaces(by_reason=False))
         NOTEBOOK.set(notebook)
         atexit.register(_print_report, outcomes, notebook)
 
