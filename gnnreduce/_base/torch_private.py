@@ -291,6 +291,7 @@ def is_held_in_cpp(tensor: Tensor) -> bool:
     return bool(tensor._use_count() > 1)  # type: ignore[attr-defined]
 
 
+untracked_view = torch.ops.aten._unsafe_view
 lazy_copy = torch._lazy_clone  # It shares the memory until either tensor is written to.
 
 

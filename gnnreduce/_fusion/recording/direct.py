@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gnnreduce._base.modes import WATCHED, is_eager
+from gnnreduce._base.torch_private import untracked_view
 from gnnreduce._core import kind_for_kernel, mapped, sum_of_mapped
 from gnnreduce._fusion.engines import autograd
 from gnnreduce._fusion.engines.domain import Domain
@@ -45,7 +46,7 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
 
 def _reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
     """To autograd it is no view, so that a write to it keeps its hooks."""
-    return result if result.shape == shape else torch.ops.aten._unsafe_view(result, shape)
+    return result if result.shape == shape else untracked_view(result, shape)
 
 
 def _gru_cell(input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh: Any = None) -> Any:
