@@ -283,6 +283,10 @@ def is_sole_owner(tensor: Tensor) -> bool:
     return storage.resizable() and torch._C._storage_Use_Count(storage._cdata) == 2
 
 
+def saves_result(node: Any) -> bool:
+    return hasattr(type(node), "_saved_result")
+
+
 def is_gradient_watched(tensor: Tensor) -> bool:
     return tensor.retains_grad or bool(tensor._backward_hooks)
 

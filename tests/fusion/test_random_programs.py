@@ -88,7 +88,7 @@ def test_a_program_with_linear_layers(device, seed):
 
 @pytest.mark.parametrize("seed", range(400, 408))
 def test_a_program_with_no_dense_step(device, seed):
-    check_layer(seed, device, is_dense=False, kind=GRAPHS[seed % 5])
+    check_layer(seed, device, is_dense=False, kind=NO_HUB[seed % len(NO_HUB)])
 
 
 GATHERS = [

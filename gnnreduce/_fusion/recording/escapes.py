@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gnnreduce._base.torch_private import is_sole_owner, swap_contents
+from gnnreduce._base.torch_private import is_sole_owner, saves_result, swap_contents
 from gnnreduce._fusion.recording.deferred import Contents, Deferred
 from gnnreduce._fusion.recording.taps import with_history_of
 from gnnreduce._fusion.recording.tensors import DeferredTensors, age
@@ -37,6 +37,8 @@ def make_plain(
                 or (keeps_identity and each.deferred_contents.is_used)
             )
         )
+    if keeps_identity:
+        deferred.expose(filter(_is_read_by_its_derivative, own_nodes))
     in_torchs_graph = {
         id(each)
         for each in own_nodes
@@ -57,6 +59,13 @@ def make_plain(
             histories[id(each)] = each
     for base, members in families.items():
         _replace_family(deferred, members, sources[base], histories)
+
+
+def _is_read_by_its_derivative(tensor: Deferred) -> bool:
+    """As a result of `tanh` is. A second derivative by it then has a term that a program, which
+    computes the result again, would pass on to the step's input."""
+    node = tensor.grad_fn
+    return saves_result(node) and not type(node).__name__.startswith(("Relu", "LeakyRelu"))
 
 
 def _replace_family(

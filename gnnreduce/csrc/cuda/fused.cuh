@@ -9,13 +9,13 @@
 #include "../attention.h"
 
 // `room` is the team's own row of shared memory.
-#define BEGIN_TEAM(team, widest)                                    \
-  constexpr int kTeam = team;                                       \
-  __shared__ float rooms[GNNREDUCE_BLOCK_THREADS / kTeam * widest]; \
-  float* const room = rooms + threadIdx.x / kTeam * widest;         \
-  const int lane = threadIdx.x % kTeam;                             \
-  const int64 row = thread / kTeam;                                 \
-  bool is_edge;                                                     \
+#define BEGIN_TEAM(team, widest)                                             \
+  constexpr int kTeam = team;                                                \
+  __shared__ float rooms[GNNREDUCE_BLOCK_THREADS / kTeam * widest];          \
+  [[maybe_unused]] float* const room = rooms + threadIdx.x / kTeam * widest; \
+  const int lane = threadIdx.x % kTeam;                                      \
+  const int64 row = thread / kTeam;                                          \
+  bool is_edge;                                                              \
   int64 e;
 
 // A team whose row has ended keeps in step with its warp, on edge 0, and writes nothing.
