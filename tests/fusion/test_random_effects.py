@@ -213,7 +213,7 @@ def check(seed):
     assert_alike(found, expected, 2e-3)
 
 
-@pytest.mark.parametrize("seed", [*range(120), 1487, 1588, 1931])
+@pytest.mark.parametrize("seed", [*range(120), 1487, 1588, 1779, 1931])
 def test_a_program(seed):
     check(seed)
 

@@ -37,8 +37,7 @@ def make_plain(
                 or (keeps_identity and each.deferred_contents.is_used)
             )
         )
-    if keeps_identity:
-        deferred.expose(filter(_is_read_by_its_derivative, own_nodes))
+    deferred.expose(filter(_is_read_by_its_derivative, own_nodes))
     in_torchs_graph = {
         id(each)
         for each in own_nodes
