@@ -59,7 +59,7 @@ def check_layer(seed, device="cpu", is_dense=True, kind=None):
     inputs = inputs_for(code, seed, kind)
     layer, inputs = layer.to(device), [each.to(device) for each in inputs]
     check_against(Loop(code, reductions), layer, inputs)
-    has_kernel = backend_for(torch.device(device)) is CPU or not is_dense
+    has_kernel = backend_for(torch.device(device)) is CPU or not (is_dense or kind == "hub")
     if inputs[-1].shape[1] > 1 and has_kernel and limits.has_engine(torch.device(device)):
         report = gr.fusion_report(layer, *inputs)
         assert report and all(place.fused for place in report), report
@@ -88,7 +88,7 @@ def test_a_program_with_linear_layers(device, seed):
 
 @pytest.mark.parametrize("seed", range(400, 408))
 def test_a_program_with_no_dense_step(device, seed):
-    check_layer(seed, device, is_dense=False, kind=NO_HUB[seed % len(NO_HUB)])
+    check_layer(seed, device, is_dense=False, kind=GRAPHS[seed % 5])
 
 
 GATHERS = [
