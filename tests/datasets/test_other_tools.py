@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-import xlsxwriter
 
 from gnnreduce.datasets import DatasetError, load
+
+xlsxwriter = pytest.importorskip("xlsxwriter")
 
 PATH = {("a", "b"), ("b", "c")}
 EDGES = pd.DataFrame({"source": ["007", "7", "=1+1"], "target": [7, 8, 8], "weight": [0.5, 2, 3]})
