@@ -94,6 +94,7 @@ class Backend(ABC):
 
     name: str
     has_streams = False  # on every device that it serves
+    runs_triton = False  # whether it can launch generated kernels
 
     def streams(self, tensor: Tensor) -> Streams | None:
         """The streams of a tensor's device, if it has any."""

@@ -19,7 +19,6 @@ from torch import nn
 from torch_geometric.utils import scatter, softmax
 
 import gnnreduce as gr
-from gnnreduce._backends import CPU, backend_for
 from gnnreduce._fusion import limits
 
 REDUCTIONS = "sum", "mean", "min", "max"
@@ -59,8 +58,7 @@ def check_layer(seed, device="cpu", is_dense=True, kind=None):
     inputs = inputs_for(code, seed, kind)
     layer, inputs = layer.to(device), [each.to(device) for each in inputs]
     check_against(Loop(code, reductions), layer, inputs)
-    has_kernel = backend_for(torch.device(device)) is CPU or not (is_dense or kind == "hub")
-    if inputs[-1].shape[1] > 1 and has_kernel and limits.has_engine(torch.device(device)):
+    if inputs[-1].shape[1] > 1 and limits.has_engine(torch.device(device)):
         report = gr.fusion_report(layer, *inputs)
         assert report and all(place.fused for place in report), report
 

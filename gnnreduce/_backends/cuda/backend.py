@@ -23,7 +23,7 @@ class CudaBackend(NativeBackend):
 
     def __init__(self, device: Device) -> None:
         super().__init__(CudaEngine(device))
-        self._streams = device.streams
+        self._streams, self.runs_triton = device.streams, device.runs_triton
 
     def streams(self, tensor: Tensor) -> Streams:
         return self._streams

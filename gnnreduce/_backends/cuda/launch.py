@@ -4,7 +4,7 @@ Whatever can change a result's bits is chosen from shapes alone: never from an a
 the bound on the longest row.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -17,6 +17,7 @@ from gnnreduce._backends.cuda.source import (
     Variant,
     program_for,
 )
+from gnnreduce._backends.cuda.triton_compiler import TritonKernel
 from gnnreduce._backends.folding import Ids, Matrix
 from gnnreduce._base.streams import Streams
 from gnnreduce._base.tensors import DTYPES, accumulator
@@ -56,8 +57,12 @@ class Device(Protocol):
 
     device: torch.device
     streams: Streams
+    runs_triton: bool
 
     def load(self, program: Program) -> Any: ...
+
+    def load_triton(self, kernel: TritonKernel) -> Callable[..., None]:
+        """A function of the number of blocks, and then of the kernel's arguments as integers."""
 
     def launch(self, function: Any, blocks: int, fields: tuple[int, ...]) -> None: ...
 

@@ -28,10 +28,9 @@ HEADERS = {
     "Expand": "index.cuh",
     "FindChunks": "index.cuh",
     "NearestPoints": "neighbors.cuh",
-    "Fused": "fused.cuh",
 }
 
-# The name of a struct in csrc/cuda, and then its template arguments; or "Fused" and its text.
+# The name of a struct in csrc/cuda, and then its template arguments.
 Variant = tuple[str | int | bool, ...]
 
 
@@ -43,7 +42,6 @@ class Program(NamedTuple):
 def program_for(variant: Variant, words: int) -> Program:
     """An entry point for a kernel. It compiles only if its argument is `words` × 8 bytes."""
     name, *arguments = (str(a).lower() if isinstance(a, bool) else str(a) for a in variant)
-    text = arguments.pop() if name == "Fused" else ""
     kernel = f"{name}<{', '.join(arguments)}>" if arguments else name
     entry = f"gnnreduce_{name}"
     source = f"""\
@@ -51,7 +49,6 @@ def program_for(variant: Variant, words: int) -> Program:
 #define GNNREDUCE_FAN_IN {FAN_IN}
 #define GNNREDUCE_BLOCK_THREADS {BLOCK_THREADS}
 #include "{HEADERS[name]}"
-{text}
 using Argument = Launch<{kernel}>;
 static_assert(sizeof(Argument) == 8 * {words}, "the launcher packs other arguments");
 extern "C" __global__ void {entry}(const Argument launch) {{

@@ -10,10 +10,10 @@ from torch.autograd import Function
 from gnnreduce._backends import CPU, backend_for
 from gnnreduce._base.checks import check_memory
 from gnnreduce._base.modes import PLAIN, WATCHED, kind_of_call
-from gnnreduce._base.plan import Plan
 from gnnreduce._base.torch_private import eager_apply, gradients_wanted, is_lazy_copy, never_traced
-from gnnreduce._fusion.engines import eager, generated, native
+from gnnreduce._fusion.engines import eager, native
 from gnnreduce._fusion.engines.domain import Domain
+from gnnreduce._fusion.engines.gpu import passes
 from gnnreduce._fusion.graph.derivatives import gradient_of
 from gnnreduce._fusion.graph.program import EdgeProgram, steps_with_gradient
 
@@ -27,11 +27,9 @@ def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> Sequ
     """
     # Asking for the memory of a lazy copy would make the copy.
     others = tuple(tensor for tensor in tensors if not is_lazy_copy(tensor))
-    kind, backend = kind_of_call(others), backend_for(domain.device)
-    if backend is CPU:
-        has_kernel = domain.dtype in (torch.float32, torch.float64)
-    else:
-        has_kernel = backend.name == "cuda" and generated.covers(program, domain)
+    kind, has_kernel = kind_of_call(others), domain.dtype in (torch.float32, torch.float64)
+    if backend_for(domain.device) is not CPU:
+        has_kernel = has_kernel and passes.covers(program)
     if kind == WATCHED or not has_kernel:
         for tensor in others:
             check_memory("a tensor of a fused program", tensor)
@@ -43,12 +41,8 @@ def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> Sequ
 
 def _on_kernel(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> list[Any]:
     _check(program, tensors, domain)
-    backend = backend_for(domain.device)
-    if backend is CPU:
-        return native.run(program, tensors, domain)
-    for side in domain.sides:
-        Plan(side).take()
-    return generated.run(program, tensors, domain, backend)
+    engine = native.run if backend_for(domain.device) is CPU else passes.run
+    return engine(program, tensors, domain)
 
 
 def _check(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> None:

@@ -1,6 +1,6 @@
 """Runs an edge program as torch's operations, on all edges at once.
 
-It serves batched gradients, and on a GPU other dtypes than float32 and the work on the nodes.
+It serves batched gradients, and on a GPU large weights on the nodes and the check of each kernel.
 """
 
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import CPU, backend_for
 from gnnreduce._backends.dropout import dropout_factors
 from gnnreduce._base.plan import Plan
 from gnnreduce._core import extreme, gather, total
@@ -29,6 +30,8 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
             value = OPERATIONS[op].in_torch(*own, *numbers)
         elif op == "tap":  # Its tensor holds zeros.
             value = own[0].detach() + value
+        elif op == "ties" and backend_for(device) is not CPU:  # Both were read, not computed.
+            value = (own[0] == own[1]).to(dtype)
         elif op == "ties":
             mask = only_for(program, [Goal("keep", (len(values),))])
             read = {step.tensor for step in mask.steps}  # The others may be batched gradients.
@@ -56,11 +59,12 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
         elif op == "transpose":
             value = own[0].reshape(edges, *numbers).transpose(2, 3)
         elif op == "linear":
-            value = own[0].reshape(edges * groups, -1) @ (value.t() if numbers[1] else value)
+            rows, matrix = own[0].reshape(edges * groups, -1), value.t() if numbers[1] else value
+            value = _product(rows, matrix, numbers[2])
             value = value.reshape(edges, width) + own[1] if own[1:] else value
         values.append(value.reshape(edges, width) if own else value.expand(edges, width))
     results: list[Any] = []
-    for kind, places, side, groups, _ in program.goals:
+    for kind, places, side, groups, narrow_dtype in program.goals:
         (value, *other), winners = (values[at].reshape(edges * groups, -1) for at in places), None
         if kind == "sum":
             value = total(plans[side], value)
@@ -71,7 +75,13 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
             value = torch.cat(torch.var_mean(value, 0, correction=0, keepdim=True)[::-1], 1)
         elif kind == "keep":
             value = value.clone(memory_format=torch.contiguous_format)
+        elif kind == "outer":
+            value = _product(value.t(), other[0], narrow_dtype)
         else:
-            value = value.t() @ other[0] if other else value.sum(0, keepdim=True)
+            value = value.sum(0, keepdim=True)
         results += value, winners
     return results
+
+
+def _product(a: Tensor, b: Tensor, narrow_dtype: torch.dtype | None) -> Tensor:
+    return a.to(narrow_dtype or a.dtype).to(a.dtype) @ b.to(narrow_dtype or b.dtype).to(b.dtype)

@@ -216,7 +216,7 @@ class Code:
         if op in ("winner", "noise"):
             return [_Step(op, width, out, [tensor], [int(each * 2**24) for each in numbers])]
         if op == "linear":
-            groups, is_transposed, is_bfloat16 = numbers
+            groups, is_transposed, is_bfloat16 = numbers[0], numbers[1], bool(numbers[2])
             weight = step.tensor or 0, is_transposed, is_bfloat16
             self.weights += [weight] * (weight not in self.weights)
             ins = [self._in_rows(arg) if groups == 1 else self._in_tile(arg) for arg in args]
@@ -235,8 +235,8 @@ class Code:
         return found
 
     def _goal(self, goal: Any, address: int) -> None:
-        kind, (at, *others), side, groups, is_bfloat16 = goal
-        width = self.steps[at].width
+        kind, (at, *others), side, groups, narrow_dtype = goal
+        width, is_bfloat16 = self.steps[at].width, bool(narrow_dtype)
         out = _Operand(_TENSOR if side is None else _TABLE, address, side or 0, stride=width)
         if kind == "keep":
             self._put(at, out)

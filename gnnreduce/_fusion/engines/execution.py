@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import CPU, backend_for
+from gnnreduce._base.memo import outside_inference
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._core import differences_are_large, gather, total
 from gnnreduce._fusion.engines import autograd
 from gnnreduce._fusion.engines.domain import Domain, degrees, nodes_with_edges
-from gnnreduce._fusion.graph.program import EdgeProgram, UserNumbers
+from gnnreduce._fusion.graph.program import EdgeProgram, UserNumbers, cached
 from gnnreduce._fusion.graph.rewrites import Difference, differences_in, plan_for
 
 
@@ -30,9 +30,7 @@ def execute(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> 
     """For each goal, its result and then its second result or None."""
     few_nodes = tuple([has_few_nodes(side) for side in domain.sides])
     separable = [each for each in differences_in(program) if _is_separable(each, tensors, domain)]
-    on_nodes, on_edges, linear_after, orders = plan_for(
-        program, few_nodes, frozenset(separable), backend_for(domain.device) is CPU
-    )
+    on_nodes, on_edges, linear_after, orders = plan_for(program, few_nodes, frozenset(separable))
     tables: dict[int, Sequence[Tensor]] = {}
 
     named = partial(_named, tensors, tables)
@@ -74,8 +72,12 @@ def _named(tensors: Sequence[Tensor], tables: dict[int, Sequence[Tensor]], name:
 
 def _columns(matrix: Tensor, ids: bytes) -> Tensor:
     """The gradient of `index_select` would take a call for each column."""
-    index = torch.frombuffer(bytearray(ids), dtype=torch.int64)
-    return matrix.gather(1, index.expand(len(matrix), -1))
+    return matrix.gather(1, _index_on(matrix.device, ids).expand(len(matrix), -1))
+
+
+@cached
+def _index_on(device: torch.device, ids: bytes) -> Tensor:
+    return outside_inference(lambda: torch.frombuffer(bytearray(ids), dtype=torch.int64).to(device))
 
 
 def has_few_nodes(side: BuiltSide) -> bool:

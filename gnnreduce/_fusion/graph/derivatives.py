@@ -73,10 +73,10 @@ def gradient_of(program: EdgeProgram, needs: tuple[bool, ...], given: tuple[bool
 
 
 def _seeds(goal: Goal, at: int) -> tuple[Value, ...]:
-    (kind, values, side, groups, is_bfloat16), grad = goal, ("gradient", at)
+    (kind, values, side, groups, narrow_dtype), grad = goal, ("gradient", at)
     if kind == "outer":
         return tuple(
-            Value("linear", own.width, (other,), (groups, index == 0, is_bfloat16), grad)
+            Value("linear", own.width, (other,), (groups, index == 0, narrow_dtype), grad)
             for index, (own, other) in enumerate([values, values[::-1]])
         )
     if kind == "moments":  # Its gradient has been divided by the number of edges.
@@ -138,6 +138,6 @@ def _pulled_back(value: Value, grad: Value) -> tuple[Value | None, ...]:
 def _goal_for(value: Value, grad: Value) -> Goal:
     """What an input's gradient gets from one value that reads it."""
     if value.op == "linear":
-        (groups, is_transposed, is_bfloat16), pair = value.numbers, (value.args[0], grad)
-        return Goal("outer", pair[::-1] if is_transposed else pair, None, groups, is_bfloat16)
+        (groups, is_transposed, narrow_dtype), pair = value.numbers, (value.args[0], grad)
+        return Goal("outer", pair[::-1] if is_transposed else pair, None, groups, narrow_dtype)
     return Goal(_ADJOINTS[value.op], (grad,), value.side)

@@ -19,7 +19,7 @@ class Operation(NamedTuple):
     in_torch: Callable[..., Any]  # of the args, and then any numbers
     # From the result's gradient, the result and the args: each arg's gradient, or None.
     derivative: Callable[..., tuple[Value | None, ...]] = lambda *_: ()
-    in_cuda: str = ""
+    in_triton: str = ""  # with a field for each arg; FLOAT is the program's dtype
     # Its value in other operations, whose derivatives would not be torch's.
     expansion: Callable[..., Value] | None = None
     cost: int = 1  # for each number, where an addition costs 1
@@ -87,51 +87,65 @@ def _identity(a: Any) -> Any:
     return a
 
 
+ROUNDINGS = {torch.bfloat16: "round", torch.float16: "round half"}
 # A comparison gives 1 or 0.
 OPERATIONS = {
     "add": Operation(torch.add, lambda g, y, a, b: (g, g), "{} + {}"),
     "sub": Operation(torch.sub, lambda g, y, a, b: (g, -g), "{} - {}"),
     "mul": Operation(torch.mul, lambda g, y, a, b: (g * b, g * a), "{} * {}"),
-    "div": Operation(torch.div, lambda g, y, a, b: (g / b, -g * (y / b)), "{} / {}", cost=2),
-    "lt": Operation(lambda a, b: (a < b).to(a.dtype), in_cuda="{} < {}"),
-    "le": Operation(lambda a, b: (a <= b).to(a.dtype), in_cuda="{} <= {}"),
-    "eq": Operation(lambda a, b: (a == b).to(a.dtype), in_cuda="{} == {}"),
+    "div": Operation(
+        torch.div, lambda g, y, a, b: (g / b, -g * (y / b)), "libdevice.div_rn({}, {})", cost=2
+    ),
+    "lt": Operation(lambda a, b: (a < b).to(a.dtype), in_triton="({} < {}).to(FLOAT)"),
+    "le": Operation(lambda a, b: (a <= b).to(a.dtype), in_triton="({} <= {}).to(FLOAT)"),
+    "eq": Operation(lambda a, b: (a == b).to(a.dtype), in_triton="({} == {}).to(FLOAT)"),
     "gate": Operation(
         lambda a, b: torch.where(a <= 0, 0, b),
         lambda g, y, a, b: (None, apply("gate", a, g)),
-        "{} <= 0 ? 0 : {}",
+        "tl.where({} <= 0, 0, {})",
     ),
     "where": Operation(
         lambda c, a, b: torch.where(c != 0, a, b),
         lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)),
-        "{} != 0 ? {} : {}",
+        "tl.where({} != 0, {}, {})",
     ),
-    "abs": Operation(torch.abs, lambda g, y, a: (g * apply("sign", a),), "fabsf({})"),
-    "sqrt": Operation(torch.sqrt, lambda g, y, a: (g / (y + y),), "sqrtf({})", cost=2),
-    "exp": Operation(torch.exp, lambda g, y, a: (g * y,), "expf({})", cost=4),
-    "expm1": Operation(torch.expm1, lambda g, y, a: (g * apply("exp", a),), "expm1f({})", cost=5),
-    "log": Operation(torch.log, lambda g, y, a: (g / a,), "logf({})", cost=5),
-    "log1p": Operation(torch.log1p, lambda g, y, a: (g / (a + 1),), "log1pf({})", cost=7),
-    "tanh": Operation(torch.tanh, lambda g, y, a: (g * (1 - y * y),), "tanhf({})", cost=6),
+    "abs": Operation(torch.abs, lambda g, y, a: (g * apply("sign", a),), "tl.abs({})"),
+    "sqrt": Operation(torch.sqrt, lambda g, y, a: (g / (y + y),), "libdevice.sqrt_rn({})", cost=2),
+    "exp": Operation(torch.exp, lambda g, y, a: (g * y,), "libdevice.exp({})", cost=4),
+    "expm1": Operation(
+        torch.expm1, lambda g, y, a: (g * apply("exp", a),), "libdevice.expm1({})", cost=5
+    ),
+    "log": Operation(torch.log, lambda g, y, a: (g / a,), "libdevice.log({})", cost=5),
+    "log1p": Operation(torch.log1p, lambda g, y, a: (g / (a + 1),), "libdevice.log1p({})", cost=7),
+    "tanh": Operation(torch.tanh, lambda g, y, a: (g * (1 - y * y),), "libdevice.tanh({})", cost=6),
     "sigmoid": Operation(
-        torch.sigmoid, lambda g, y, a: (g * (y - y * y),), "1 / (1 + expf(-{}))", cost=5
+        torch.sigmoid, lambda g, y, a: (g * (y - y * y),), "1 / (1 + libdevice.exp(-{}))", cost=5
     ),
     "softplus": Operation(
         functional.softplus,
         lambda g, y, a: (g * apply("sigmoid", a),),
-        "{0} > 20 ? {0} : log1pf(expf({0}))",
+        "tl.where({0} > 20, {0}, libdevice.log1p(libdevice.exp({0})))",
         cost=7,
     ),
     "erf": Operation(
         torch.erf,
         lambda g, y, a: (g * apply("exp", -(a * a)) * (2 / math.sqrt(math.pi)),),
-        "erff({})",
+        "libdevice.erf({})",
         cost=8,
     ),
-    "sin": Operation(torch.sin, lambda g, y, a: (g * apply("cos", a),), "sinf({})", cost=6),
-    "cos": Operation(torch.cos, lambda g, y, a: (-(g * apply("sin", a)),), "cosf({})", cost=6),
-    # To the nearest bfloat16. It is recorded only on the CPU.
-    "round": Operation(lambda a: a.bfloat16().to(a.dtype), lambda g, y, a: (g,)),
+    "sin": Operation(
+        torch.sin, lambda g, y, a: (g * apply("cos", a),), "libdevice.sin({})", cost=6
+    ),
+    "cos": Operation(
+        torch.cos, lambda g, y, a: (-(g * apply("sin", a)),), "libdevice.cos({})", cost=6
+    ),
+    # To the nearest bfloat16, and to the nearest float16, which only a GPU records.
+    "round": Operation(
+        lambda a: a.bfloat16().to(a.dtype), lambda g, y, a: (g,), "{}.to(tl.bfloat16).to(FLOAT)"
+    ),
+    "round half": Operation(
+        lambda a: a.half().to(a.dtype), lambda g, y, a: (g,), "{}.to(tl.float16).to(FLOAT)"
+    ),
     "alias": Operation(_identity, lambda g, y, a: (g,), expansion=_identity, cost=0),
     "detach": Operation(torch.detach, expansion=_identity, cost=0),
     "sign": Operation(

@@ -16,7 +16,7 @@ from gnnreduce._fusion.graph.program import Goal
 from gnnreduce._fusion.graph.values import Value, in_order, joined, repeated, sliced
 
 _FEWEST_CHANNELS, _MOST_PLANES, _DEEPEST = 16, 512, 100
-_REARRANGING = frozenset(("slice", "cat", "repeat", "transpose"))
+REARRANGING = frozenset(("slice", "cat", "repeat", "transpose"))
 
 
 class _IrregularError(Exception):
@@ -39,7 +39,7 @@ def in_planes(goals: Sequence[Goal]) -> tuple[list[Goal], list[bytes | None]]:
     return found, orders
 
 
-def _sources(value: Value) -> np.ndarray:
+def sources_of(value: Value) -> np.ndarray:
     """For each column of a rearranged or folded value, its columns among those of all its args."""
     groups, *numbers = value.numbers
     columns = np.arange(sum(arg.width for arg in value.args))
@@ -72,8 +72,8 @@ def _planes_of(root: Value) -> list[np.ndarray]:
     labels: dict[Value, np.ndarray] = {}
     for value in values:
         args = [labels[arg] for arg in value.args]
-        if value.op in _REARRANGING or _is_contraction(value):
-            sources = _sources(value)
+        if value.op in REARRANGING or _is_contraction(value):
+            sources = sources_of(value)
             parts = [each * len(args) + at for at, each in enumerate(args)]
             args = [*np.concatenate(parts)[sources].reshape(value.width, -1).T]
             if value.op == "repeat":
@@ -84,7 +84,7 @@ def _planes_of(root: Value) -> list[np.ndarray]:
                 )
         elif value.op not in OPERATIONS:
             args = []
-        labels[value] = reduce(_paired, args, np.zeros(value.width, np.int64))
+        labels[value] = reduce(paired, args, np.zeros(value.width, np.int64))
     sizes = np.bincount(labels[root])
     if sizes.min() < _FEWEST_CHANNELS or not 1 < len(sizes) <= _MOST_PLANES:
         return []
@@ -92,7 +92,8 @@ def _planes_of(root: Value) -> list[np.ndarray]:
     return sorted(planes, key=lambda columns: columns[0])
 
 
-def _paired(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def paired(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A label for each distinct pair of labels."""
     return np.unique(a * (b.max() + 1) + b, return_inverse=True)[1]
 
 
@@ -115,14 +116,14 @@ class _Planes:
             return repeated(self.take(value, columns[:1], depth), 1, count)
         if depth > _DEEPEST:
             raise _IrregularError
-        if op in _REARRANGING:
-            sources = _sources(value)[columns]
+        if op in REARRANGING:
+            sources = sources_of(value)[columns]
             for arg in value.args:
                 if sources.min() >= 0 and sources.max() < arg.width:
                     return self.take(arg, sources, depth)
                 sources = sources - arg.width
         elif count > 1 and _is_contraction(value):
-            terms = np.ascontiguousarray(_sources(value)[columns].T)
+            terms = np.ascontiguousarray(sources_of(value)[columns].T)
             return reduce(add, (self.take(value.args[0], each, depth) for each in terms))
         elif count > 1 and op in OPERATIONS:
             args = tuple(self.take(arg, columns, depth) for arg in value.args)

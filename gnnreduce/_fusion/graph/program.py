@@ -29,7 +29,7 @@ class Goal(NamedTuple):
     values: tuple[Any, ...]
     side: Any = None
     groups: int = 1
-    is_bfloat16: bool = False  # The factors of an outer product may be rounded to that.
+    narrow_dtype: Any = None  # a 16-bit one, to which an outer product's factors may be rounded
 
 
 class Instruction(NamedTuple):
@@ -86,8 +86,8 @@ def linearize(
             at = steps.setdefault(step, len(steps))
         places[value] = at
     numbered = tuple(
-        Goal(kind, tuple([places[v] for v in values]), place(sides, side), groups, is_bfloat16)
-        for kind, values, side, groups, is_bfloat16 in goals
+        Goal(kind, tuple([places[v] for v in values]), place(sides, side), groups, narrow_dtype)
+        for kind, values, side, groups, narrow_dtype in goals
     )
     return EdgeProgram(tuple(steps), numbered), list(tensors), list(sides)
 

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gnnreduce._fusion.graph.costs import gather_cost, step_cost
-from gnnreduce._fusion.graph.operations import OPERATIONS
+from gnnreduce._fusion.graph.operations import OPERATIONS, ROUNDINGS
 from gnnreduce._fusion.graph.planes import in_planes
 from gnnreduce._fusion.graph.program import (
     EdgeProgram,
@@ -60,13 +60,9 @@ class Difference(NamedTuple):
 
 @cached
 def plan_for(
-    program: EdgeProgram,
-    few_nodes: tuple[bool, ...],
-    separable: frozenset[Difference],
-    has_vectors: bool,
+    program: EdgeProgram, few_nodes: tuple[bool, ...], separable: frozenset[Difference]
 ) -> RewrittenProgram:
-    """`few_nodes` says for each side whether work is saved on its nodes, and `has_vectors`
-    whether the engine works on several columns at once."""
+    """`few_nodes` says for each side whether work is saved on its nodes."""
     goals = _goals_of(program)
     # An input that nothing reads any more would get no gradient, where torch gives it zeros.
     narrowed = _narrow_early(goals)
@@ -75,7 +71,7 @@ def plan_for(
     goals, tables = _move_to_nodes(goals, few_nodes)
     goals, after = _sum_first(goals, few_nodes)
     orders: list[bytes | None] = [None] * len(goals)
-    if has_vectors and _inputs_read((planar := in_planes(goals))[0]) == _inputs_read(goals):
+    if _inputs_read((planar := in_planes(goals))[0]) == _inputs_read(goals):
         goals, orders = planar
     on_nodes = {
         side: Part(*linearize([Goal("sum", (value,), side) for value in values]))
@@ -93,10 +89,10 @@ def differences_in(program: EdgeProgram) -> list[Difference]:
 
 
 def _goals_of(program: EdgeProgram) -> list[Goal]:
-    """A layer in bfloat16 rounds its own input, and can be split only without that step."""
+    """A layer in 16 bits rounds its own input, and can be split only without that step."""
 
     def change(_: Value, value: Value) -> Value:
-        if value.op == "linear" and value.numbers[2] and value.args[0].op == "round":
+        if value.op == "linear" and value.args[0].op == ROUNDINGS.get(value.numbers[2]):
             return value.with_args((*value.args[0].args, *value.args[1:]))
         return value
 

@@ -16,7 +16,7 @@ is 0, all rows share it. Besides the elementwise operations in `operations.py`, 
 | repeat | 1 | groups, times, inner | each group `times` over |
 | fold, peak | 1 | groups, times, inner | the sum, or the largest, of each group's `times` parts |
 | transpose | 1 | groups, a, b, inner | each group's a × b parts as b × a |
-| linear | 1 or 2 | groups, transposed, bfloat16 | each group times `tensor`, plus any second arg |
+| linear | 1 or 2 | groups, transposed, 16-bit dtype | each group times `tensor`, plus any second |
 | tap | 1 | | its arg, whose gradient goes to `tensor` and no further |
 
 Two more join one kind of row to another. They end a program, and are never inside one:

@@ -32,8 +32,8 @@ from gnnreduce._fusion.recording.rows import Recorded, UnfusedError, require, to
 
 # A smaller tensor is copied each time that it is read, which costs less than comparing it.
 _FEWEST_SHARED = 2**14
-_GPU_FLOATS = frozenset((torch.float32,))
-_CPU_FLOATS = _GPU_FLOATS | {torch.float64, torch.bfloat16}
+_CPU_FLOATS = frozenset((torch.float32, torch.float64, torch.bfloat16))
+_GPU_FLOATS = _CPU_FLOATS | {torch.float16}
 
 
 class Inputs:
@@ -65,7 +65,7 @@ class Inputs:
 
     def computed_in(self, dtype: torch.dtype) -> torch.dtype:
         """The dtype of the programs that compute a tensor's values."""
-        is_widened = dtype is torch.bool or (dtype is torch.bfloat16 and dtype in self.floats())
+        is_widened = dtype is torch.bool or (dtype.itemsize == 2 and dtype in self.floats())
         return torch.float32 if is_widened else dtype
 
     def note_edges(self, *counts: int) -> None:
@@ -105,7 +105,7 @@ class Inputs:
             and tensor.numel() >= _FEWEST_SHARED
             and tensor.dtype is dtype
             and dtype in _CPU_FLOATS
-            and tensor.is_cpu
+            and tensor.device == self.device
             and tensor.is_contiguous()
             and not tensor.is_inference()
         )
@@ -223,8 +223,9 @@ _first_copy = eager_apply(_FirstCopy)
 
 
 def _have_same_bits(copy: Tensor, tensor: Tensor) -> bool:
+    """A GPU would have to be waited for, which takes longer than another copy."""
     a, b = address_to_read(copy), address_to_read(tensor)
-    return a == b or NATIVE.equal((a, False), tensor.nbytes // 4, 1, (b, False))
+    return a == b or (tensor.is_cpu and NATIVE.equal((a, False), tensor.nbytes // 4, 1, (b, False)))
 
 
 @lru_cache(maxsize=4)

@@ -3,7 +3,6 @@
 import torch
 
 from gnnreduce._backends import CPU, backend_for, is_captured
-from gnnreduce._fusion.engines.generated import WIDEST
 
 # With fewer numbers in a value, recording a step costs more than running it. A GPU runs torch's own
 # steps so quickly that the host's time counts for longer; its figure is an estimate.
@@ -15,6 +14,8 @@ FEWEST_IDS, FEWEST_EDGES = 1024, 4096
 _LEAST_WIDTH = 32
 # Six rows of this width, the engine's smallest tile, still fit the second-level cache.
 _WIDEST_ON_CPU = 2**14
+# A GPU kernel's text, and the time to compile it, grow with the width.
+_WIDEST_ON_GPU = 2**13
 
 
 def fewest_numbers(device: torch.device) -> int:
@@ -40,9 +41,9 @@ def has_engine(device: torch.device) -> bool:
         return False
     backend = backend_for(device)
     return backend is CPU or (
-        backend.name == "cuda" and not is_captured(torch.empty(0, device=device))
+        backend.runs_triton and not is_captured(torch.empty(0, device=device))
     )
 
 
 def widest_row(device: torch.device) -> int:
-    return _WIDEST_ON_CPU if has_cpu_engine(device) else WIDEST
+    return _WIDEST_ON_CPU if has_cpu_engine(device) else _WIDEST_ON_GPU

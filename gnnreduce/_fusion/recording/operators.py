@@ -225,7 +225,6 @@ class OperatorRecorder:
             (each, layout) for each, layout in found if layout and each.dtype in inputs.floats()
         ]
         require(on_edges and not operator.name.endswith("_like"), "it is not on the edges")
-        require(limits.has_cpu_engine(inputs.device) or not is_product, "it has no kernel")
         tensor, (before, edges) = max(on_edges, key=lambda pair: pair[0].numel())
         require(tensor.numel() <= edges * limits.widest_row(inputs.device), "its rows are too wide")
         rows = inputs.on_edges(tensor, before, edges)

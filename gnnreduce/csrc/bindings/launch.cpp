@@ -18,8 +18,9 @@ using Pop = int (*)(uintptr_t* context);
 using Launch = int (*)(uintptr_t function, unsigned, unsigned, unsigned, unsigned, unsigned,
                        unsigned, unsigned shared_bytes, uintptr_t stream, void** arguments, void**);
 
-int launch(uintptr_t push, uintptr_t pop, uintptr_t run, uintptr_t context, unsigned block_threads,
-           uintptr_t function, unsigned blocks, uintptr_t stream, nb::tuple fields) {
+int launch(uintptr_t push, uintptr_t pop, uintptr_t run, uintptr_t context, uintptr_t function,
+           unsigned blocks, unsigned block_threads, unsigned shared_bytes, uintptr_t stream,
+           nb::tuple fields) {
   if (fields.size() > kMostWords) throw std::invalid_argument("a kernel has too many arguments");
   int64_t words[kMostWords], *next = words;
   for (const nb::handle field : fields) *next++ = PyLong_AsLongLong(field.ptr());
@@ -28,10 +29,12 @@ int launch(uintptr_t push, uintptr_t pop, uintptr_t run, uintptr_t context, unsi
   const nb::gil_scoped_release released;
   // This thread's context may be another GPU's or, on a new autograd thread, none.
   if (const int status = reinterpret_cast<Push>(push)(context)) return status;
-  // The driver has copied the argument by the time it returns, also into a captured graph.
-  void* arguments[] = {words};
-  const int status = reinterpret_cast<Launch>(run)(function, blocks, 1, 1, block_threads, 1, 1, 0,
-                                                   stream, arguments, nullptr);
+  // A kernel takes each word as a parameter, or all of them as one struct. The driver has copied
+  // them by the time it returns, also into a captured graph.
+  void* arguments[kMostWords];
+  for (int64_t* word = words; word != next; ++word) arguments[word - words] = word;
+  const int status = reinterpret_cast<Launch>(run)(function, blocks, 1, 1, block_threads, 1, 1,
+                                                   shared_bytes, stream, arguments, nullptr);
   reinterpret_cast<Pop>(pop)(&context);
   return status;
 }

@@ -1,6 +1,7 @@
 """A stand-in for a GPU that compiles the CUDA kernels for the host and runs them on CPU tensors.
 
-Only `driver.Gpu` is replaced: the source, the launch planning and the packing are real.
+Only `driver.Gpu` is replaced: the source, the launch planning and the packing are real. Generated
+kernels go to Triton's interpreter.
 """
 
 import ctypes
@@ -13,6 +14,7 @@ import tempfile
 import threading
 from array import array
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -70,7 +72,6 @@ extern "C" void emulated_misalignment(void*, void*);
 extern "C" void __ubsan_handle_type_mismatch_v1(void* a, void* b) {{ emulated_misalignment(a, b); }}
 """
     flags = [f"-I{cuda_source.FOLDER}", "-fsanitize=alignment", "-fwrapv", "-nostdlib"]
-    flags.append("-fno-gnu-unique")  # Or generated kernels would have one shared memory.
     if hasattr(ctypes.CDLL(None), "__asan_init"):
         # Under `make sanitize`, the tensors' bounds are checked. It cannot follow lanes' stacks.
         flags += "-fsanitize=address", "--param=asan-stack=0"
@@ -94,16 +95,22 @@ class SimulatedStreams(Streams):
 
 
 class EmulatedGpu:
-    device = CPU
+    device, runs_triton = CPU, find_spec("triton") is not None
 
     def __init__(self):
         self.streams = SimulatedStreams()
         self.reversed = False
-        self.programs = []
+        self.programs, self.triton_kernels = [], []
 
     def load(self, program):
         self.programs.append(program)
         return _compile(program)
+
+    def load_triton(self, kernel):
+        from interpreter import interpreted
+
+        self.triton_kernels.append(kernel)
+        return interpreted(kernel)
 
     def launch(self, function, blocks, fields):
         argument = array("q", fields)

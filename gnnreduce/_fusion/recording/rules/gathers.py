@@ -10,7 +10,6 @@ from torch import Tensor
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._core import build_plan, build_side, gather, unbuilt_plan
-from gnnreduce._fusion.engines.domain import has_hub
 from gnnreduce._fusion.graph.values import Value
 from gnnreduce._fusion.recording import limits, notes
 from gnnreduce._fusion.recording.inputs import Inputs
@@ -28,11 +27,6 @@ def lookup(table: Value, side: BuiltSide) -> Value:
     return Value("lookup", table.width, (table,), side=side, rows=side.edges)
 
 
-def require_kernel(inputs: Inputs, side: BuiltSide) -> None:
-    has_kernel = limits.has_cpu_engine(inputs.device) or not has_hub(side)
-    require(has_kernel, "on a GPU there is no kernel yet for a node with thousands of edges")
-
-
 def _gathered(inputs: Inputs, x: Any, dim: int, ids: Any, shape: Sequence[int]) -> Recorded:
     """The rows of x along `dim`, at ids or a side that have `shape`."""
     require(x.dtype in _FLOATS and -len(x.shape) <= dim < len(x.shape), "it is not on floats")
@@ -48,7 +42,6 @@ def _gathered(inputs: Inputs, x: Any, dim: int, ids: Any, shape: Sequence[int]) 
         raise UnfusedError("its result is small")
     side = ids if type(ids) is BuiltSide else inputs.side(ids, size)
     require(side.size == size, "its shapes do not fit")
-    require_kernel(inputs, side)
     inputs.recorded_counts.add(edges)
     if type(x) is Recorded:
         value = lookup(x.value, side)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._fusion.graph.operations import ROUNDINGS
 from gnnreduce._fusion.graph.values import Value, apply
 from gnnreduce._fusion.recording.inputs import Inputs
 from gnnreduce._fusion.recording.rows import Recorded, require
@@ -48,8 +49,10 @@ def is_recorded_in(inputs: Inputs, x: Any, dtype: torch.dtype) -> bool:
 
 
 def rounded(value: Value, dtype: torch.dtype) -> Value:
-    """bfloat16 is computed in float32, and rounded only where a program could tell."""
-    return apply("round", value) if dtype is torch.bfloat16 else value
+    """16-bit floats are computed in float32, and rounded only where a program could tell."""
+    return (
+        apply(ROUNDINGS[dtype], value) if dtype in ROUNDINGS and value.dtype is not dtype else value
+    )
 
 
 def aligned(

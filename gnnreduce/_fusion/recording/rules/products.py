@@ -7,6 +7,8 @@ from torch import Tensor
 
 from gnnreduce._core import LARGEST_WEIGHT
 from gnnreduce._fusion.engines.execution import has_few_nodes
+from gnnreduce._fusion.engines.gpu.passes import LARGEST_WEIGHT_IN_KERNEL
+from gnnreduce._fusion.graph.operations import ROUNDINGS
 from gnnreduce._fusion.graph.values import BOUNDARIES, Value, in_order
 from gnnreduce._fusion.recording import limits
 from gnnreduce._fusion.recording.inputs import Inputs
@@ -33,15 +35,13 @@ def _linear(inputs: Inputs, x: Any, weight: Tensor, bias: Any = None) -> Recorde
     require(type(x) is Recorded, "its weight is on the edges")
     last = len(x.shape) - 1
     groups = x.groups(last) if depth > 1 else x.value.width
-    require(
-        limits.has_cpu_engine(inputs.device) or _moves_to_nodes(x.value),
-        "on a GPU there is no kernel yet for a linear layer on the edges",
-    )
+    if weight.numel() > LARGEST_WEIGHT_IN_KERNEL and not limits.has_cpu_engine(inputs.device):
+        on_edges = _width_on_edges(x.value) // groups * columns
+        require(on_edges <= LARGEST_WEIGHT_IN_KERNEL, "a weight this large is faster in cuBLAS")
     inputs.check(weight)
     matrix = weight.to(inputs.computed_in(x.dtype), copy=True)  # The engine takes any strides.
-    value = Value(
-        "linear", groups * columns, (x.value,), (groups, False, x.dtype is torch.bfloat16), matrix
-    )
+    numbers = groups, False, x.dtype if x.dtype in ROUNDINGS else None
+    value = Value("linear", groups * columns, (x.value,), numbers, matrix)
     out = Recorded(value, (*x.shape[:last], columns), x.dtype, x.before, x.edges)
     if bias is None:
         return out
@@ -50,7 +50,9 @@ def _linear(inputs: Inputs, x: Any, weight: Tensor, bias: Any = None) -> Recorde
     return out.with_value(value.with_args((x.value, start)))
 
 
-def _moves_to_nodes(value: Value) -> bool:
+def _width_on_edges(value: Value) -> int:
+    """How much of a linear layer's input stays on the edges, when the rest moves to the nodes."""
+    width = 0
     while value.op == "alias":
         value = value.args[0]
     for part in value.args if value.op == "cat" else (value,):
@@ -58,8 +60,8 @@ def _moves_to_nodes(value: Value) -> bool:
         leaves = (each for each in in_order([part], ends) if each in ends or not each.args)
         sides = {each.side for each in leaves if each.rows}
         if len(sides) != 1 or None in sides or not has_few_nodes(*sides):
-            return False
-    return True
+            width += part.width
+    return width
 
 
 def _check_factors(inputs: Inputs, dims: int, a: Any, b: Any, bias: Any) -> None:

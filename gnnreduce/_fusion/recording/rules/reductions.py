@@ -13,15 +13,16 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from gnnreduce._backends import CPU
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._base.torch_private import eager_apply
 from gnnreduce._core import softmax
 from gnnreduce._fusion.engines.domain import degrees
-from gnnreduce._fusion.graph.values import Value, apply, where
+from gnnreduce._fusion.graph.values import Value, apply, in_order, where
 from gnnreduce._fusion.recording import limits
 from gnnreduce._fusion.recording.inputs import Inputs, table_side
 from gnnreduce._fusion.recording.rows import Recorded, require, to_matrix
-from gnnreduce._fusion.recording.rules.gathers import ids_along, lookup, require_kernel, side_of
+from gnnreduce._fusion.recording.rules.gathers import ids_along, lookup, side_of
 from gnnreduce._fusion.recording.rules.operands import elementwise, floats, rounded
 from gnnreduce._fusion.recording.rules.registry import rule
 
@@ -38,12 +39,19 @@ def _result(x: Recorded, kind: str, side: BuiltSide | None, finish: Finish, rows
     return Value("result", value.width, (value,), (kind,), finish, side, rows or 1)
 
 
+def _is_only_read(value: Value) -> bool:
+    return all(each.op == "alias" or not each.args for each in in_order([value]))
+
+
 def _per_node(x: Recorded, side: BuiltSide, name: str, ties: str, finish: Any = None) -> Value:
     """A sum, mean, min or max, which is 0 for a node with no edges. `finish` may go on from it."""
     require(name in ("sum", "mean", "min", "max"), f"the reduction {name!r} is not supported")
     if name in ("min", "max"):
         require(x.value.dtype in (None, torch.float32, torch.float64), f"it is in {x.dtype}")
         x = x.with_value(rounded(x.value, x.dtype))  # It decides which edges tie.
+        if ties == "even" and not (side.backend is CPU or _is_only_read(x.value)):
+            # Another GPU kernel could round the messages otherwise, and find no edge that ties.
+            x = x.with_value(_result(x, "keep", None, lambda messages, _: messages, x.edges))
 
     def finished(rows: Tensor, second: Any) -> Tensor:
         if name == "mean":
@@ -93,7 +101,6 @@ def _scatter(
     require(tuple(base.shape) == shape and ids.shape == (edges,), "its shapes do not fit")
     require(base.dtype is src.dtype and src.dtype.is_floating_point, "it is not on floats")
     is_extreme = name in ("min", "max")
-    require(limits.has_cpu_engine(inputs.device) or not is_extreme, "on a GPU it shares no ties")
     inputs.note_edges(edges)
     is_real = type(src) is not Recorded
     if is_real:
@@ -108,8 +115,6 @@ def _scatter(
         src = Recorded(value, tuple(src.shape), src.dtype, before, edges)
     require(src.has_edges_along(range(dim, dim + 1)), "it does not reduce along the edges")
     side = inputs.side(ids, size)
-    if not is_real:
-        require_kernel(inputs, side)
     base = inputs.real(base) if type(base) is Recorded else base
     inputs.check(base)
     has_grad = base.requires_grad and torch.is_grad_enabled()
@@ -183,9 +188,7 @@ def _table_side(inputs: Inputs, x: Recorded, dims: Sequence[int]) -> BuiltSide:
     edges = x.edge_dims()
     require(x.has_edges_along(edges), "it works across the edges")
     nodes = tuple(1 if dim in dims else x.shape[dim] for dim in edges)
-    side = table_side(nodes, x.shape[edges.start : edges.stop], inputs.device)
-    require_kernel(inputs, side)
-    return side
+    return table_side(nodes, x.shape[edges.start : edges.stop], inputs.device)
 
 
 def across_edges(
@@ -202,14 +205,12 @@ def across_edges(
 
         return Recorded(_result(x, "sum all", None, finish), tuple(shape), x.dtype)
     require(count < x.edges, "it works across all edges")
-    require(limits.has_cpu_engine(inputs.device) or name in ("sum", "mean"), "it shares ties")
     side = _table_side(inputs, x, dims)
     return Recorded(_per_node(x, side, name, "even"), tuple(shape), x.dtype, x.before, side.size)
 
 
 def moments(inputs: Inputs, x: Recorded) -> Tensor:
     """The mean and the variance over all edges, of each number in a row: 2 × the row's width."""
-    require(limits.has_cpu_engine(inputs.device), "on a GPU there is no kernel yet for it")
     value = _result(x, "moments", None, lambda both, _: both.view(2, -1))
     return inputs.real(Recorded(value, (2, x.value.width), inputs.computed_in(x.dtype)))
 
@@ -231,7 +232,6 @@ def _our_messages(inputs: Inputs, args: Sequence[Any]) -> tuple[Recorded, BuiltS
     """The messages of one of our own operators, and their targets."""
     x, weight, attr, dim, combine = args[5:10]
     side = side_of(inputs, args[:5])
-    require_kernel(inputs, side)
     for op, other in (combine, attr), ("mul", weight):
         if other is not None:
             shape = *other.shape, *[1] * (len(x.shape) - len(other.shape))

@@ -1,0 +1,1 @@
+"""Runs edge programs on a GPU, as generated Triton kernels."""

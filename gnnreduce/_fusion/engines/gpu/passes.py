@@ -1,0 +1,173 @@
+"""Runs an edge program on a GPU, as one pass over the edges for each side that it reduces to."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gnnreduce._backends import backend_for
+from gnnreduce._base.plan import Plan
+from gnnreduce._fusion.engines import eager
+from gnnreduce._fusion.engines.domain import Domain
+from gnnreduce._fusion.engines.gpu.first_use import WrongResultError, check
+from gnnreduce._fusion.engines.gpu.launch import Pass, candidates
+from gnnreduce._fusion.graph.program import (
+    EdgeProgram,
+    Goal,
+    as_graph,
+    cached,
+    expanded,
+    only_for,
+    renumbered,
+)
+from gnnreduce._fusion.graph.values import Value, apply
+
+# A kernel's code grows with its weights, and each tile of edges reads all of them.
+LARGEST_WEIGHT_IN_KERNEL = 2**16
+# A launch takes 512 words.
+_MOST_PARAMETERS = 480
+Runner = Callable[[Sequence[Tensor], Domain], list[Any]]
+
+
+class _PassPlan(NamedTuple):
+    program: EdgeProgram
+    side: int | None
+    weights: tuple[int, ...]
+    # For each goal of the whole program that it serves: its number, and that of the pass's goal.
+    served: list[tuple[int, int]]
+
+
+@cached
+def covers(program: EdgeProgram) -> bool:
+    """Otherwise torch runs it. The recorder leaves such weights only to programs on the nodes."""
+    steps, goals = program
+    sizes = [
+        step.width * steps[step.args[0]].width // step.numbers[0] ** 2
+        for step in steps
+        if step.op == "linear"
+    ]
+    parameters = len({step.tensor for step in steps}) + len({step.side for step in steps})
+    return (
+        max(sizes, default=0) <= LARGEST_WEIGHT_IN_KERNEL
+        and parameters + 3 * len(goals) <= _MOST_PARAMETERS
+    )
+
+
+def run(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> list[Any]:
+    """For each goal, its result and then its second result or None."""
+    for side in domain.sides:
+        Plan(side).take()
+    results = _run_passes(_first_round(program), tensors, domain)
+    for at, goal in enumerate(program.goals):
+        if goal.kind == "moments" or goal.kind.startswith("even"):
+            first = results[2 * at] / domain.edges if goal.kind == "moments" else results[2 * at]
+            later = _second_round(program, at, len(tensors))
+            second = _run_passes(later, [*tensors, first], domain)[0]
+            if goal.kind == "moments":
+                results[2 * at] = torch.cat([first, second / domain.edges], 1)
+            else:
+                results[2 * at + 1] = second.int()
+    return results
+
+
+@cached
+def _first_round(program: EdgeProgram) -> EdgeProgram:
+    kinds = {"moments": "sum all", "even min": "first min", "even max": "first max"}
+    goals = tuple(goal._replace(kind=kinds.get(goal.kind, goal.kind)) for goal in program.goals)
+    return expanded(program._replace(goals=goals))
+
+
+@cached
+def _second_round(program: EdgeProgram, at: int, tensor: int) -> EdgeProgram:
+    """Sums the squares about the mean in `tensor`, or counts the edges that tie with its rows."""
+    goal = as_graph(program)[1][at]
+    (value,), name = goal.values, ("input", tensor)
+    if goal.kind == "moments":
+        deviation = value - Value("shared", value.width, tensor=name)
+        return expanded(renumbered([Goal("sum all", (deviation * deviation,))]))
+    ties = apply("ties", value, Value("node", value.width, tensor=name, side=goal.side))
+    return expanded(renumbered([Goal("sum", (ties,), goal.side)]))
+
+
+def _run_passes(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> list[Any]:
+    backend, results = backend_for(domain.device), [None] * (2 * len(program.goals))
+    precision = "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "tf32x3"
+    for plan, runners in _passes(program, tuple([side.is_sorted for side in domain.sides])):
+        key = backend, domain.dtype, precision, *[tensors[at].stride() for at in plan.weights]
+        if key not in runners:
+            runners[key] = _checked(plan, tensors, domain, precision)
+        found = runners[key](tensors, domain)
+        for at, own in plan.served:
+            goal, pair = program.goals[at], found[2 * own : 2 * own + 2]
+            if goal.side is not None and goal.side != plan.side:
+                side = Plan(domain.sides[goal.side])
+                pair = backend.aggregate(side, pair[0], None, None, 0, ("sum",), "add", None)[0]
+            results[2 * at : 2 * at + 2] = pair
+    return results
+
+
+@cached
+def _passes(
+    program: EdgeProgram, is_sorted: tuple[bool, ...]
+) -> list[tuple[_PassPlan, dict[Any, Runner]]]:
+    """Each with a place for its loaded kernels. The first also takes the goals with no side."""
+    steps, goals = program
+    widths: dict[int | None, int] = {}
+    for goal in goals:
+        if goal.side is not None:
+            widths[goal.side] = widths.get(goal.side, 0) + steps[goal.values[0]].width
+    first, *others = sorted(widths, key=lambda at: (not is_sorted[at or 0], -widths[at])) or [None]
+    wanted = {first: {at: goal for at, goal in enumerate(goals) if goal.side in (first, None)}}
+    for side in others:
+        own = {at: goal for at, goal in enumerate(goals) if goal.side == side}
+        if _is_quicker_to_write(only_for(program, [*own.values()]), widths[side]):
+            wanted[first] |= {at: Goal("keep", goal.values) for at, goal in own.items()}
+        else:
+            wanted[side] = own
+    plans = []
+    for side, own in wanted.items():
+        # Messages that are written only to be summed need no tensor of their own.
+        keys = {at: goal if goal != goals[at] else at for at, goal in own.items()}
+        kept = {goal: at for at, goal in own.items() if goal == goals[at]}
+        keys = {at: kept.get(key, key) for at, key in keys.items()}  # type: ignore[call-overload]
+        distinct = {keys[at]: goal for at, goal in own.items()}
+        part = only_for(program, [*distinct.values()])
+        weights = tuple({step.tensor or 0: 0 for step in part.steps if step.op == "linear"})
+        served = [(at, [*distinct].index(key)) for at, key in keys.items()]
+        plans.append(_PassPlan(part, side, weights, served))
+    return [(plan, {}) for plan in plans]
+
+
+def _is_quicker_to_write(part: EdgeProgram, width: int) -> bool:
+    """Whether to write some sums' messages in the first pass, and not to compute them again."""
+    read = sum(step.width for step in part.steps if step.op == "edge")
+    is_costly = read > 2 * width or any(step.op == "linear" for step in part.steps)
+    return is_costly and all(goal.kind == "sum" for goal in part.goals)
+
+
+def _checked(plan: _PassPlan, tensors: Sequence[Tensor], domain: Domain, precision: str) -> Runner:
+    """The pass's kernel if it compiles and agrees with torch, and otherwise torch's operations."""
+    gpu = backend_for(domain.device).engine.device  # type: ignore[attr-defined]
+    is_sorted = plan.side is None or domain.sides[plan.side].is_sorted
+    strides = {at: tensors[at].stride() for at in plan.weights}
+    for choice in candidates(plan.program, plan.side, is_sorted, strides, domain.dtype, precision):
+        try:
+            kernel = Pass(plan.program, plan.side, *choice, gpu)
+            check(kernel, tensors, domain, precision == "tf32")
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # Triton's passes raise errors of many types.
+            verb = "differs from torch" if type(error) is WrongResultError else "did not compile"
+            cause = f"{verb} ({str(error).strip()[-300:]})"
+        else:
+            return kernel
+    warnings.warn(
+        f"A kernel that gnnreduce generated for {domain.device} {cause}. torch's own operations "
+        "take its place, and are slower and need more memory.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return partial(eager.run, plan.program)
