@@ -48,6 +48,7 @@ class Settings(NamedTuple):
     precision: str  # `tl.dot`'s, for float32
     hoists: bool = False
     stages: int = 1
+    flips: bool = False
 
 
 @dataclass(eq=False)
@@ -316,6 +317,11 @@ class Lowering:
                     terms.append(tile("tl.sum({} * {}, 1)[:, None]", x, w, size=1))
                 elif len(run) > _MOST_SEPARATE_TERMS:
                     x = self.whole(rows, padded(run + start, _LEAST_DEPTH))
+                    if self.settings.flips:
+                        w = self._weights(value, padded(run, _LEAST_DEPTH), outs, True)
+                        y = self.product(w, tile("tl.trans({})", x), dtype, size)
+                        terms.append(tile("tl.trans({})", y))
+                        continue
                     w = self._weights(value, padded(run, _LEAST_DEPTH), outs)
                     terms.append(self.product(x, w, dtype, size))
                 else:
