@@ -22,7 +22,7 @@ OTHER_BACKENDS = STAND_INS + (["cuda"] if torch.cuda.is_available() else [])
 QUICKLY_EMULATED = re.compile(
     r"test_cases\.py|test_kernels\.py.*float32|16_bit.*-8-|64_bit_ids|hub_and_ties.*float32"
     r"|test_attention\.py::(test_derivatives.*True|test_masked)"
-    r"|no_dense_step.*40[0-2]|with_linear_layers.*301|neighbors/test_(search|periodic)"
+    r"|test_each_backend.*301|neighbors/test_(search|periodic)"
 )
 # Likewise, layers/test_backends.py has the quick sample of the layers on the composed backend.
 MANY = re.compile(r"\blayers/")

@@ -5,8 +5,8 @@ it are the batch and are the same in every operand, and the axes after it are th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -94,7 +94,8 @@ class Backend(ABC):
 
     name: str
     has_streams = False  # on every device that it serves
-    runs_triton = False  # whether it can launch generated kernels
+    # Where generated kernels can run: from a `TritonKernel`, the function that launches it.
+    load_triton: Callable[[Any], Callable[..., None]] | None = None
 
     def streams(self, tensor: Tensor) -> Streams | None:
         """The streams of a tensor's device, if it has any."""

@@ -41,10 +41,10 @@ class Block(nn.Module):
 
 
 def results(model, dtype, inputs):
-    own = torch.float32 if dtype is torch.bfloat16 else dtype
+    own = torch.float32 if dtype.itemsize == 2 else dtype
     model.to(own)
     x, attr = (each.to(own).clone().requires_grad_() for each in inputs[:2])
-    with torch.autocast("cpu", dtype) if dtype is torch.bfloat16 else nullcontext():
+    with torch.autocast(x.device.type, dtype) if dtype.itemsize == 2 else nullcontext():
         out = model(x, attr, inputs[2])
         report = gr.fusion_report(model, x, attr, inputs[2])
     weights = [model.net[0].weight, model.net[3].weight, *model.net[1].parameters()]

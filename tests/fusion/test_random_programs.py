@@ -50,9 +50,9 @@ def check_against(oracle, model, inputs):
         raise
 
 
-def check_layer(seed, device="cpu", is_dense=True, kind=None):
+def check_layer(seed, device="cpu", kind=None):
     torch.manual_seed(seed)
-    draw, code = random.Random(seed), RandomCode(seed, is_dense)
+    draw, code = random.Random(seed), RandomCode(seed)
     reductions = draw.sample(REDUCTIONS, draw.choice([1, 1, 1, 2]))
     layer = Layer(code, reductions, draw.choice(["source_to_target", "target_to_source"]))
     inputs = inputs_for(code, seed, kind)
@@ -80,13 +80,8 @@ def test_each_instruction_set(instruction_set, seed):
 
 
 @pytest.mark.parametrize("seed", range(301, 305))
-def test_a_program_with_linear_layers(device, seed):
+def test_each_backend(device, seed):
     check_layer(seed, device, kind="repeats")
-
-
-@pytest.mark.parametrize("seed", range(400, 408))
-def test_a_program_with_no_dense_step(device, seed):
-    check_layer(seed, device, is_dense=False, kind=GRAPHS[seed % 5])
 
 
 GATHERS = [

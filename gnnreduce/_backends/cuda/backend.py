@@ -23,7 +23,8 @@ class CudaBackend(NativeBackend):
 
     def __init__(self, device: Device) -> None:
         super().__init__(CudaEngine(device))
-        self._streams, self.runs_triton = device.streams, device.runs_triton
+        self._streams = device.streams
+        self.load_triton = device.load_triton if device.runs_triton else None
 
     def streams(self, tensor: Tensor) -> Streams:
         return self._streams

@@ -40,9 +40,9 @@ def has_engine(device: torch.device) -> bool:
     if device.type not in ("cpu", "cuda"):
         return False
     backend = backend_for(device)
-    return backend is CPU or (
-        backend.runs_triton and not is_captured(torch.empty(0, device=device))
-    )
+    if backend is CPU or backend.load_triton is None:
+        return backend is CPU
+    return not is_captured(torch.empty(0, device=device))
 
 
 def widest_row(device: torch.device) -> int:

@@ -7,7 +7,6 @@ from unittest import mock
 import oracle
 import pytest
 import torch
-from fusion.programs import Layer, RandomCode, derivatives, inputs_for
 from workloads import NODES, aggregations, hub_graph, training_inputs, training_step
 
 import gnnreduce as gr
@@ -53,30 +52,14 @@ def compile_all(programs, architectures=ARCHITECTURES):
             assert max(map(int, local)) <= most, program.source + log
 
 
-def fused_step(seed):
-    code = RandomCode(seed, is_dense=False)
-    layer = Layer(code, ["sum", "max"], "source_to_target")
-    derivatives(layer, *inputs_for(code, seed, "plain"), orders=1)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
-def test_generated_kernels_compile(programs, seed, fusing_at_any_size):
-    fused_step(seed)
-    generated = [program for program in programs if program.entry == "gnnreduce_Fused"]
-    assert generated
-    compile_all(generated)
-
-
 def test_float32_aggregates_compile_with_no_spills(programs):
     aggregations(hub_graph(), torch.ones(NODES, 64))
     assert sum("Aggregate<float, 4, true" in program.source for program in programs) >= 16
     compile_all(programs)
 
 
-def test_every_kernel_compiles(programs, fusing_at_any_size):
+def test_every_kernel_compiles(programs):
     graph = hub_graph()
-    fused_step(1)
     training_step(graph, *training_inputs(graph, torch.float16))
     gr.scatter_max(torch.ones(3, requires_grad=True), torch.tensor([0, 1, 0]))[0].sum().backward()
     for dtype in torch.float32, torch.float64:

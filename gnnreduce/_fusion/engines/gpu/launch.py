@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import backend_for
 from gnnreduce._base.memo import outside_inference, remember
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._base.torch_private import address_to_read
@@ -56,13 +57,15 @@ class Pass:
         side: int | None,
         settings: Settings,
         source: Source,
-        gpu: Any,
+        device: torch.device,
     ) -> None:
         self.program, self.side, self.lanes, self.source = program, side, settings.lanes, source
         self.sides, self.tensors = sides_read(program), tensors_read(program)
-        self.launch = gpu.load_triton(source.kernel)
+        load = backend_for(device).load_triton
+        assert load is not None
+        self.launch = load(source.kernel)
         self.table = outside_inference(
-            lambda: torch.tensor([*source.table, 0], dtype=torch.int32, device=gpu.device)
+            lambda: torch.tensor([*source.table, 0], dtype=torch.int32, device=device)
         )
         self.shapes = [
             [program.steps[at].width // goal.groups for at in goal.values] for goal in program.goals

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends import backend_for
+from gnnreduce._backends.interface import Backend
 from gnnreduce._base.plan import Plan
 from gnnreduce._fusion.engines import eager
 from gnnreduce._fusion.engines.domain import Domain
@@ -29,6 +30,7 @@ from gnnreduce._fusion.graph.values import Value, apply
 LARGEST_WEIGHT_IN_KERNEL = 2**16
 # A launch takes 512 words.
 _MOST_PARAMETERS = 480
+_WARNED: set[Backend] = set()
 Runner = Callable[[Sequence[Tensor], Domain], list[Any]]
 
 
@@ -150,12 +152,11 @@ def _is_quicker_to_write(part: EdgeProgram, width: int) -> bool:
 
 def _checked(plan: _PassPlan, tensors: Sequence[Tensor], domain: Domain, precision: str) -> Runner:
     """The pass's kernel if it compiles and agrees with torch, and otherwise torch's operations."""
-    gpu = backend_for(domain.device).engine.device  # type: ignore[attr-defined]
     is_sorted = plan.side is None or domain.sides[plan.side].is_sorted
     strides = {at: tensors[at].stride() for at in plan.weights}
     for choice in candidates(plan.program, plan.side, is_sorted, strides, domain.dtype, precision):
         try:
-            kernel = Pass(plan.program, plan.side, *choice, gpu)
+            kernel = Pass(plan.program, plan.side, *choice, domain.device)
             check(kernel, tensors, domain, precision == "tf32")
         except torch.OutOfMemoryError:
             raise
@@ -164,10 +165,13 @@ def _checked(plan: _PassPlan, tensors: Sequence[Tensor], domain: Domain, precisi
             cause = f"{verb} ({str(error).strip()[-300:]})"
         else:
             return kernel
-    warnings.warn(
-        f"A kernel that gnnreduce generated for {domain.device} {cause}. torch's own operations "
-        "take its place, and are slower and need more memory.",
-        RuntimeWarning,
-        stacklevel=2,
-    )
+    if backend_for(domain.device) not in _WARNED:
+        warnings.warn(
+            f"A kernel that gnnreduce generated for {domain.device} {cause}. torch's own "
+            "operations take its place, and that of any other such kernel. They are slower and "
+            "need more memory.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        _WARNED.add(backend_for(domain.device))
     return partial(eager.run, plan.program)
