@@ -66,12 +66,16 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
         del blocks["eager"]
     elif name != "forces" and not args.no_inductor:  # It has no second derivatives.
         blocks["Inductor"] = torch.compile(copy.deepcopy(block))
-    if not args.alone:
+    if not args.alone and args.device == "cpu":
         blocks["backend"] = torch.compile(copy.deepcopy(block), backend=backend, dynamic=True)
     steps = {key: partial(training_step, name, each, inputs) for key, each in blocks.items()}
     start = time.perf_counter()
     steps["ours"]()
     first = time.perf_counter() - start
+    if args.compile_only:
+        steps.get("Inductor", steps["ours"])()
+        print(f"`{name}`: our first call takes {first:.0f} s")
+        return {}
     expected = steps.get("eager", steps["ours"])()
     for key, step in steps.items():
         # By the norm, as among millions of ReLUs a few fall on the other side of zero.
@@ -86,7 +90,7 @@ def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
         key: steps[key] if name == "forces" else partial(blocks[key], *inputs) for key in both
     }
     cells = (
-        f"{ms['ours']:,.0f}",
+        f"{ms['ours']:,.{int(ms['ours'] < 20)}f}",
         *(f"{ratios[key]:.1f}" if key in ms else "–" for key in ("eager", "Inductor")),
         f"{ms['eager'] / ms['backend']:.1f}" if "backend" in ms else "–",
         ", ".join(f"{saved_bytes(blocks[key], inputs, forward[key]) / 1e6:,.0f}" for key in both),
@@ -107,9 +111,12 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--no-inductor", action="store_true")
     parser.add_argument("--alone", action="store_true", help="no peers, for a graph too large")
+    parser.add_argument("--compile-only", action="store_true", help="fill the caches of kernels")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    print(HEAD)
+    warnings.filterwarnings("error", "A kernel that gnnreduce generated")
+    if not args.compile_only:
+        print(HEAD)
     rows = [measure(name, args) for name in args.names or BLOCKS]
     for peer in "eager", "Inductor":
         if ratios := [row[peer] for row in rows if peer in row]:

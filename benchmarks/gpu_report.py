@@ -17,7 +17,7 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +27,8 @@ ROOT = Path(__file__).resolve().parents[1]
 LEAST_CORA_ACCURACY = 0.81
 _MOST_LINES = 80  # of a step's output in the report; its log has the rest
 _MOST_BUILD_SECONDS = 120  # that count against the time limit
+_BLOCKS = "pair_sum gated crystal edge_max attention equivariant mesh forces".split()  # noqa: SIM905
+_MODELS = "schnet_forces", "dgcnn"
 # An editable install, such as the one in .venv, is found before anything on the path.
 _NO_EDITABLE_INSTALL = """import sys
 sys.meta_path[:] = [f for f in sys.meta_path if "gnnreduce" not in type(f).__module__]
@@ -40,6 +42,7 @@ class Step:
     command: list[str]
     read: Callable[[str], tuple[bool, str]] = lambda output: (True, _quoted(output))
     has_deadline: bool = True
+    beside: Sequence[list[str]] = ()  # other commands, which run at the same time
 
 
 def build(args: argparse.Namespace) -> Step:
@@ -90,15 +93,47 @@ def benchmarks(args: argparse.Namespace) -> Step:
     return Step(["benchmarks", "--gpu-rows", "--device", args.device, *sizes], read)
 
 
+def _blocks(args: argparse.Namespace) -> list[str]:
+    nodes, edges = ("400", "20000") if args.rehearse else ("100000", "2500000")
+    options = "--device", args.device, "--nodes", nodes, "--edges", edges
+    return ["benchmarks.fusion", *options, *["--no-inductor"] * args.rehearse]
+
+
+def _models(args: argparse.Namespace) -> list[str]:
+    factor = "1" if args.rehearse else "8"  # 256 molecules, or 32 clouds
+    return ["benchmarks.models", "--device", args.device, "--batch-factor", factor]
+
+
+def _sweep(args: argparse.Namespace) -> list[str]:
+    return ["benchmarks.gpu_sweep", "--device", args.device, *["--scale", "0.01"] * args.rehearse]
+
+
+def compiling(args: argparse.Namespace) -> Step:
+    """Fills Triton's and Inductor's caches on all cores. One after another would take minutes."""
+    first, *others = ([*_blocks(args), "--compile-only", name] for name in _BLOCKS)
+    others += ([*_sweep(args), "--scale", "0.05", name] for name in _MODELS)
+
+    def read(output: str) -> tuple[bool, str]:
+        lines = [line for line in output.splitlines() if "first call" in line]
+        return len(lines) == len(_BLOCKS), _quoted("\n".join(lines) if lines else output)
+
+    return Step(first, read, beside=others)
+
+
 def fusion(args: argparse.Namespace) -> Step:
     def read(output: str) -> tuple[bool, str]:
         shown = "\n".join(line for line in output.splitlines() if "profiler_st" not in line)
         return "Geometric mean" in output and "DIFFER" not in output, _quoted(shown)
 
-    # Inductor would take most of the time that there is to compile the blocks.
-    options = "--device", args.device, "--no-inductor", "--rounds", "3"
-    sizes = ("--nodes", "400", "--edges", "20000") if args.rehearse else ("--edges", "1000000")
-    return Step(["benchmarks.fusion", *options, *sizes], read)
+    return Step([*_blocks(args), "--rounds", "2"], read)
+
+
+def models(args: argparse.Namespace) -> Step:
+    return Step([*_models(args), *_MODELS])
+
+
+def sweep(args: argparse.Namespace) -> Step:
+    return Step(_sweep(args))
 
 
 def neighbors(args: argparse.Namespace) -> Step:
@@ -145,7 +180,19 @@ def tests(args: argparse.Namespace) -> Step:
 
 # The quick and telling steps come first. Nothing else may run beside the benchmarks.
 STEPS = {
-    step.__name__: step for step in (build, doctor, training, benchmarks, neighbors, fusion, tests)
+    step.__name__: step
+    for step in (
+        build,
+        doctor,
+        training,
+        benchmarks,
+        neighbors,
+        compiling,
+        fusion,
+        models,
+        sweep,
+        tests,
+    )
 }
 
 
@@ -179,27 +226,35 @@ def run(step: Step, folder: Path, log: Path, seconds: float | None) -> str | Non
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         "PYTHONUNBUFFERED": "1",
     }
-    if step.command[0] == "pytest":  # The workers already fill the cores.
+    if step.command[0] == "pytest" or step.beside:  # The processes already fill the cores.
         environment |= {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "PASSIVE"}
+        environment |= {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
     with log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-m", *step.command],
-            cwd=folder,
-            env=environment,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        processes = [
+            subprocess.Popen(
+                [sys.executable, "-m", *command],
+                cwd=folder,
+                env=environment,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            for command in (step.command, *step.beside)
+        ]
+    start = time.monotonic()
     try:
-        status = process.wait(seconds)
+        for process in processes:
+            process.wait(seconds and start + seconds - time.monotonic())
     except subprocess.TimeoutExpired:
         process.send_signal(signal.SIGINT)  # pytest then still writes what it has.
         with suppress(subprocess.TimeoutExpired):
             process.wait(8)
         return "out of time"
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        for process in processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    status = next((each.returncode for each in processes if each.returncode), 0)
     return f"exit status {status}" if status else None
 
 

@@ -9,21 +9,21 @@ import contextlib
 import gc
 import statistics
 import sys
-import time
 import traceback
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 import gnnreduce
 import gnnreduce.compat
 from benchmarks.models.catalog import MODELS, Arguments, Case
-from benchmarks.timing import interleave
+from benchmarks.timing import interleave, sample
 
 # The largest relative difference, by the norm. A few ReLUs and maxima fall the other way.
 TOLERANCES = {"float32": 1e-2, "float64": 1e-6, "bfloat16": 0.2}
@@ -52,11 +52,14 @@ class Row(NamedTuple):
 class Runner:
     """One copy of a model, in one dtype. Every copy of a name gets the same batches."""
 
-    def __init__(self, name: str, dtype: str, factor: int, like: "Runner | None" = None) -> None:
-        self.dtype = dtype
+    def __init__(
+        self, name: str, dtype: str, factor: int, like: "Runner | None" = None, device: str = "cpu"
+    ) -> None:
+        self.dtype, self.device = dtype, like.device if like else device
         torch.manual_seed(0)
         with self.default_dtype():
             self.case: Case = MODELS[name](factor)
+        self.case.model.to(self.device)
         if like:
             self.case.model.load_state_dict(like.case.model.state_dict())
 
@@ -71,13 +74,16 @@ class Runner:
     def prepare(self, seed: int, training: bool) -> Arguments:
         self.case.model.train(training).zero_grad()
         with self.default_dtype():
-            return self.case.batch(np.random.default_rng(seed))
+            arguments = self.case.batch(np.random.default_rng(seed))
+        if self.device == "cpu":
+            return arguments
+        return tree_map(lambda each: each.to(self.device), arguments)
 
     def forward(self, arguments: Arguments) -> list[Tensor]:
         with (
             self.default_dtype(),
             torch.set_grad_enabled(self.case.model.training or self.case.has_forces),
-            torch.autocast("cpu", torch.bfloat16, enabled=self.dtype == "bfloat16"),
+            torch.autocast(self.device, torch.bfloat16, enabled=self.dtype == "bfloat16"),
         ):
             leaves = tree_leaves(self.case.predict(self.case.model, *arguments))
         return [each for each in leaves if torch.is_tensor(each) and each.is_floating_point()]
@@ -96,15 +102,16 @@ class Runner:
         return Results([joined([each]) for each in outputs], joined(gradients))
 
     def seconds(self, seed: int, training: bool) -> float:
-        arguments = self.prepare(seed, training)
-        start = time.perf_counter()
-        self.step(arguments)
-        return time.perf_counter() - start
+        return sample(partial(self.step, self.prepare(seed, training)), 1)
 
     def held_bytes(self) -> int:
         """What the forward pass allocates and leaves alive, saved by autograd or otherwise."""
         arguments = self.prepare(0, training=True)
         gc.collect()
+        if self.device == "cuda":
+            before = torch.cuda.memory_allocated()
+            outputs = self.forward(arguments)
+            return torch.cuda.memory_allocated() - before
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             with torch.autograd.profiler.record_function("whole forward pass"):
                 outputs = self.forward(arguments)
@@ -150,7 +157,7 @@ def reference_errors(name: str, factor: int, like: Runner, *results: Results) ->
 def measure(name: str, args: argparse.Namespace) -> tuple[Row, list[str]]:
     """The model's figures, and the cells of its row."""
     try:
-        plain = Runner(name, args.dtype, args.batch_factor)
+        plain = Runner(name, args.dtype, args.batch_factor, device=args.device)
         ours = Runner(name, args.dtype, args.batch_factor, plain)
         expected = [plain.results(training) for training in (True, False)]
     except ImportError as problem:
@@ -202,6 +209,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help=f"of {', '.join(MODELS)}; by default, all")
     parser.add_argument("--dtype", choices=TOLERANCES, default="float32", help="bfloat16: autocast")
     parser.add_argument("--batch-factor", type=int, default=1, metavar="N", help="enlarges batches")
+    parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--errors", action="store_true", help="against the plain float64 model")
     args = parser.parse_args()
@@ -210,6 +218,7 @@ def main() -> int:
     if min(args.rounds, args.batch_factor) < 1:
         parser.error("--rounds and --batch-factor must be at least 1")
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("error", "A kernel that gnnreduce generated")
     # The plain models need the stand-ins too, for their neighbour searches.
     gnnreduce.compat.install()
     columns = COLUMNS + (ERROR_COLUMNS if args.errors else ())
@@ -235,7 +244,8 @@ def main() -> int:
             for key in ("training", "inference", "memory")
         )
         print(f"\nGeometric means of {len(rows)} in {args.dtype}: {', '.join(means)}")
-    print(f"Threads: {torch.get_num_threads()}. {dense_rates()}")
+    if args.device == "cpu":
+        print(f"Threads: {torch.get_num_threads()}. {dense_rates()}")
     return int(has_failed)
 
 
