@@ -1,4 +1,4 @@
-"""Counts the launches and the bytes of a training step on a GPU, eager and accelerated, with no GPU.
+"""Counts the launches and bytes of a training step on a GPU, eager and accelerated, with no GPU.
 
 The step runs on the CPU, along a GPU's path. Each of torch's operators and of our kernels counts as
 one launch, which reads each input once and writes each result once. Generated kernels do not run.

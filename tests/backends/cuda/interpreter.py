@@ -1,7 +1,7 @@
 """Runs a generated kernel on CPU memory, in Triton's interpreter, from its launch's own integers.
 
-Triton expects TRITON_INTERPRET to be set before it is imported, and then compiles nothing. The tests
-do both in one process, so this drives the interpreter itself, as the pinned version has it.
+Triton expects TRITON_INTERPRET to be set before it is imported, and then compiles nothing. The
+tests do both in one process, so this drives the interpreter itself, as the pinned version has it.
 """
 
 import threading
