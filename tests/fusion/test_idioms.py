@@ -11,6 +11,7 @@ from torch_geometric.utils import scatter, softmax
 
 import gnnreduce as gr
 from gnnreduce._fusion.engines import native
+from gnnreduce._fusion.graph.program import expanded
 
 NODES, EDGES, WIDTH, K = 1000, 40_000, 32, 40
 
@@ -133,7 +134,7 @@ def work(monkeypatch):
     found, run = [], native.run
 
     def counting(program, tensors, domain):
-        found.append((domain.edges, program.steps))
+        found.append((domain.edges, expanded(program).steps))
         return run(program, tensors, domain)
 
     monkeypatch.setattr(native, "run", counting)
@@ -219,3 +220,12 @@ def test_the_gradient_by_the_nodes_rows_in_a_table_is_each_entrys_own():
         for each in (gr.accelerate(copy.deepcopy(theirs)), theirs)
     )
     assert_alike(found, expected)
+
+
+def test_the_result_of_a_wide_layer_is_kept_and_not_computed_again(work):
+    theirs = Model(lambda self, x, j, i: summed(self.mlp(x[j] * x[i]).sin(), i), width=256)
+    ours, (x, ends) = gr.accelerate(copy.deepcopy(theirs)), graph(5000, 256)
+    assert_alike(*(derivatives(each, x, ends, orders=3) for each in (ours, theirs)))
+    work.clear()
+    derivatives(ours, x, ends, orders=1)
+    assert [sum(step.op == "linear" for step in steps) for _, steps in work] == [2, 2]

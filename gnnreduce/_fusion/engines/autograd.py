@@ -15,6 +15,7 @@ from gnnreduce._fusion.engines import eager, native
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.engines.gpu import passes
 from gnnreduce._fusion.graph.derivatives import gradient_of
+from gnnreduce._fusion.graph.keeping import keeping_costly_results
 from gnnreduce._fusion.graph.program import EdgeProgram, steps_with_gradient
 
 _DTYPES = {"winner": torch.int32, "noise": torch.int64}
@@ -69,9 +70,13 @@ def _check(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> N
 class _Fused(Function):
     @staticmethod
     def forward(ctx: Any, program: EdgeProgram, domain: Domain, *tensors: Tensor) -> Any:
-        results, needs = _on_kernel(program, tensors, domain), ctx.needs_input_grad[2:]
+        needs, count = ctx.needs_input_grad[2:], 2 * len(program.goals)
         flows = steps_with_gradient(program, needs)
         given = tuple(any(flows[at] for at in goal.values) for goal in program.goals)
+        keeping, program = keeping_costly_results(program, needs, given)
+        results = _on_kernel(keeping, tensors, domain)
+        results, kept = results[:count], results[count::2]
+        tensors, needs, ctx.kept = (*tensors, *kept), needs + (False,) * len(kept), len(kept)
         ctx.mark_non_differentiable(*(results[2 * at] for at, own in enumerate(given) if not own))
         tables = {"input": tensors, "result": results[::2], "second": results[1::2]}
         names = [each for each in gradient_of(program, needs, given).tensors if each[0] in tables]
@@ -95,7 +100,8 @@ class _Fused(Function):
             elif grad is not None and goal.kind == "moments":
                 grad = grad / ctx.domain.edges
             known["gradient", at] = grad
-        gradient = gradient_of(program, needs, tuple(grad is not None for grad in grads[::2]))
+        given = tuple(grad is not None for grad in grads[::2])
+        gradient = gradient_of(program, needs + (False,) * ctx.kept, given)
         if gradient.inputs:
             tensors = [known[name] for name in gradient.tensors]
             with torch.autocast(ctx.domain.device.type, enabled=False):

@@ -30,6 +30,8 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
             value = OPERATIONS[op].in_torch(*own, *numbers)
         elif op == "tap":  # Its tensor holds zeros.
             value = own[0].detach() + value
+        elif op == "recall":
+            value = own[0]
         elif op == "ties" and backend_for(device) is not CPU:  # Both were read, not computed.
             value = (own[0] == own[1]).to(dtype)
         elif op == "ties":

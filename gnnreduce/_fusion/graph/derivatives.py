@@ -117,6 +117,8 @@ def _pulled_back(value: Value, grad: Value) -> tuple[Value | None, ...]:
     op, args, numbers = value.op, value.args, value.numbers
     if op in OPERATIONS:
         return OPERATIONS[op].derivative(grad, value, *args)
+    if op == "recall":
+        return (grad,)
     if op == "linear":
         return Value(
             op, args[0].width, (grad,), (numbers[0], not numbers[1], numbers[2]), value.tensor

@@ -137,6 +137,8 @@ def expanded(program: EdgeProgram) -> EdgeProgram:
     def expand(_: Value, value: Value) -> Value:
         if value.op == "tap":
             return value.args[0]
+        if value.op == "recall":
+            return Value("edge", value.width, tensor=value.tensor)
         formula = OPERATIONS[value.op].expansion if value.op in OPERATIONS else None
         return value if formula is None else formula(*value.args, *value.numbers)
 

@@ -17,6 +17,7 @@ is 0, all rows share it. Besides the elementwise operations in `operations.py`, 
 | fold, peak | 1 | groups, times, inner | the sum, or the largest, of each group's `times` parts |
 | transpose | 1 | groups, a, b, inner | each group's a × b parts as b × a |
 | linear | 1 or 2 | groups, transposed, 16-bit dtype | each group times `tensor`, plus any second |
+| recall | 1 | | its arg, which an earlier program has kept in `tensor` |
 | tap | 1 | | its arg, whose gradient goes to `tensor` and no further |
 
 Two more join one kind of row to another. They end a program, and are never inside one:
