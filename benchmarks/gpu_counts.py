@@ -8,7 +8,6 @@ python -m benchmarks.gpu_counts [NAME ...]
 
 import argparse
 import contextlib
-import copy
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -28,12 +27,13 @@ gnnreduce.compat.install()  # PyG looks for its add-ons when it is imported.
 # ruff: noqa: E402
 
 from benchmarks.blocks import BLOCKS, inputs_of, training_step
+from benchmarks.gpu_kernels import on_a_gpus_path
 from benchmarks.models.__main__ import Runner
 from benchmarks.models.catalog import MODELS
-from gnnreduce._backends import BACKENDS, CPU, HOST
+from gnnreduce._backends import CPU
 from gnnreduce._base import modes, torch_private
 from gnnreduce._fusion import limits
-from gnnreduce._fusion.engines.gpu import launch, passes
+from gnnreduce._fusion.engines.gpu import launch
 from gnnreduce._fusion.recording.deferred import Deferred
 
 HEAD = "| | launches | eager's | GB | eager's | share of the launches, and of the bytes |"
@@ -70,7 +70,7 @@ class Counter(TorchDispatchMode):
 
 
 @contextlib.contextmanager
-def on_a_gpus_path(counter: Counter) -> Iterator[None]:
+def counting(counter: Counter) -> Iterator[None]:
     def counted(kernel: Callable[..., Any], *args: Any) -> Any:
         counter.add(args, result := kernel(*args))
         return result
@@ -84,25 +84,22 @@ def on_a_gpus_path(counter: Counter) -> Iterator[None]:
         given.clear()
 
     given: list[Tensor] = []
-    backend, count_modes = copy.copy(CPU), torch_private.count_dispatch_modes
-    backend.load_triton = lambda _: launch_kernel
-    for name in _KERNELS:
-        setattr(backend, name, partial(counted, getattr(CPU, name)))
+    count_modes = torch_private.count_dispatch_modes
     with (
-        mock.patch.dict(BACKENDS, {HOST: backend}),
+        on_a_gpus_path(lambda _: launch_kernel) as backend,
         mock.patch.dict(limits.FEWEST_NUMBERS, cpu=limits.FEWEST_NUMBERS["other"]),
         mock.patch.object(modes, "count_dispatch_modes", lambda: max(count_modes() - 1, 0)),
         mock.patch.object(launch, "address_to_read", address),
-        mock.patch.object(passes, "check", lambda *_: None),
     ):
-        gnnreduce.clear_cache()
+        for name in _KERNELS:
+            setattr(backend, name, partial(counted, getattr(CPU, name)))
         yield
 
 
 def count(prepare: Callable[[], Callable[[], Any]]) -> tuple[int, int]:
     """Of the second of two steps, so that what is done only once does not count."""
     counter = Counter()
-    with on_a_gpus_path(counter):
+    with counting(counter):
         for _ in range(2):
             step = prepare()
             counter.launches = counter.bytes = 0
@@ -115,12 +112,13 @@ def of_block(name: str, is_ours: bool, args: argparse.Namespace) -> tuple[int, i
     block = BLOCKS[name](args.width)
     inputs = inputs_of(name, args.edges // 25, args.edges, args.width)
     step = partial(training_step, name, gnnreduce.accelerate(block) if is_ours else block, inputs)
-    return count(lambda: step)
+    with torch.autocast("cpu", enabled=args.dtype == "bfloat16", cache_enabled=False):
+        return count(lambda: step)
 
 
 def of_model(name: str, is_ours: bool, args: argparse.Namespace) -> tuple[int, int]:
     with contextlib.redirect_stdout(sys.stderr):
-        runner = Runner(name, "float32", args.batch_factor)
+        runner = Runner(name, args.dtype, args.batch_factor)
     if is_ours:
         gnnreduce.accelerate(runner.case.model)
     return count(lambda: partial(runner.step, runner.prepare(0, training=True)))
@@ -132,6 +130,7 @@ def main() -> None:
     parser.add_argument("--edges", type=int, default=1_000_000, help="of a block")
     parser.add_argument("--width", type=int, default=64, help="of a block")
     parser.add_argument("--batch-factor", type=int, default=10, help="of a model")
+    parser.add_argument("--dtype", choices=("float32", "bfloat16"), default="float32")
     parser.add_argument("--alone", action="store_true", help="not eager, for a graph too large")
     args = parser.parse_args()
     warnings.simplefilter("ignore")

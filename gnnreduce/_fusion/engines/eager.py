@@ -1,6 +1,6 @@
 """Runs an edge program as torch's operations, on all edges at once.
 
-It serves batched gradients, and on a GPU large weights on the nodes and the check of each kernel.
+It serves batched gradients, and on a GPU what is not worth fusing and the check of each kernel.
 """
 
 from collections.abc import Sequence
@@ -70,6 +70,8 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
         (value, *other), winners = (values[at].reshape(edges * groups, -1) for at in places), None
         if kind == "sum":
             value = total(plans[side], value)
+        elif kind.startswith("even"):
+            value, winners = _extreme_with_ties(plans[side], value, kind.removeprefix("even "))
         elif side is not None:
             value, winners = extreme(plans[side], value, 0, kind.removeprefix("first "))
             winners = winners.masked_fill(winners == edges, -1).int()
@@ -86,4 +88,12 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
 
 
 def _product(a: Tensor, b: Tensor, narrow_dtype: torch.dtype | None) -> Tensor:
-    return a.to(narrow_dtype or a.dtype).to(a.dtype) @ b.to(narrow_dtype or b.dtype).to(b.dtype)
+    return (a.to(narrow_dtype or a.dtype) @ b.to(narrow_dtype or b.dtype)).to(a.dtype)
+
+
+def _extreme_with_ties(plan: Plan, rows: Tensor, name: str) -> tuple[Tensor, Tensor]:
+    """The min or max, and how many edges tie. torch would share a gradient with an equal start."""
+    ids = plan.target.tensor.long()[:, None].expand_as(rows)
+    start = rows.new_full((plan.num_targets, rows.shape[1]), torch.nan)
+    best = start.scatter_reduce(0, ids, rows, f"a{name}", include_self=False)
+    return best, total(plan, (rows == gather(plan, best.detach())).int()).int()

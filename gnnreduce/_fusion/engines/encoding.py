@@ -244,7 +244,7 @@ class Code:
             ins = [self._in_rows(v) if groups == 1 else self._in_tile(v) for v in goal.values]
             sizes = width // groups, self.steps[others[0]].width // groups
             pairs = _Buffer((width + self.steps[others[0]].width) // 2 + 1) if is_bfloat16 else 0
-            numbers = groups, *sizes, pairs, is_bfloat16, self._total(sizes[0] * sizes[1])
+            numbers: Any = groups, *sizes, pairs, is_bfloat16, self._total(sizes[0] * sizes[1])
             self._order.append(_Step(kind, width, out._replace(stride=0), ins, numbers))
         elif kind == "moments":
             ins, numbers = [self._in_rows(at)], (0,) * 5 + (self._total(2 * width + 1),)

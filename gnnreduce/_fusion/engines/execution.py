@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import CPU, backend_for
 from gnnreduce._base.memo import outside_inference
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._core import differences_are_large, gather, total
-from gnnreduce._fusion.engines import autograd
+from gnnreduce._fusion.engines import autograd, eager
 from gnnreduce._fusion.engines.domain import Domain, degrees, nodes_with_edges
+from gnnreduce._fusion.engines.gpu.counts import is_worth_fusing
 from gnnreduce._fusion.graph.program import EdgeProgram, UserNumbers, cached
 from gnnreduce._fusion.graph.rewrites import Difference, differences_in, plan_for
 
@@ -28,6 +30,9 @@ def with_numbers(tensors: Sequence[Any], domain: Domain) -> list[Tensor]:
 
 def execute(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> list[Any]:
     """For each goal, its result and then its second result or None."""
+    is_on_gpu = backend_for(domain.device) is not CPU
+    if is_on_gpu and not is_worth_fusing(program):
+        return eager.run(program, tensors, domain)
     few_nodes = tuple([has_few_nodes(side) for side in domain.sides])
     separable = [each for each in differences_in(program) if _is_separable(each, tensors, domain)]
     on_nodes, on_edges, linear_after, orders = plan_for(program, few_nodes, frozenset(separable))
@@ -37,7 +42,10 @@ def execute(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> 
     for at, part in on_nodes.items():
         nodes = nodes_with_edges(domain.sides[at])
         own = domain._replace(sides=[nodes], edges=nodes.edges)
-        tables[at] = autograd.run(part.program, [*map(named, part.tensors)], own)[::2]
+        # cuBLAS takes the nodes' few rows as quickly, and nothing has to be compiled for it.
+        is_for_torch = is_on_gpu and any(step.op == "linear" for step in part.program.steps)
+        run = eager.run if is_for_torch else autograd.run
+        tables[at] = run(part.program, [*map(named, part.tensors)], own)[::2]
     given = on_edges.program, [*map(named, on_edges.tensors)], domain.with_sides(on_edges.sides)
     found = _by_own_kernel(*given)
     results: list[Any] = [*autograd.run(*given)] if found is None else [found, None]

@@ -31,11 +31,19 @@ Two more join one kind of row to another. They end a program, and are never insi
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 # No gradient flows through these.
 CONSTANT_OPS = frozenset(("detach", "lt", "le", "eq", "ties", "noise", "winner"))
 BOUNDARIES = frozenset(("lookup", "result"))
+
+
+class _WithArgs(Protocol):
+    @property
+    def args(self) -> tuple[Any, ...]: ...
+
+
+Node = TypeVar("Node", bound=_WithArgs)
 
 
 class Value:
@@ -169,9 +177,9 @@ def transposed(value: Value, groups: int, a: int, b: int) -> Value:
     )
 
 
-def in_order(roots: Iterable[Value], ends: Container[Value] = ()) -> Iterator[Value]:
+def in_order(roots: Iterable[Node], ends: Container[Node] = ()) -> Iterator[Node]:
     """Everything that the roots depend on, once, and each after its args, down to any `ends`."""
-    seen: set[Value] = set()
+    seen: set[Node] = set()
     stack = [(root, False) for root in roots][::-1]
     while stack:
         value, is_ready = stack.pop()

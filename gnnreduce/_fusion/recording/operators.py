@@ -226,6 +226,8 @@ class OperatorRecorder:
         ]
         require(on_edges and not operator.name.endswith("_like"), "it is not on the edges")
         tensor, (before, edges) = max(on_edges, key=lambda pair: pair[0].numel())
+        is_widened = inputs.computed_in(tensor.dtype) is not tensor.dtype
+        require(limits.has_cpu_engine(inputs.device) or not is_widened, "a GPU would copy it wider")
         require(tensor.numel() <= edges * limits.widest_row(inputs.device), "its rows are too wide")
         rows = inputs.on_edges(tensor, before, edges)
         return map_leaves(lambda each: rows if each is tensor else each, args)

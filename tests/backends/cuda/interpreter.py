@@ -18,6 +18,7 @@ from gnnreduce._backends.cuda.triton_compiler import names_defined_by
 
 _LOCK = threading.Lock()  # The interpreter patches the language's modules.
 _BUILDER = interpreter.interpreter_builder
+_OPTIONS = interpreter.InterpreterOptions(allowed_dot_input_precisions=("tf32", "bf16x6"))
 _INTEGERS = {"i32": np.int32, "i64": np.int64}
 
 
@@ -76,6 +77,7 @@ def interpreted(kernel):
                 (JITFunction, "__call__", _call),
                 (interpreter, "_convert_float", _converted),
                 (_BUILDER, "create_dot", _dot),
+                (_BUILDER, "options", _OPTIONS),
                 (_BUILDER, "create_barrier", lambda: None),
             ):
                 stack.enter_context(mock.patch.object(owner, name, new))

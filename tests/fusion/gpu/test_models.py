@@ -66,8 +66,8 @@ def test_an_idiom(name):
     ("dtype", "norm", "reduce"),
     [
         (torch.float32, nn.BatchNorm1d, "amax"),
-        (torch.float64, nn.LayerNorm, "sum"),
-        (torch.bfloat16, nn.LayerNorm, "amax"),
+        (torch.float64, nn.LayerNorm, "amax"),
+        (torch.bfloat16, nn.LayerNorm, "sum"),
         (torch.float16, nn.BatchNorm1d, "sum"),
     ],
 )
@@ -137,3 +137,15 @@ def test_without_triton_the_code_runs_as_it_was_written(backend):
     ours = gr.accelerate(copy.deepcopy(model))
     torch.testing.assert_close(ours(*inputs), model(*inputs))
     assert not any(place.fused for place in gr.fusion_report(ours, *inputs))
+
+
+@pytest.mark.parametrize(("steps", "is_fused"), [(1, False), (3, True)])
+def test_only_what_halves_the_bytes_gets_a_kernel(backend, steps, is_fused):
+    class Chain(nn.Module):
+        def forward(self, attr, ends):
+            attr = attr * 2
+            return attr.sin().cos() if steps > 1 else attr
+
+    inputs = torch.randn(40, 8), torch.randint(9, (2, 40))
+    assert_alike(*(derivatives(each, *inputs) for each in (gr.accelerate(Chain()), Chain())))
+    assert bool(backend.kernels) == is_fused

@@ -156,3 +156,11 @@ def test_dropout_has_the_mask_of_the_other_engines(gpu):
     seed = torch.tensor([[2**62 - 12345]], device=gpu)
     found, expected = both([Goal("keep", (Value("noise", 37, (), (0.3,), seed),))], EDGES, gpu)
     assert torch.equal(found[0], expected[0]) and 0.65 < found[0].mean() < 0.75
+
+
+@pytest.mark.parametrize("kind", ["even min", "even max"])
+def test_ties_are_counted(gpu, kind):
+    rows = Value("edge", 5, tensor=torch.randint(3, (EDGES, 5), device=gpu).float())
+    side = build_side(torch.arange(EDGES, device=gpu) % NODES, NODES, EDGES, "index")
+    found, expected = both([Goal(kind, (rows,), side)], EDGES, gpu)
+    assert all(map(torch.equal, found, expected)) and found[1].max() > 1

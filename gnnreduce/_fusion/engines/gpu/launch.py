@@ -41,7 +41,11 @@ def candidates(
     if "tl.dot" in first[1].kernel.source:
         if "dot" in TUNING:
             return [written(**TUNING["dot"])]
-        return [first, written(16, 32, 4)]
+        words = first[1].live_columns * dtype.itemsize // 4
+        has_outer = any(goal.kind == "outer" for goal in program.goals)
+        if has_outer or words > 400:
+            return [written(16, 64, 8), written(16, 32, 8)]
+        return [written(32 if words <= 200 else 16, 64, 4, flips=True), written(16, 32, 8)]
     if "plain" in TUNING:
         return [written(**TUNING["plain"])]
     words = written(16, 128, 4)[1].live_columns * dtype.itemsize // 4

@@ -15,6 +15,7 @@ from gnnreduce._fusion.engines import eager
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.engines.gpu.first_use import WrongResultError, check
 from gnnreduce._fusion.engines.gpu.launch import Pass, candidates
+from gnnreduce._fusion.engines.gpu.source import tensors_read
 from gnnreduce._fusion.graph.program import (
     EdgeProgram,
     Goal,
@@ -44,7 +45,7 @@ class _PassPlan(NamedTuple):
 
 @cached
 def covers(program: EdgeProgram) -> bool:
-    """Otherwise torch runs it. The recorder leaves such weights only to programs on the nodes."""
+    """Otherwise torch runs it."""
     steps, goals = program
     sizes = [
         step.width * steps[step.args[0]].width // step.numbers[0] ** 2
@@ -96,7 +97,7 @@ def _second_round(program: EdgeProgram, at: int, tensor: int) -> EdgeProgram:
 
 def _run_passes(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> list[Any]:
     backend, results = backend_for(domain.device), [None] * (2 * len(program.goals))
-    precision = "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "tf32x3"
+    precision = "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "bf16x6"
     for plan, runners in _passes(program, tuple([side.is_sorted for side in domain.sides])):
         key = backend, domain.dtype, precision, *[tensors[at].stride() for at in plan.weights]
         if key not in runners:
@@ -106,7 +107,7 @@ def _run_passes(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain)
             goal, pair = program.goals[at], found[2 * own : 2 * own + 2]
             if goal.side is not None and goal.side != plan.side:
                 side = Plan(domain.sides[goal.side])
-                pair = backend.aggregate(side, pair[0], None, None, 0, ("sum",), "add", None)[0]
+                pair = [*backend.aggregate(side, pair[0], None, None, 0, ("sum",), "add", None)[0]]
             results[2 * at : 2 * at + 2] = pair
     return results
 
@@ -122,30 +123,34 @@ def _passes(
         if goal.side is not None:
             widths[goal.side] = widths.get(goal.side, 0) + steps[goal.values[0]].width
     first, *others = sorted(widths, key=lambda at: (not is_sorted[at or 0], -widths[at])) or [None]
-    wanted = {first: {at: goal for at, goal in enumerate(goals) if goal.side in (first, None)}}
-    for side in others:
-        own = {at: goal for at, goal in enumerate(goals) if goal.side == side}
-        if _is_quicker_to_write(only_for(program, [*own.values()]), widths[side]):
-            wanted[first] |= {at: Goal("keep", goal.values) for at, goal in own.items()}
-        else:
-            wanted[side] = own
+    wanted: dict[int | None, list[Goal]] = {}
+    served: dict[int | None, list[tuple[int, int]]] = {}
+    for side in first, *others:
+        own = {at: goal for at, goal in enumerate(goals) if _side_of(goal, first) == side}
+        is_written = side != first and _is_quicker_to_write(only_for(program, [*own.values()]))
+        home = first if is_written else side
+        taken = wanted.setdefault(home, [])
+        for at, goal in own.items():
+            goal = Goal("keep", goal.values) if is_written else goal
+            place = taken.index(goal) if is_written and goal in taken else len(taken)
+            taken[place : place + 1] = [goal]
+            served.setdefault(home, []).append((at, place))
     plans = []
-    for side, own in wanted.items():
-        # Messages that are written only to be summed need no tensor of their own.
-        keys = {at: goal if goal != goals[at] else at for at, goal in own.items()}
-        kept = {goal: at for at, goal in own.items() if goal == goals[at]}
-        keys = {at: kept.get(key, key) for at, key in keys.items()}  # type: ignore[call-overload]
-        distinct = {keys[at]: goal for at, goal in own.items()}
-        part = only_for(program, [*distinct.values()])
-        weights = tuple({step.tensor or 0: 0 for step in part.steps if step.op == "linear"})
-        served = [(at, [*distinct].index(key)) for at, key in keys.items()]
-        plans.append(_PassPlan(part, side, weights, served))
+    for side, taken in wanted.items():
+        part = only_for(program, taken)
+        weights = tuple(at for at, op in tensors_read(part).items() if op == "linear")
+        plans.append(_PassPlan(part, side, weights, served[side]))
     return [(plan, {}) for plan in plans]
 
 
-def _is_quicker_to_write(part: EdgeProgram, width: int) -> bool:
+def _side_of(goal: Goal, default: int | None) -> int | None:
+    return default if goal.side is None else goal.side
+
+
+def _is_quicker_to_write(part: EdgeProgram) -> bool:
     """Whether to write some sums' messages in the first pass, and not to compute them again."""
     read = sum(step.width for step in part.steps if step.op == "edge")
+    width = sum(part.steps[goal.values[0]].width for goal in part.goals)
     is_costly = read > 2 * width or any(step.op == "linear" for step in part.steps)
     return is_costly and all(goal.kind == "sum" for goal in part.goals)
 

@@ -71,7 +71,8 @@ def source_for(
 
 
 def sides_read(program: EdgeProgram) -> list[int]:
-    return sorted({each.side for each in (*program.steps, *program.goals)} - {None})  # type: ignore[attr-defined, type-var]
+    sides = {step.side for step in program.steps} | {goal.side for goal in program.goals}
+    return sorted(side for side in sides if side is not None)
 
 
 def tensors_read(program: EdgeProgram) -> dict[int, str]:
@@ -95,7 +96,7 @@ class _Writer:
         self.before: list[str] = []
         self.each_turn: list[Tile] = []
         self.after: list[Tile] = []
-        self.carried_words, self.carries_in_memory = 0, False
+        self.carried_words, self.carries_in_memory = 0.0, False
         # Each goal is taken as soon as it can be, which lets go of its values early.
         for at in sorted(range(len(goals)), key=lambda at: max(program.goals[at].values)):
             self._add(goals[at], at)
@@ -288,7 +289,7 @@ def _statements(roots: list[Tile], prefix: str) -> tuple[list[str], int]:
     names: dict[Any, str] = {}  # by tile, and by expression
     spans: dict[str, list[int]] = {}  # a name's size, its line, and the last line that reads it
     statements = set(roots)
-    for each in in_order(roots):  # type: ignore[arg-type, var-annotated]
+    for each in in_order(roots):
         args = [names[arg] for arg in each.args]
         text = each.text.format(*args)
         if each in statements:
