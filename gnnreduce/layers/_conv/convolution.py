@@ -80,8 +80,9 @@ class Convolution(MessagePassing):
         for end, rows in enumerate(x):
             if rows is not None:
                 note_rows(sizes, end ^ reverse, "x", rows, self.node_dim)
-        if sizes[not reverse] is None:
-            sizes[not reverse] = sizes[reverse]
+        source, target = (1, 0) if reverse else (0, 1)
+        if sizes[target] is None:
+            sizes[target] = sizes[source]
         return find_plan(edge_index, x[0], sizes, reverse)
 
     def _aggregated(

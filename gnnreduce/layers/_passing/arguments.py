@@ -104,7 +104,7 @@ class Arguments:
 
     def _structure(self, name: str) -> Any:
         if name in ("index", "edge_index_i", "edge_index_j"):
-            return self.plan.ends()[name != "edge_index_j"].to(torch.int64, copy=True)
+            return self.plan.ends()[0 if name == "edge_index_j" else 1].to(torch.int64, copy=True)
         if name == "edge_index":
             return for_pyg(self.edge_index) if self.values is None else None
         if name == "adj_t":
