@@ -24,6 +24,7 @@ from gnnreduce._core.opaque_operators import (
 from gnnreduce._core.operands import message_operands
 from gnnreduce._core.plans import (
     at_least,
+    at_most,
     compressed_plan,
     edge_plan,
     index_plan,

@@ -137,7 +137,15 @@ def at_least(size: Any, least: Any) -> Any:
     """The larger of two sizes, which may be symbols or, in a trace, tensors."""
     if isinstance(size, Tensor) or isinstance(least, Tensor):
         return size + (least - size).clamp(min=0)
-    return torch.sym_max(size, least)
+    # Dynamo makes `max` symbolic itself, and on torch 2.10 and 2.11 refuses `sym_max` of two ints.
+    return max(size, least) if torch.compiler.is_dynamo_compiling() else torch.sym_max(size, least)
+
+
+def at_most(size: Any, most: Any) -> Any:
+    """The smaller of two such sizes."""
+    if isinstance(size, Tensor) or isinstance(most, Tensor):
+        return size - (size - most).clamp(min=0)
+    return min(size, most) if torch.compiler.is_dynamo_compiling() else torch.sym_min(size, most)
 
 
 def in_range(index: Tensor, limit: int, role: str) -> Tensor:

@@ -10,7 +10,7 @@ from torch_geometric.utils import to_torch_coo_tensor, to_torch_csr_tensor
 from gnnreduce._base import checks
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core import Attended, at_least, by_target_without_loops, reduce_one, with_self_loops
+from gnnreduce._core import Attended, at_most, by_target_without_loops, reduce_one, with_self_loops
 from gnnreduce.layers._aggregation import aggregate, reduction_of
 from gnnreduce.layers._conv.convolution import Convolution
 from gnnreduce.layers._dense import as_if_met, plain_weight, through_each
@@ -47,8 +47,7 @@ class Attending(Convolution):
             attr = attr.unsqueeze(1)
         if not self.add_self_loops:
             return plan, attr
-        sizes: Any = plan.num_sources, plan.num_targets
-        count = sum(sizes) - at_least(*sizes) if torch.jit.is_tracing() else torch.sym_min(*sizes)
+        count = at_most(plan.num_sources, plan.num_targets)
         looped = with_self_loops(plan, count)
         if attr is None:
             return looped.plan, None
