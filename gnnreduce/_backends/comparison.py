@@ -48,6 +48,9 @@ def _results(backend: Backend, device: torch.device) -> Iterator[tuple[str, list
     facts = [loops, *found[0][:3], *found[1][:3]]
     # Nothing may follow an id until the copies are known to be right.
     yield "scan", [torch.tensor(facts, device="cpu"), *copies]
+    # This also loads the kernel, which a CUDA graph's capture could be the first to need.
+    is_confirmed = backend.confirm_unchanged(ends, copies, "edge_index")
+    yield "unchanged", [torch.tensor(is_confirmed, device="cpu")]
     target, source = (
         BuiltSide(copy, _NODES, _EDGES, "index", False, backend, bounds.longest)
         for copy, bounds in zip(copies, found, strict=True)

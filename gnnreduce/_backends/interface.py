@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.streams import Streams
+from gnnreduce._base.streams import Streams, is_capturing
 
 PAIR_OPS = ("add", "sub", "mul", "div", "dot", "softmax", "log_softmax")
 SCORES = ("additive", "mixed", "dot")
@@ -21,6 +21,13 @@ SCORES = ("additive", "mixed", "dot")
 def statistics_rows(width: int, with_sums: bool) -> int:
     """How many numbers attention keeps for each target and head of this width."""
     return 3 + width if with_sums else 2
+
+
+def equals_copies(tensor: Tensor, copies: Sequence[Tensor]) -> bool:
+    """Whether a vector, or each row of a matrix, equals its copy. A GPU is waited for, once."""
+    rows = torch.stack(tuple(copies))
+    wide = torch.promote_types(tensor.dtype, rows.dtype)
+    return torch.equal(torch.atleast_2d(tensor).to(wide), rows.to(wide))
 
 
 class Bounds(NamedTuple):
@@ -108,6 +115,13 @@ class Backend(ABC):
     def survey(self, ends: Sequence[Copying], is_pointer: bool) -> tuple[list[Bounds], int | None]:
         """`scan` of one index or of both ends of some edges, and any count of their self-loops."""
         return [self.scan(ids, copy) for ids, copy, _ in ends], None
+
+    def confirm_unchanged(self, tensor: Tensor, copies: Sequence[Tensor], role: str) -> bool:
+        """Whether what was derived from the copies of a vector, or of a matrix's rows, may be used.
+
+        A backend may say yes at once, if its device then compares them and stops at a difference.
+        """
+        return not is_capturing(self.streams(tensor)) and equals_copies(tensor, copies)
 
     @abstractmethod
     def group(self, ids: Tensor, size: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:

@@ -70,6 +70,10 @@ class BuiltSide(Side):
 
         return self.pair_memos.setdefault(ref(source, forget), Memo(self.streams))
 
+    def take(self) -> Tensor:
+        """The tensor, for work on the current stream."""
+        return self.tensor if self.held is None else self.held.take()
+
     def grouped(self) -> tuple[Tensor, Tensor | None]:
         """Row pointers, and the edge at each grouped position (None when that is the position)."""
         if self.is_pointer:

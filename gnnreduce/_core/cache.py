@@ -2,9 +2,10 @@
 
 On the CPU the contents decide: a sample of the ids picks one candidate, which is then compared in
 full with the side's own copy. That sees writes that torch's version counter misses, and unlike a
-hash it cannot collide. Comparing on a GPU would synchronise in every layer, so there the tensor's
-identity and version decide. While a CUDA graph is captured, a side is built inside it, and is found
-again only in that capture.
+hash it cannot collide. Waiting for that answer from a GPU would synchronise in every layer, so
+there the tensor's identity and version decide, and the GPU then compares the contents and stops if
+they differ. While a CUDA graph is captured, a side is built inside it, and is found again only in
+that capture.
 
 No lock is taken, since a tensor may die, and so call `_evict`, at any point in any thread. Each
 step on the dict is atomic, and a lost race only costs a sort.
@@ -20,8 +21,9 @@ from torch import Tensor
 from gnnreduce._backends import BACKENDS, HOST, streams_of
 from gnnreduce._backends.cpu import choice
 from gnnreduce._backends.folding import ids_of
+from gnnreduce._backends.interface import equals_copies
 from gnnreduce._base.extension import NATIVE
-from gnnreduce._base.plan import BuiltSide, Plan
+from gnnreduce._base.plan import BuiltSide
 from gnnreduce._base.torch_private import owner_of, version_of
 from gnnreduce._core.sides import build_sides
 
@@ -40,11 +42,15 @@ SLIGHT_BYTES = 2**17
 # What a side comes to with GCN's self-loops and weights, grouped in both directions.
 _BYTES_PER_ID, _BYTES_PER_ROW = 24, 16
 
+# A tensor's version counter and its storage. `tensor.data = other` changes only the second, and the
+# allocator may give the new storage the address of an earlier one.
+Version = tuple[int, weakref.ref[torch.UntypedStorage]]
+
 
 class _Entry:
     """The side of an index; or on a GPU, those of an edge_index's targets and sources."""
 
-    def __init__(self, sides: list[BuiltSide], owner: Tensor, version: int | None) -> None:
+    def __init__(self, sides: list[BuiltSide], owner: Tensor, version: Version | None) -> None:
         self.sides = sides
         self.version = version  # None when the contents decide
         self.ids, self.nbytes = ids_of(sides[0].tensor), 0
@@ -91,12 +97,13 @@ def find_sides(
     return sides
 
 
-def trusted_version(tensor: Tensor) -> int | None:
-    """The version of a tensor on a GPU, unless it may be written to without a new one."""
+def trusted_version(tensor: Tensor) -> Version | None:
+    """The version of a tensor on a GPU, unless it is usual to write to it without a new one."""
     if tensor.is_inference() or (_REPLAYED and id(owner_of(tensor)) in _REPLAYED):
         return None
     # Memory that torch does not own: another library's, or a result of a compiler's CUDA graph.
-    return version_of(tensor) if tensor.untyped_storage().resizable() else None
+    storage = tensor.untyped_storage()
+    return (version_of(tensor), weakref.ref(storage)) if storage.resizable() else None
 
 
 def note_captured(tensor: Tensor) -> None:
@@ -128,7 +135,8 @@ def _find_on_gpu(
         note_captured(tensor)
         if tensor.is_inference() or not trust_version:
             return _build(tensor, sizes, edges, role)
-        key, version = (by_version, capture), version_of(tensor)
+        key = by_version, capture
+        version = version_of(tensor), weakref.ref(tensor.untyped_storage())
     elif version is None and trust_version:
         _ENTRIES.pop(by_version, None)  # It is out of date, and a capture would take its size.
 
@@ -146,7 +154,7 @@ def _build(tensor: Tensor, sizes: tuple[int | None, ...], edges: int, role: str)
 
 
 def _add(
-    key: Hashable, sides: list[BuiltSide], owner: Tensor, version: int | None
+    key: Hashable, sides: list[BuiltSide], owner: Tensor, version: Version | None
 ) -> list[BuiltSide]:
     _ENTRIES[key] = entry = _Entry(sides, owner, version)
     if len(_ENTRIES) > MOST_ENTRIES or entry.nbytes > LEAST_BUDGET // MOST_ENTRIES:
@@ -163,11 +171,13 @@ def clear_cache() -> None:
     choice.SEEN.clear()
 
 
-def _matches(entry: _Entry, tensor: Tensor, owner: Tensor, version: int | None) -> bool:
-    if version is not None:
-        return entry.owner() is owner and entry.version == version
-    copies = torch.stack(Plan(*entry.sides).take().tensors()[::-1])
-    return torch.equal(torch.atleast_2d(tensor).long(), copies.long())
+def _matches(entry: _Entry, tensor: Tensor, owner: Tensor, version: Version | None) -> bool:
+    if version is not None and (entry.owner() is not owner or entry.version != version):
+        return False
+    first, copies = entry.sides[0], [side.take() for side in reversed(entry.sides)]
+    if version is None:
+        return equals_copies(tensor, copies)
+    return first.backend.confirm_unchanged(tensor, copies, first.role)
 
 
 def _budget(entries: Iterable[_Entry]) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnreduce._backends import is_captured, streams_of
+from gnnreduce._backends import backend_for, is_captured, streams_of
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.memo import recall, remember
 from gnnreduce._base.modes import is_differentiated, is_eager
@@ -68,18 +68,30 @@ def normalised(
 
 
 class _Seen:
-    """Recognises a tensor as the plan cache does: by contents on the CPU, else by version."""
+    """Recognises a tensor as the plan cache does: by contents on the CPU, else by version,
+    which the GPU then confirms."""
 
     def __init__(self, tensor: Tensor) -> None:
         is_host = tensor.is_cpu and streams_of(tensor) is None
         self.version = None if is_host else trusted_version(tensor)
-        self.copy = tensor.clone() if self.version is None else None
-        self.tensor = weakref.ref(tensor)
+        self.copy = tensor.clone(memory_format=torch.contiguous_format)
+        self.tensor, self.place = weakref.ref(tensor), (tensor.data_ptr(), tensor.stride())
+
+    def tensors(self) -> list[Tensor]:
+        """What another stream must wait for."""
+        return [self.copy]
 
     def matches(self, tensor: Tensor) -> bool:
-        if self.copy is not None:
-            return self.copy.dtype == tensor.dtype and torch.equal(self.copy, tensor)
-        return self.tensor() is tensor and self.version == trusted_version(tensor)
+        if self.copy.dtype != tensor.dtype:
+            return False
+        if self.version is None:
+            return torch.equal(self.copy, tensor)
+        return (
+            self.tensor() is tensor
+            and self.version == trusted_version(tensor)
+            and self.place == (tensor.data_ptr(), tensor.stride())
+            and backend_for(tensor.device).confirm_unchanged(tensor, [self.copy], "edge_weight")
+        )
 
 
 class _Slot(NamedTuple):

@@ -11,6 +11,7 @@ from gnnreduce._base.memo import Memo, remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import is_capturing
+from gnnreduce._core.cache import note_captured
 from gnnreduce._core.loops import private_plan
 from gnnreduce._core.plans import in_range, index_plan
 from gnnreduce._core.sides import build_side
@@ -41,6 +42,8 @@ class Relations:
             self.memo = memos.setdefault(side, Memo(plan.built_target.streams))
             self.types = side.tensor
         else:
+            if is_built:
+                note_captured(edge_type)
             self.types = in_range(edge_type, count, "edge_type")
 
     def to_typed_targets(self) -> Plan:

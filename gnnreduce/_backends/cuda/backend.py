@@ -40,6 +40,10 @@ class CudaBackend(NativeBackend):
             packed.append((ids_of(ids), ids.stride(0), ids_of(copy), distinct))
         return self.engine.scan(packed, count)
 
+    def confirm_unchanged(self, tensor: Tensor, copies: Sequence[Tensor], role: str) -> bool:
+        self.engine.assert_unchanged(tensor, copies, role)
+        return True
+
     def group(self, ids: Tensor, size: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
         return group_by_sorting(ids, size, is_sorted)
 

@@ -33,6 +33,9 @@ _MOST_OUTPUTS = 4
 _SCAN_IDS, _MOST_SCAN_WARPS = 64, 8192
 _FINDINGS = 4  # words for each end, as in csrc/cuda/index.cuh
 _SIGN, _WORD = 2**63, 2**64
+# What csrc/cuda/unchanged.cuh calls a tensor in its message. Any other is "an index".
+_NAMES = {"edge_index": 1, "edge_type": 2, "edge_weight": 3, "indptr": 4, "offsets": 4}
+_NO_PAIR = (0,) * 6
 
 
 @lru_cache(maxsize=1024)
@@ -64,6 +67,10 @@ def _aggregate_kernel(
     return variant, lane_bits, -(-width // (columns << lane_bits)), state_bytes
 
 
+def _scan_threads(count: int) -> int:
+    return min(-(-count // _SCAN_IDS), _MOST_SCAN_WARPS) << WARP_BITS
+
+
 class CudaEngine(Launcher):
     def scan(
         self, ends: Sequence[tuple[Ids, int, Ids, int]], count: int
@@ -83,7 +90,7 @@ class CudaEngine(Launcher):
         for (ids, stride, copy, _), tally in zip(ends, tallies, strict=True):
             fields += *ids, stride, *copy, tally and address, tally - 1
             address += 4 * tally
-        threads = min(-(-count // _SCAN_IDS), _MOST_SCAN_WARPS) << WARP_BITS
+        threads = _scan_threads(count)
         self.launch(("Scan", len(ends)), threads, count, threads, *fields, found.data_ptr())
         *findings, loops = (word % _WORD for word in found[:words].tolist())
         bounds = []
@@ -92,6 +99,19 @@ class CudaEngine(Launcher):
             longest = longest_from(longest, count) if tally else longest
             bounds.append(Bounds(_SIGN - 1 - low, high - _SIGN, not descends, longest))
         return bounds, loops
+
+    def assert_unchanged(self, tensor: Tensor, copies: Sequence[Tensor], role: str) -> None:
+        """One launch that compares a vector, or both rows of a matrix, with contiguous copies."""
+        count, size, strides = tensor.shape[-1], tensor.element_size(), tensor.stride()
+        address, fields = tensor.data_ptr(), []
+        for copy in copies:
+            assert copy.numel() == count
+            fields += address, size, strides[-1], copy.data_ptr(), copy.element_size(), 1
+            address += strides[0] * size
+        if len(copies) == 1:
+            fields += _NO_PAIR
+        threads = _scan_threads(count)
+        self.launch(("Unchanged",), threads, count, threads, _NAMES.get(role, 0), *fields)
 
     def expand(self, indptr: int, rows: int, edges: int, out: Ids) -> None:
         self.launch(("Expand",), edges, indptr, rows, *out)

@@ -25,6 +25,7 @@ HEADERS = {
     "Dot": "pairwise.cuh",
     "MoveElements": "elements.cuh",
     "Scan": "index.cuh",
+    "Unchanged": "unchanged.cuh",
     "Expand": "index.cuh",
     "FindChunks": "index.cuh",
     "NearestPoints": "neighbors.cuh",

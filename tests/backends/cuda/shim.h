@@ -35,6 +35,7 @@ unsigned __shfl_xor_sync(unsigned mask, unsigned value, int flip);
 int __any_sync(unsigned mask, int holds);
 float half_to_float(unsigned short bits);
 unsigned short float_to_half(float value);
+void stop_device(const char* message);
 }
 
 // One lane runs at a time.

@@ -9,7 +9,7 @@ import pytest
 import torch
 from oracle import assert_close
 from torch_geometric import nn as pyg
-from workloads import NODES, assert_same_bits, hub_graph, training_inputs, training_step
+from workloads import LAYOUTS, NODES, assert_same_bits, hub_graph, training_inputs, training_step
 
 import gnnreduce as gr
 from gnnreduce import layers
@@ -163,6 +163,68 @@ torch.cuda.synchronize()
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode != 0
     assert "index holds a value outside [0, 2)" in done.stderr + done.stdout
+
+
+@pytest.mark.parametrize("name", ["edge_index", "edge_weight"])
+def test_a_write_that_torch_does_not_count_stops_the_gpu(name):
+    script = f"""
+import torch
+from gnnreduce.layers import GCNConv
+x, conv = torch.ones(500, 8, device="cuda"), GCNConv(8, 8).cuda()
+edge_index = torch.randint(1, 500, (2, 600_000), device="cuda")
+edge_weight = torch.ones(600_000, device="cuda")
+for _ in range(2):
+    conv(x, edge_index, edge_weight).sum().item()
+print("unchanged", flush=True)
+{name}.data[..., -3000:] = 0
+print("wrong", conv(x, edge_index, edge_weight).sum().item())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "unchanged" in done.stdout, done.stderr
+    assert "wrong" not in done.stdout
+    assert (done.stderr + done.stdout).count(f"{name} was changed since") == 1, done.stderr
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_unchanged_tensors_pass_with_no_wait_on_any_stream(dtype, layout):
+    x, edges = torch.randn(500, 8, device="cuda"), LAYOUTS[layout](random_edges().to(dtype))
+    weight = torch.rand(4000, 2, device="cuda").half()[:, 1]
+    types = torch.randint(3, (4000,), device="cuda")
+    gcn, rgcn = layers.GCNConv(8, 8).cuda(), layers.RGCNConv(8, 8, 3).cuda()
+
+    @torch.no_grad()
+    def step():
+        pooled = gr.scatter_sum(weight, edges[1], dim_size=500)
+        return gcn(x, edges, weight), rgcn(x, edges, types), pooled
+
+    expected = step()
+    for stream in torch.cuda.current_stream(), torch.cuda.Stream():
+        torch.cuda.synchronize()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            with torch.cuda.stream(stream):
+                found = step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.synchronize()
+        torch.testing.assert_close(found, expected)
+
+
+def test_memory_that_is_refilled_or_reused_raises_no_alarm():
+    x, edges, results = torch.randn(500, 8, device="cuda"), random_edges(), []
+    for turn in range(9):
+        if turn % 3 == 0:
+            edges.copy_(random_edges())
+        else:
+            edges.data = edges.new_empty(0)  # The allocator can now give the same address again.
+            edges.data = random_edges()
+        first = gr.propagate(x, edges)
+        torch.cuda._sleep(20_000_000)  # The comparison is still to run when the tensor is freed.
+        results.append((first, gr.propagate(x, edges), edges.clone()))
+    for first, second, ids in results:
+        assert_same_bits([first, second], [gr.propagate(x, gr.Graph(ids, 500))] * 2)
 
 
 def test_another_stream_waits_for_the_sort():

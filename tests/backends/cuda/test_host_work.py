@@ -17,6 +17,7 @@ from gnnreduce._backends.cuda.source import CHUNK, FAN_IN
 WAITS = "cpu item tolist numpy nonzero equal unique bincount masked_select __bool__ __int__"
 WAITS += " __float__ __index__"
 SORTS = "sort argsort unique"
+COMPARISON = 1  # the launch that checks a raw index against its copy
 
 
 @pytest.fixture
@@ -90,6 +91,21 @@ def test_the_same_holds_at_200_000_edges(counting, name, waits):
     assert counts["waits"] == waits
 
 
+@pytest.mark.parametrize("name", ["GINConv", "GCNConv", "SAGEConv", "GATConv"])
+def test_a_known_edge_index_costs_a_layer_one_launch_more_than_a_graph(counting, name):
+    # GIN reads a constant ε on the host if it is a CPU tensor, as the emulated GPU's are.
+    arguments = (torch.nn.Tanh(), 0.0, True) if name == "GINConv" else (4, 4)
+    layer = getattr(layers, name)(*arguments)
+    x, edges = torch.randn(30, 4, requires_grad=True), torch.randint(30, (2, 200))
+    found = []
+    for graph in gr.Graph(edges, 30), edges:
+        for _ in range(2):
+            with counting() as counts:
+                layer(x, graph).sum().backward()
+        found.append(counts)
+    assert found[1] == {"launches": found[0]["launches"] + COMPARISON}
+
+
 def test_a_graph_is_waited_for_only_when_it_is_made(counting):
     edges = hub_graph().edge_index
     with counting() as counts:
@@ -122,7 +138,7 @@ def test_a_warm_sum_launches_only_the_merges_of_its_longest_row(counting, size, 
     gr.scatter_sum(src, index, dim_size=size)
     with counting() as counts:
         total = gr.scatter_sum(src, index, dim_size=size)
-    assert counts == {"launches": launches}
+    assert counts == {"launches": COMPARISON + launches}
     assert_close(total, index.bincount().float())
 
 
@@ -132,7 +148,7 @@ def test_pointers_know_their_longest_row_at_once(counting, longest, launches):
     gr.segment_csr(src, indptr)
     with counting() as counts:
         total = gr.segment_csr(src, indptr)
-    assert counts == {"launches": launches}
+    assert counts == {"launches": COMPARISON + launches}
     assert total.tolist() == [100, 0, longest]
 
 

@@ -208,7 +208,8 @@ def test_another_stream_waits_once_for_all_that_it_reads(gpu, x, edges, form, mo
     monkeypatch.setattr(gpu, "launch", note)
     streams.stream = 7
     assert_close(call(), summed(x, edges))
-    ((fields, before),) = handed
+    assert len(handed) == (2 if form == "edge_index" else 1)  # A raw index is compared first.
+    fields, before = handed[-1]
     assert {entry[:2] for entry in before} == {(0, 7)}
     # The row pointers, the sources and the order.
     assert len({address for entry in before for address in entry[2]} & set(fields)) == 3

@@ -115,6 +115,9 @@ int __any_sync(unsigned mask, int holds) { return meet(mask, holds != 0, kVote);
 // Kernels are compiled with -fsanitize=alignment, which calls this.
 void emulated_misalignment(void*, void*) { stop("a misaligned access"); }
 
+// A device-side assertion. Unlike a GPU's, it raises at the launch, and later launches work.
+void stop_device(const char* message) { stop(message); }
+
 float half_to_float(unsigned short bits) {
   _Float16 half;
   std::memcpy(&half, &bits, sizeof(half));

@@ -6,6 +6,13 @@ import torch
 import gnnreduce as gr
 
 NODES = 12
+# The same 2 × E ids, laid out in memory in other ways.
+LAYOUTS = {
+    "contiguous": lambda edges: edges,
+    "transposed": lambda edges: edges.T.contiguous().T,
+    "sliced": lambda edges: edges.repeat_interleave(3, 1)[:, 1::3],
+    "one row twice": lambda edges: edges[0].expand(2, -1),
+}
 
 
 def hub_graph(device="cpu", hub=300):
