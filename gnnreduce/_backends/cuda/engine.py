@@ -34,7 +34,7 @@ _SCAN_IDS, _MOST_SCAN_WARPS = 64, 8192
 _FINDINGS = 4  # words for each end, as in csrc/cuda/index.cuh
 _SIGN, _WORD = 2**63, 2**64
 # What csrc/cuda/unchanged.cuh calls a tensor in its message. Any other is "an index".
-_NAMES = {"edge_index": 1, "edge_type": 2, "edge_weight": 3, "indptr": 4, "offsets": 4}
+_ROLE_CODES = {"edge_index": 1, "edge_type": 2, "edge_weight": 3, "indptr": 4, "offsets": 4}
 _NO_PAIR = (0,) * 6
 
 
@@ -103,7 +103,8 @@ class CudaEngine(Launcher):
     def assert_unchanged(self, tensor: Tensor, copies: Sequence[Tensor], role: str) -> None:
         """One launch that compares a vector, or both rows of a matrix, with contiguous copies."""
         count, size, strides = tensor.shape[-1], tensor.element_size(), tensor.stride()
-        address, fields = tensor.data_ptr(), []
+        address = tensor.data_ptr()
+        fields: list[int] = []
         for copy in copies:
             assert copy.numel() == count
             fields += address, size, strides[-1], copy.data_ptr(), copy.element_size(), 1
@@ -111,7 +112,7 @@ class CudaEngine(Launcher):
         if len(copies) == 1:
             fields += _NO_PAIR
         threads = _scan_threads(count)
-        self.launch(("Unchanged",), threads, count, threads, _NAMES.get(role, 0), *fields)
+        self.launch(("Unchanged",), threads, count, threads, _ROLE_CODES.get(role, 0), *fields)
 
     def expand(self, indptr: int, rows: int, edges: int, out: Ids) -> None:
         self.launch(("Expand",), edges, indptr, rows, *out)

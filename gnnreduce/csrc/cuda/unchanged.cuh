@@ -40,7 +40,7 @@ struct Unchanged {
   };
 
   int64 count, threads;
-  int64 name;          // as _NAMES in _backends/cuda/engine.py numbers it
+  int64 name;          // as _ROLE_CODES in _backends/cuda/engine.py numbers it
   Pair first, second;  // Only an edge_index has data in the second.
 
   GNNREDUCE_INLINE void run(int64 thread) const {
