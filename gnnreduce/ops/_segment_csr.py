@@ -8,7 +8,7 @@ from gnnreduce._base import checks
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.reductions import EXTREMES
-from gnnreduce._core.plans import at_least, in_range, size_of
+from gnnreduce._core.plans import in_range, size_of
 from gnnreduce._core.sides import assert_none
 from gnnreduce.ops._grouped import extreme_of_groups, gather_groups, reduce_groups, segment_dim
 from gnnreduce.ops._grouping import Grouping, by_pointer
@@ -45,7 +45,7 @@ def _segment_extreme(
 def _gather(src: Tensor, indptr: Tensor, out: Tensor | None) -> Tensor:
     dim = segment_dim(src, indptr, "indptr")
     if out is None:
-        entries = at_least(size_of(indptr) - 1, 0)
+        entries = size_of(indptr - 1)  # the largest pointer, or 0
     else:
         checks.check_out(out, src, dim)
         entries = out.shape[dim]
