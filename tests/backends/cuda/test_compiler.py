@@ -60,6 +60,7 @@ def test_float32_aggregates_compile_with_no_spills(programs):
 
 def test_every_kernel_compiles(programs):
     graph = hub_graph()
+    gr.propagate(gr.propagate(torch.ones(NODES, 4), edges := graph.edge_index), edges)
     training_step(graph, *training_inputs(graph, torch.float16))
     gr.scatter_max(torch.ones(3, requires_grad=True), torch.tensor([0, 1, 0]))[0].sum().backward()
     for dtype in torch.float32, torch.float64:

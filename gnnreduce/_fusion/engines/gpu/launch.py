@@ -14,7 +14,7 @@ from gnnreduce._base.torch_private import address_to_read
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.engines.gpu.columns import power_of_two
 from gnnreduce._fusion.engines.gpu.source import Source, sides_read, source_for, tensors_read
-from gnnreduce._fusion.engines.gpu.tiles import Settings
+from gnnreduce._fusion.engines.gpu.tiles import TileSettings
 from gnnreduce._fusion.graph.program import EdgeProgram
 
 # These decide how sums round, so they are the same on every GPU.
@@ -30,11 +30,11 @@ def candidates(
     strides: dict[int, tuple[int, ...]],
     dtype: torch.dtype,
     precision: str,
-) -> list[tuple[Settings, Source]]:
+) -> list[tuple[TileSettings, Source]]:
     """The tiles to try, the best first. The later ones need less shared memory."""
 
-    def written(lanes: int, widest: int, warps: int, **more: Any) -> tuple[Settings, Source]:
-        settings = Settings(lanes, widest, warps, dtype, precision)._replace(**more)
+    def written(lanes: int, widest: int, warps: int, **more: Any) -> tuple[TileSettings, Source]:
+        settings = TileSettings(lanes, widest, warps, dtype, precision)._replace(**more)
         return settings, source_for(program, side, is_sorted, strides, settings)
 
     first = written(64, 64, 4)
@@ -59,7 +59,7 @@ class Pass:
         self,
         program: EdgeProgram,
         side: int | None,
-        settings: Settings,
+        settings: TileSettings,
         source: Source,
         device: torch.device,
     ) -> None:

@@ -15,7 +15,7 @@ import torch
 
 from gnnreduce._backends.cuda.triton_compiler import TritonKernel
 from gnnreduce._fusion.engines.gpu.columns import Columns, padded
-from gnnreduce._fusion.engines.gpu.tiles import Lowering, Settings, Tile, tile
+from gnnreduce._fusion.engines.gpu.tiles import Lowering, Tile, TileSettings, tile
 from gnnreduce._fusion.graph.program import EdgeProgram, Goal, as_graph
 from gnnreduce._fusion.graph.values import in_order
 
@@ -60,14 +60,14 @@ def source_for(
     side: int | None,
     is_sorted: bool,
     strides: dict[int, tuple[int, ...]],
-    settings: Settings,
+    settings: TileSettings,
 ) -> Source:
     """For a program of opcodes, whose goals reduce to `side` or to no side.
 
     The parameters are the edges, the run, the table, the grouped order, the ids of each side in
     `sides_read` in that order, each tensor in `tensors_read`, and each goal's results.
     """
-    return _Writer(program, side, is_sorted, strides, settings).source()
+    return _KernelWriter(program, side, is_sorted, strides, settings).source()
 
 
 def sides_read(program: EdgeProgram) -> list[int]:
@@ -80,14 +80,14 @@ def tensors_read(program: EdgeProgram) -> dict[int, str]:
     return {step.tensor: step.op for step in program.steps if step.tensor is not None}
 
 
-class _Writer:
+class _KernelWriter:
     def __init__(
         self,
         program: EdgeProgram,
         side: int | None,
         is_sorted: bool,
         strides: dict[int, tuple[int, ...]],
-        settings: Settings,
+        settings: TileSettings,
     ) -> None:
         self.program, self.side, self.is_sorted, self.settings = program, side, is_sorted, settings
         values, goals = as_graph(program)

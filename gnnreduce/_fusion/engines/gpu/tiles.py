@@ -40,7 +40,7 @@ _LEAST_DEPTH, _MOST_SEPARATE_TERMS = 16, 4
 _LONG_RUN = 16
 
 
-class Settings(NamedTuple):
+class TileSettings(NamedTuple):
     lanes: int  # the edges in a tile
     widest: int  # the most columns in one
     warps: int
@@ -83,7 +83,7 @@ class Lowering:
     """
 
     def __init__(
-        self, values: Sequence[Value], strides: dict[int, tuple[int, ...]], settings: Settings
+        self, values: Sequence[Value], strides: dict[int, tuple[int, ...]], settings: TileSettings
     ) -> None:
         self.values, self.strides, self.settings = values, strides, settings
         self.float = TYPES[settings.dtype]
