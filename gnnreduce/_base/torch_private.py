@@ -187,7 +187,9 @@ def composite_kernel(operator: Any) -> Callable[..., Any] | None:
     """What runs an operator that is nothing but other operators. It is eager torch's own, and not
     one of the decompositions that the compilers register."""
     has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
-    if not torch._C._dispatch_has_kernel(operator.name()) or has_kernel(_Key.CPU):
+    if not torch._C._dispatch_has_kernel(operator.name()):
+        return None
+    if has_kernel(_Key.CPU) or has_kernel(_Key.CUDA):  # It then has a derivative of its own too.
         return None
     key = _Key.CompositeImplicitAutograd
     return partial(operator._op_dk, key) if has_kernel(key) else None

@@ -71,6 +71,7 @@ def _facts() -> Iterator[tuple[str, str]]:
         yield "NVRTC", "{}.{}".format(*nvrtc_version())
     except CudaError as error:
         yield "NVRTC", f"not available: {error}"
+    yield "Triton, for fusion", _version("triton")
     yield "CUDA kernels", _CUDA_STATUS
     yield "CUDA kernel cache", str(cache_folder())
 

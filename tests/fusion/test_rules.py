@@ -65,6 +65,7 @@ def constant(*shape, like):
 
 # Each takes edges × 3 × 4.
 ROW_WISE = {
+    "a norm in its own dtype": lambda a: torch.linalg.vector_norm(a, dim=1, dtype=a.dtype),
     "sum": lambda a: a.sum((1, 2), keepdim=True) + a.sum(1)[:, None],
     "sum of all": lambda a: a.sum() + a.mean(0) + a.mean((0, 2))[:, None],
     "mean": lambda a: a.mean(1),

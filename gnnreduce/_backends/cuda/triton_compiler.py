@@ -9,8 +9,11 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from gnnreduce._backends.cuda.compiler import CudaError
+
 # The first with tensor cores for float32 and bfloat16.
 _OLDEST_ARCHITECTURE = 80
+_TENSOR_MEMORY_COLUMNS = 512  # from compute capability 10.0
 # Triton ends a kernel's parameters with pointers to scratch memory, which ours do not use.
 SCRATCH_POINTERS = 0, 0
 
@@ -52,4 +55,10 @@ def compiled(kernel: TritonKernel, architecture: int) -> Any:
     # With contraction, `a * w - a * w` is a rounding error and not 0. Subnormal numbers are kept.
     options = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "num_stages": 1}
     target = GPUTarget("cuda", architecture, 32)
-    return triton.compile(source, target, {**options, "num_warps": kernel.warps})
+    built = triton.compile(source, target, {**options, "num_warps": kernel.warps})
+    # Triton's own launcher looks at these. A kernel with too much tensor memory is only a trap.
+    if (built.metadata.tmem_size or 0) > _TENSOR_MEMORY_COLUMNS:
+        raise CudaError("the kernel needs more tensor memory than the GPU has")
+    if built.metadata.global_scratch_size or built.metadata.profile_scratch_size:
+        raise CudaError("the kernel needs scratch memory")
+    return built

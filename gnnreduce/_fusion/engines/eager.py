@@ -88,7 +88,10 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
 
 
 def _product(a: Tensor, b: Tensor, narrow_dtype: torch.dtype | None) -> Tensor:
-    return (a.to(narrow_dtype or a.dtype) @ b.to(narrow_dtype or b.dtype)).to(a.dtype)
+    dtype = a.dtype
+    a, b = a.to(narrow_dtype or dtype), b.to(narrow_dtype or dtype)
+    # In float64 this is the exact result for a kernel, which rounds the factors alone.
+    return a.double() @ b.double() if dtype is torch.float64 else (a @ b).to(dtype)
 
 
 def _extreme_with_ties(plan: Plan, rows: Tensor, name: str) -> tuple[Tensor, Tensor]:

@@ -49,7 +49,7 @@ class Inputs:
         real: Materializes a value.
     """
 
-    def __init__(self, real: Callable[[Recorded], Tensor]) -> None:
+    def __init__(self, real: Callable[..., Tensor]) -> None:
         self.real = real
         self.device = torch.device("cpu")
         self.edge_counts: set[int] = set()
@@ -105,7 +105,7 @@ class Inputs:
             and tensor.numel() >= _FEWEST_SHARED
             and tensor.dtype is dtype
             and dtype in _CPU_FLOATS
-            and tensor.device == self.device
+            and tensor.is_cpu  # On a GPU, copy-on-write would copy on the wrong stream.
             and tensor.is_contiguous()
             and not tensor.is_inference()
         )
@@ -223,9 +223,8 @@ _first_copy = eager_apply(_FirstCopy)
 
 
 def _have_same_bits(copy: Tensor, tensor: Tensor) -> bool:
-    """A GPU would have to be waited for, which takes longer than another copy."""
     a, b = address_to_read(copy), address_to_read(tensor)
-    return a == b or (tensor.is_cpu and NATIVE.equal((a, False), tensor.nbytes // 4, 1, (b, False)))
+    return a == b or NATIVE.equal((a, False), tensor.nbytes // 4, 1, (b, False))
 
 
 @lru_cache(maxsize=4)

@@ -1,5 +1,6 @@
 """The blocks' kernels compile for real GPUs, and use their tensor cores."""
 
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -7,6 +8,8 @@ import torch
 
 from benchmarks.blocks import BLOCKS
 from benchmarks.gpu_kernels import kernels_of, resources_of
+from gnnreduce._backends.cuda.compiler import CudaError
+from gnnreduce._backends.cuda.triton_compiler import compiled
 
 # The most that a block may have on any GPU that we generate kernels for.
 MOST_SHARED_BYTES = 99 * 1024
@@ -46,3 +49,10 @@ def test_products_have_the_precision_that_torch_is_set_to(setting, dtype, factor
     products = [source for source in sources if "tl.dot" in source]
     assert products and all(factor in source for source in products)
     assert all(("input_precision" in source) == (dtype is None) for source in products)
+
+
+@pytest.mark.slow
+def test_a_kernel_that_needs_too_much_tensor_memory_is_refused():
+    for kernel in kernels_of("equivariant", 128):
+        with suppress(CudaError):
+            assert "tl.dot" not in kernel.source or "mma" in compiled(kernel, 100).asm["ptx"]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from fusion.programs import Layer, RandomCode, assert_alike, derivatives, inputs_for
 
+import gnnreduce as gr
 from gnnreduce._backends import CPU
 
 
@@ -41,4 +42,32 @@ def test_a_right_kernel_passes(backend):
     code = RandomCode(4)
     layer = Layer(code, ["sum", "max"], "source_to_target")
     derivatives(layer, *inputs_for(code, 4, "plain"), orders=1)
+    assert backend.kernels
+
+
+class Scaled(torch.nn.Linear):
+    def forward(self, x, ends):
+        return x.new_zeros(x.shape).index_add(0, ends[1], self.message(x, *ends).float())
+
+    def message(self, x, j, i):
+        return super().forward(x[j] * x[i]).tanh()
+
+
+@pytest.mark.parametrize("scale", [2.0**14, 2.0**-20])
+def test_gradients_that_leave_the_range_of_float16_raise_no_alarm(backend, scale):
+    x, ends = torch.randn(20, 16), torch.randint(20, (2, 300))
+    with torch.autocast("cpu", torch.float16):
+        out = gr.accelerate(Scaled(16, 16))(x.requires_grad_(), ends)
+    count = len(backend.kernels)
+    out.backward(torch.full_like(out, scale))
+    assert len(backend.kernels) > count > 0
+
+
+def test_a_tensor_may_be_read_by_the_nodes_and_by_the_edges(backend):
+    class Both(Scaled):
+        def message(self, x, j, i):
+            return (x[j] * x).tanh().sin() * x[i]
+
+    model, inputs = Both(1, 1), (torch.randn(260, 64), torch.randint(200, (2, 260)))
+    torch.testing.assert_close(gr.accelerate(copy.deepcopy(model))(*inputs), model(*inputs))
     assert backend.kernels

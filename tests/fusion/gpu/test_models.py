@@ -77,7 +77,7 @@ def test_a_block_is_as_exact_as_eager(gpu, dtype, norm, reduce):
     exact, _ = test_dtypes.results(copy.deepcopy(model), torch.float64, inputs)
     theirs, _ = test_dtypes.results(copy.deepcopy(model), dtype, inputs)
     ours, report = test_dtypes.results(gr.accelerate(model), dtype, inputs)
-    assert report and all(place.fused for place in report), report
+    assert report and all(place.fused or "ties" in place.reason for place in report), report
     for a, b, c in zip(ours, theirs, exact, strict=True):
         assert a.dtype is b.dtype
         assert (a - c).norm() <= 4 * (b - c).norm() + 1e-13 * c.double().norm()
@@ -149,3 +149,60 @@ def test_only_what_halves_the_bytes_gets_a_kernel(backend, steps, is_fused):
     inputs = torch.randn(40, 8), torch.randint(9, (2, 40))
     assert_alike(*(derivatives(each, *inputs) for each in (gr.accelerate(Chain()), Chain())))
     assert bool(backend.kernels) == is_fused
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda m, ids: m.new_zeros(10, 6).scatter_reduce(0, ids, m, "amax", include_self=False),
+        lambda m, ids: m.view(10, 12, 6).amin(1),
+        lambda m, ids: m.amax(1),
+    ],
+)
+def test_torchs_own_backward_pass_finds_the_edges_that_tie(gpu, reduce):
+    """It runs where the derivative of a returned tensor reads that tensor."""
+
+    class Largest(nn.Sequential):
+        def forward(self, x, ends):
+            messages = super().forward(x[ends[0]] * x[ends[1]])
+            return reduce(messages, ends[1, :, None].expand_as(messages)).tanh()
+
+    model = Largest(nn.Linear(7, 19), nn.SiLU(), nn.Linear(19, 6), nn.SiLU()).to(gpu)
+    inputs = torch.randn(10, 7, device=gpu), torch.randint(10, (2, 120), device=gpu)
+    ours = gr.accelerate(copy.deepcopy(model))
+    assert_alike(*(derivatives(each, *inputs, orders=1) for each in (ours, model)))
+
+
+def test_a_sum_or_norm_of_16_bits_may_be_asked_for_in_float32(gpu):
+    def message(a, b):
+        product, options = a * b, {"dim": 1, "keepdim": True, "dtype": torch.float32}
+        return product.sum(**options) + torch.linalg.vector_norm(product, **options)
+
+    inputs = torch.randn(9, 8, device=gpu).half(), torch.randint(9, (2, 40), device=gpu)
+    ours = gr.accelerate(Summing(message))
+    torch.testing.assert_close(ours(*inputs), Summing(message)(*inputs), rtol=1e-4, atol=1e-4)
+    assert_fused(ours, *inputs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("is_autocast", [True, False])
+@pytest.mark.parametrize(
+    "step",
+    [nn.Softmax(1), nn.LogSoftmax(1), nn.RMSNorm(24), nn.LayerNorm(24), nn.BatchNorm1d(24)],
+    ids=lambda step: type(step).__name__,
+)
+def test_the_operators_that_differ_on_cuda(step, is_autocast, dtype):
+    class Scores(nn.Sequential):
+        def forward(self, x, ends):
+            return super().forward(x[ends[0]] * x[ends[1]])
+
+    own = torch.float32 if is_autocast else dtype
+    inputs = torch.randn(30, 8).to("cuda", own), torch.randint(30, (2, 500), device="cuda")
+    for last in nn.Identity(), nn.Sigmoid():  # The second takes torch's own backward pass.
+        model = Scores(nn.Linear(8, 24), copy.deepcopy(step), last).to("cuda", own)
+        ours = gr.accelerate(copy.deepcopy(model))
+        with torch.autocast("cuda", dtype, enabled=is_autocast):
+            found, expected = (derivatives(each, *inputs, orders=1) for each in (ours, model))
+        assert found[0].dtype is expected[0].dtype
+        assert_alike(found[:3], expected[:3], 0.1)

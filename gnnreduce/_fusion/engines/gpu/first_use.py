@@ -72,10 +72,15 @@ def _sample(
     nodes: dict[int, Tensor] = {}
     for side in domain.sides:
         nodes[side.size] = torch.cat([nodes.get(side.size, edges[:0]), side.tensor[edges]]).unique()
+    nodes[domain.edges] = edges  # One with a row for each edge may also be read by the edges.
     sides = []
     for side in domain.sides:
-        ids = torch.searchsorted(nodes[side.size], side.tensor[edges].long()).int()
         size = len(nodes[side.size])
+        ids = (
+            torch.searchsorted(nodes[side.size], side.tensor[edges].long())
+            .clamp(max=size - 1)
+            .int()
+        )
         sides.append(BuiltSide(ids, size, count, "index", side.is_sorted, side.backend))
     own = [*tensors]
     steps = {step.tensor: step for step in kernel.program.steps}

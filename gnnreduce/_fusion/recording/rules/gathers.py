@@ -127,9 +127,10 @@ def side_of(inputs: Inputs, plan: Sequence[Any]) -> BuiltSide:
     inputs.check(plan[0])
     side = build_plan(unbuilt_plan(*plan), plan[0]).built_target
     if side.is_pointer:
-        ids = side.ids()
-        require(side.edges and bool(ids[0] >= 0) and bool(ids[-1] >= 0), "it leaves out some rows")
-        size, edges = side.size, side.edges
+        ids, size, edges = side.ids(), side.size, side.edges
+        if "covers all rows" not in side.memo:  # A GPU is waited for.
+            side.memo["covers all rows"] = edges and bool(ids[0] >= 0) and bool(ids[-1] >= 0)
+        require(side.memo["covers all rows"], "it leaves out some rows")
         side = remember(side.memo, "as ids", lambda: build_side(ids, size, edges, "edge_index"))
     require(side.tensor.dtype is torch.int32, "it has more than 2**31 nodes or edges")
     return side

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from gnnreduce._backends import CPU
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._base.torch_private import eager_apply
 from gnnreduce._core import softmax
@@ -39,8 +38,14 @@ def _result(x: Recorded, kind: str, side: BuiltSide | None, finish: Finish, rows
     return Value("result", value.width, (value,), (kind,), finish, side, rows or 1)
 
 
-def _is_only_read(value: Value) -> bool:
-    return all(each.op == "alias" or not each.args for each in in_order([value]))
+def fix_ties(inputs: Inputs, x: Recorded) -> None:
+    """On a GPU, materializes the input of a min or max whose gradient looks for equal numbers.
+
+    Another kernel, or torch's own backward pass, could round it otherwise and find none.
+    """
+    is_computed = any(each.args and each.op != "alias" for each in in_order([x.value]))
+    if is_computed and not limits.has_cpu_engine(inputs.device):
+        inputs.real(x, reason="on a GPU, a min or max keeps its input to find the ties in it")
 
 
 def _per_node(x: Recorded, side: BuiltSide, name: str, ties: str, finish: Any = None) -> Value:
@@ -49,9 +54,6 @@ def _per_node(x: Recorded, side: BuiltSide, name: str, ties: str, finish: Any = 
     if name in ("min", "max"):
         require(x.value.dtype in (None, torch.float32, torch.float64), f"it is in {x.dtype}")
         x = x.with_value(rounded(x.value, x.dtype))  # It decides which edges tie.
-        if ties == "even" and not (side.backend is CPU or _is_only_read(x.value)):
-            # Another GPU kernel could round the messages otherwise, and find no edge that ties.
-            x = x.with_value(_result(x, "keep", None, lambda messages, _: messages, x.edges))
 
     def finished(rows: Tensor, second: Any) -> Tensor:
         if name == "mean":
@@ -140,6 +142,8 @@ def _scatter(
             )
         return torch.where(sizes == 0, own, rows)
 
+    if is_extreme:
+        fix_ties(inputs, src)
     value = _per_node(src, side, name, "even", with_base)
     value.requires_grad |= has_grad
     out = _on_nodes(src, dim, value)
@@ -206,6 +210,8 @@ def across_edges(
         return Recorded(_result(x, "sum all", None, finish), tuple(shape), x.dtype)
     require(count < x.edges, "it works across all edges")
     side = _table_side(inputs, x, dims)
+    if name in ("min", "max"):
+        fix_ties(inputs, x)
     return Recorded(_per_node(x, side, name, "even"), tuple(shape), x.dtype, x.before, side.size)
 
 

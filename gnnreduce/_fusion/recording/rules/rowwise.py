@@ -5,13 +5,19 @@ from functools import partial
 from math import prod
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gnnreduce._fusion.graph.values import Value, apply, folded, where
 from gnnreduce._fusion.recording.inputs import Inputs
 from gnnreduce._fusion.recording.rows import Recorded, require
 from gnnreduce._fusion.recording.rules.operands import elementwise, floats, rounded
-from gnnreduce._fusion.recording.rules.reductions import across_edges, moments, winners_across_edges
+from gnnreduce._fusion.recording.rules.reductions import (
+    across_edges,
+    fix_ties,
+    moments,
+    winners_across_edges,
+)
 from gnnreduce._fusion.recording.rules.registry import rule
 from gnnreduce._fusion.recording.rules.shapes import concatenated, narrowed
 
@@ -35,10 +41,23 @@ def _dropped(x: Recorded, dims: Sequence[int], keepdim: bool) -> Recorded:
     return x if keepdim else x.reshaped([n for dim, n in enumerate(x.shape) if dim not in dims])
 
 
+def _widened(inputs: Inputs, x: Any, dtype: torch.dtype | None) -> Recorded:
+    """In the dtype that an operator is asked for, as CUDA's autocast asks for float32."""
+    if dtype in (None, floats(x).dtype):
+        return x
+    require(dtype is inputs.computed_in(x.dtype), f"it gives {dtype}")
+    return x.with_value(rounded(x.value, x.dtype), dtype)
+
+
+def _statistics_dtype(inputs: Inputs, dtype: torch.dtype) -> torch.dtype:
+    """That in which torch's own normalization saves them, for its backward pass."""
+    return dtype if inputs.device.type == "cpu" else inputs.computed_in(dtype)
+
+
 def _reduce(
     name: str, inputs: Inputs, x: Any, dims: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Recorded:
-    require(dtype in (None, floats(x).dtype), f"it gives {dtype}")
+    x = _widened(inputs, x, dtype)
     dims, edges = _axes(x, dims), x.edge_dims()
     inner = [dim for dim in dims if dim not in edges]
     outer = [dim for dim in dims if dim in edges and x.shape[dim] > 1]
@@ -49,6 +68,8 @@ def _reduce(
     else:
         # Ties share a gradient evenly only if they are all found in one step.
         require(sum(x.shape[dim] > 1 for dim in inner) + bool(outer) < 2, "it has several dims")
+        if x.value.requires_grad and not outer:
+            fix_ties(inputs, x)
         sign = (lambda a: a) if name == "max" else (lambda a: -a)
         out = within_rows(x.with_value(sign(rounded(x.value, x.dtype))), inner, "peak")
         out = x if outer else out.with_value(sign(out.value))
@@ -82,8 +103,9 @@ def _root(a: Value) -> Value:
 def _norm(
     inputs: Inputs, x: Any, p: Any = 2, dims: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Recorded:
-    require(p in (None, 1, 2) and dtype is None, f"the norm of order {p} is not supported")
-    dims, a = _axes(floats(x), dims), x.value
+    require(p in (None, 1, 2), f"the norm of order {p} is not supported")
+    x = _widened(inputs, x, dtype)
+    dims, a = _axes(x, dims), x.value
     out = within_rows(x.with_value(apply("abs", a) if p == 1 else a * a), dims)
     return _dropped(out if p == 1 else out.with_value(_root(out.value)), dims, keepdim)
 
@@ -118,7 +140,8 @@ def _deviation(inputs: Inputs, *args: Any, **kwargs: Any) -> Recorded:
 
 @rule("_softmax")
 def _softmax(inputs: Inputs, x: Any, dim: int, half_to_float: bool, log: bool = False) -> Recorded:
-    dims = [floats(x).axis(dim)]
+    x = _widened(inputs, x, torch.float32 if half_to_float else None)
+    dims = [x.axis(dim)]
     gaps = x.value - _spread(inputs, x, x.detached(), dims, "max")
     terms = apply("exp", gaps)
     sums = _spread(inputs, x, x.with_value(terms), dims, "sum")
@@ -147,9 +170,25 @@ def _layer_norm(
     scale = _mean(x.with_value(centred * centred), dims)
     scale = scale.with_value((scale.value + eps) ** -0.5)
     out = x.with_value(centred * scale.expanded(x.shape).value)
-    dtype = x.dtype if weight is None else weight.dtype
+    dtype = _statistics_dtype(inputs, x.dtype if weight is None else weight.dtype)
     saved = (each.detached()._replace(dtype=dtype) for each in (mean, scale))
     return _affine(inputs, out, weight, bias), *saved
+
+
+@rule("_fused_rms_norm")
+def _rms_norm(
+    inputs: Inputs, x: Any, shape: list[int], weight: Any, eps: float | None
+) -> tuple[Recorded, Recorded]:
+    """Only CUDA has this operator."""
+    sizes = [floats(x).shape[-len(shape) :], *([] if weight is None else [weight.shape])]
+    require(all(tuple(each) == tuple(shape) for each in sizes), "its shapes do not fit")
+    wide = inputs.computed_in(x.dtype)
+    scale = _mean(x.with_value(x.value * x.value), _axes(x, range(-len(shape), 0)))
+    scale = scale.with_value(
+        (scale.value + (torch.finfo(wide).eps if eps is None else eps)) ** -0.5
+    )
+    out = x.with_value(x.value * scale.expanded(x.shape).value)
+    return _affine(inputs, out, weight, None), scale.detached()._replace(dtype=wide)
 
 
 def _affine(inputs: Inputs, x: Recorded, weight: Any, bias: Any) -> Recorded:
@@ -175,7 +214,8 @@ def _batch_norm(inputs: Inputs, *args: Any) -> tuple[Any, ...]:
     centred = elementwise(inputs, lambda a, b: a - b, x, mean.view(along))._replace(dtype=x.dtype)
     factor = scale if weight is None else scale * weight
     out = _affine(inputs, centred, factor.view(along), bias if bias is None else bias.view(along))
-    saved = [each.detach().to(dtype)[: None if is_training else 0] for each in (mean, scale)]
+    kept_in = _statistics_dtype(inputs, dtype)
+    saved = [each.detach().to(kept_in)[: None if is_training else 0] for each in (mean, scale)]
     count = prod(x.shape) // x.shape[1]
     for total, own in zip(running, (mean, variance * (count / max(count - 1, 1))), strict=True):
         if is_training and total is not None:  # As in torch, autograd does not see the write.
