@@ -142,7 +142,10 @@ def main() -> None:
         except ImportError as reason:
             print(f"| `{name}` | skipped: {reason} |")
             continue
-        eager = ours if args.alone else measure(name, False, args)
+        if args.alone:
+            print(f"| `{name}` | {ours[0]} | – | {ours[1] / 1e9:.2f} | – | – |", flush=True)
+            continue
+        eager = measure(name, False, args)
         cells = ours[0], eager[0], f"{ours[1] / 1e9:.2f}", f"{eager[1] / 1e9:.2f}"
         shares = f"{ours[0] / eager[0]:.2f}, {ours[1] / eager[1]:.2f}"
         print(f"| `{name}` | {' | '.join(map(str, cells))} | {shares} |", flush=True)

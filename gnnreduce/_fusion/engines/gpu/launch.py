@@ -1,6 +1,6 @@
 """Chooses a pass's tile, and launches its kernel and the reductions that finish its results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Any
 
@@ -20,7 +20,8 @@ from gnnreduce._fusion.graph.program import EdgeProgram
 # These decide how sums round, so they are the same on every GPU.
 _FEWEST_BLOCKS, _MOST_BLOCKS, _MOST_IN_ALL_TOTALS = 264, 4224, 2**23
 _SHORTEST_RUN = 8
-TUNING: dict[str, Any] = {}
+# What the lanes of four warps may hold at once. Matrix products need most of the registers.
+_WORDS_IN_A_BLOCK, _WORDS_BESIDE_PRODUCTS = 4096, 6400
 
 
 def candidates(
@@ -30,26 +31,30 @@ def candidates(
     strides: dict[int, tuple[int, ...]],
     dtype: torch.dtype,
     precision: str,
-) -> list[tuple[TileSettings, Source]]:
-    """The tiles to try, the best first. The later ones need less shared memory."""
+) -> Iterator[tuple[TileSettings, Source]]:
+    """The tiles to try. A later one needs less shared memory.
 
-    def written(lanes: int, widest: int, warps: int, **more: Any) -> tuple[TileSettings, Source]:
-        settings = TileSettings(lanes, widest, warps, dtype, precision)._replace(**more)
+    They were chosen by the compiler's count of spilled registers, and have not been timed.
+    """
+
+    def written(*shape: int, has_weights_first: bool = False) -> tuple[TileSettings, Source]:
+        lanes, widest, warps = shape
+        settings = TileSettings(lanes, widest, warps, dtype, precision, has_weights_first)
         return settings, source_for(program, side, is_sorted, strides, settings)
 
-    first = written(64, 64, 4)
-    if "tl.dot" in first[1].kernel.source:
-        if "dot" in TUNING:
-            return [written(**TUNING["dot"])]
-        words = first[1].live_columns * dtype.itemsize // 4
-        has_outer = any(goal.kind == "outer" for goal in program.goals)
-        if has_outer or words > 400:
-            return [written(16, 64, 8), written(16, 32, 8)]
-        return [written(32 if words <= 200 else 16, 64, 4, flips=True), written(16, 32, 8)]
-    if "plain" in TUNING:
-        return [written(**TUNING["plain"])]
-    words = written(16, 128, 4)[1].live_columns * dtype.itemsize // 4
-    return [written(min(max(4096 // power_of_two(max(words, 1)), 2), 128), 128, 4)]
+    def live_words(source: Source) -> int:
+        return max(source.live_columns, 1) * dtype.itemsize // 4
+
+    smallest = written(16, 64, 8)
+    if "tl.dot" not in smallest[1].kernel.source:
+        lanes = _WORDS_IN_A_BLOCK // power_of_two(live_words(written(16, 128, 4)[1]))
+        yield written(min(max(lanes, 2), 128), 128, 4)
+        return
+    lanes = _WORDS_BESIDE_PRODUCTS // live_words(smallest[1])
+    if lanes >= 16 and dtype is torch.float32 and all(g.kind != "outer" for g in program.goals):
+        yield written(32 if lanes >= 32 else 16, 64, 4, has_weights_first=True)
+    yield smallest
+    yield written(16, 32, 8)
 
 
 class Pass:
@@ -63,7 +68,7 @@ class Pass:
         source: Source,
         device: torch.device,
     ) -> None:
-        self.program, self.side, self.lanes, self.source = program, side, settings.lanes, source
+        self.program, self.side, self.lanes = program, side, settings.lanes
         self.sides, self.tensors = sides_read(program), tensors_read(program)
         load = backend_for(device).load_triton
         assert load is not None
@@ -75,7 +80,7 @@ class Pass:
             [program.steps[at].width // goal.groups for at in goal.values] for goal in program.goals
         ]
         totals = sum(own[0] * own[1] for own in self.shapes if own[1:])
-        self.most_blocks = TUNING.get("blocks", _MOST_BLOCKS)
+        self.most_blocks = _MOST_BLOCKS
         while self.most_blocks > _FEWEST_BLOCKS and self.most_blocks * totals > _MOST_IN_ALL_TOTALS:
             self.most_blocks //= 2
 

@@ -15,7 +15,7 @@ import torch
 
 from gnnreduce._backends.cuda.triton_compiler import TritonKernel
 from gnnreduce._fusion.engines.gpu.columns import Columns, padded
-from gnnreduce._fusion.engines.gpu.tiles import Lowering, Tile, TileSettings, tile
+from gnnreduce._fusion.engines.gpu.tiles import Lowering, Tile, TileSettings, tile, transposed
 from gnnreduce._fusion.graph.program import EdgeProgram, Goal, as_graph
 from gnnreduce._fusion.graph.values import in_order
 
@@ -194,7 +194,7 @@ class _KernelWriter:
 
         def term(a: Tile, b: Tile) -> Tile:
             if min(a.size, b.size) > 1:
-                return lowering.product(tile("tl.trans({})", a), b, dtype, 0)
+                return lowering.product(transposed(a), b, dtype, 0)
             text = "tl.sum({} * {}, 0)" + ("[None, :]" if a.size == 1 else "[:, None]")
             return tile(text, lowering.narrowed(a, dtype), lowering.narrowed(b, dtype), size=0)
 
@@ -242,15 +242,12 @@ class _KernelWriter:
     def source(self) -> Source:
         lanes, parameters = self.settings.lanes, tuple(self._parameters())
         turn, live_columns = _statements(self.each_turn, "v")
-        if self.settings.hoists:
-            self.before += _hoisted(turn)
-        stages = 1 if self.carries_in_memory else self.settings.stages
         lines = [
             f"FLOAT: tl.constexpr = {self.float}",
             "block = tl.program_id(0).to(tl.int64)",
             f"lane = block * {lanes} + tl.arange(0, {lanes})[:, None]",
             *self.before,
-            f"for turn in tl.range(0, run, num_stages={stages}):",
+            "for turn in range(run):",
             *(f"    {line}" for line in (*self._start_of_turn(), *turn)),
             # Another thread may read in the next turn what this one has written.
             *["    tl.debug_barrier()"] * self.carries_in_memory,
@@ -260,23 +257,6 @@ class _KernelWriter:
         text = _PREAMBLE + head + "".join(f"    {line}\n" for line in lines)
         kernel = TritonKernel(text, parameters, self.settings.warps)
         return Source(kernel, self.lowering.table, live_columns)
-
-
-def _hoisted(turn: list[str]) -> list[str]:
-    import re
-
-    varying, found = {"e", "live", "slot", "ends", "turn"}, []
-    for line in turn[:]:
-        name, _, text = line.partition(" = ")
-        words = set(re.findall(r"\w+", text))
-        if name[0] == "v" and not (
-            words & varying or any(re.fullmatch(r"(id|a)\d+", w) for w in words)
-        ):
-            found.append(line)
-            turn.remove(line)
-        else:
-            varying.add(name)
-    return found
 
 
 def _store(pointers: Tile, value: Tile, mask: Tile) -> Tile:

@@ -46,9 +46,8 @@ class TileSettings(NamedTuple):
     warps: int
     dtype: torch.dtype
     precision: str  # `tl.dot`'s, for float32
-    hoists: bool = False
-    stages: int = 1
-    flips: bool = False
+    # Hopper's tensor cores take 64 rows at once, which a weight has and a few edges do not.
+    has_weights_first: bool = False
 
 
 @dataclass(eq=False)
@@ -65,6 +64,10 @@ class Tile:
 
 def tile(text: str, *args: Tile, size: int | None = None) -> Tile:
     return Tile(text, args, max((arg.size for arg in args), default=1) if size is None else size)
+
+
+def transposed(own: Tile) -> Tile:
+    return tile("tl.trans({})", own)
 
 
 def _sum(terms: Sequence[Tile]) -> Tile:
@@ -317,13 +320,11 @@ class Lowering:
                     terms.append(tile("tl.sum({} * {}, 1)[:, None]", x, w, size=1))
                 elif len(run) > _MOST_SEPARATE_TERMS:
                     x = self.whole(rows, padded(run + start, _LEAST_DEPTH))
-                    if self.settings.flips:
-                        w = self._weights(value, padded(run, _LEAST_DEPTH), outs, True)
-                        y = self.product(w, tile("tl.trans({})", x), dtype, size)
-                        terms.append(tile("tl.trans({})", y))
-                        continue
-                    w = self._weights(value, padded(run, _LEAST_DEPTH), outs)
-                    terms.append(self.product(x, w, dtype, size))
+                    is_first = self.settings.has_weights_first
+                    w = self._weights(value, padded(run, _LEAST_DEPTH), outs, is_first)
+                    factors = (w, transposed(x)) if is_first else (x, w)
+                    product = self.product(*factors, dtype, size)
+                    terms.append(transposed(product) if is_first else product)
                 else:
                     for one in run[:, None]:
                         x = self.narrowed(self.take(rows, one + start), dtype)
