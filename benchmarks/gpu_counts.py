@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -83,6 +84,14 @@ def counting(counter: Counter) -> Iterator[None]:
         counter.add([*{id(each): each for each in given}.values()])
         given.clear()
 
+    def run_pass(kernel: launch.Pass, *args: Any, call: Any = launch.Pass.__call__) -> list[Any]:
+        """A model may search among its results, so they get finite numbers, uncounted."""
+        results = call(kernel, *args)
+        for goal, result in zip(kernel.program.goals, results[::2], strict=True):
+            if goal.kind != "keep":
+                result.numpy()[:] = np.random.default_rng(0).random(result.shape)
+        return results
+
     given: list[Tensor] = []
     count_modes = torch_private.count_dispatch_modes
     with (
@@ -90,6 +99,7 @@ def counting(counter: Counter) -> Iterator[None]:
         mock.patch.dict(limits.FEWEST_NUMBERS, cpu=limits.FEWEST_NUMBERS["other"]),
         mock.patch.object(modes, "count_dispatch_modes", lambda: max(count_modes() - 1, 0)),
         mock.patch.object(launch, "address_to_read", address),
+        mock.patch.object(launch.Pass, "__call__", run_pass),
     ):
         for name in _KERNELS:
             setattr(backend, name, partial(counted, getattr(CPU, name)))
