@@ -33,7 +33,8 @@ endif()
 # Compiles the kernels into the namespace `name`. Add the lowest instruction set first: of inline
 # library functions that several of them use, the linker keeps the first copy.
 function(add_engine name vector_bytes)
-  set(kernels additive aggregate attention dense elements engine index pairwise program unsorted_sum)
+  set(kernels additive aggregate attention dense elements engine index pairwise polynomial program
+              unsorted_sum)
   list(TRANSFORM kernels REPLACE ".+" "${cpu}/\\0.cpp")
   add_library(${name} OBJECT ${kernels} ${csrc}/neighbors/farthest.cpp ${csrc}/neighbors/search.cpp)
   target_compile_definitions(${name} PRIVATE GNNREDUCE_ISA=${name}

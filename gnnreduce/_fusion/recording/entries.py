@@ -17,9 +17,10 @@ from gnnreduce._base import torch_private as private
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._core import gather
-from gnnreduce._fusion.recording import functions, limits, notes
+from gnnreduce._fusion.recording import contractions, functions, limits, notes
 from gnnreduce._fusion.recording.deferred import Deferred, deferred_in, tensors_in, with_plain
 from gnnreduce._fusion.recording.direct import QUICKER
+from gnnreduce._fusion.recording.formulas import CONTRACTIONS
 from gnnreduce._fusion.recording.operators import CURRENT, ELSEWHERE, surroundings
 from gnnreduce._fusion.recording.recorder import Recorder, release
 from gnnreduce.ops import Graph
@@ -28,7 +29,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _IDS = torch.int64, torch.int32
 _PLAIN = Tensor, torch.nn.Parameter
 _SEEN = functions.GATHERS | functions.REDUCTIONS | functions.ROW_WISE | functions.DIFFERENTIATING
-_SEEN |= {functions.SET_DATA, *QUICKER}
+_SEEN |= {functions.SET_DATA, *QUICKER, *CONTRACTIONS}
 
 
 class _SeeingFunctions(TorchFunctionMode):
@@ -42,6 +43,10 @@ class _SeeingFunctions(TorchFunctionMode):
         if is_dynamo_compiling() or func not in _SEEN:
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs, recorder = kwargs or {}, self.recorder
+        if func in CONTRACTIONS or recorder.contractions.tensors:
+            result = contractions.record(recorder, func, args, kwargs)
+            if result is not NotImplemented:
+                return result
         if func in functions.DIFFERENTIATING:
             return _differentiate(recorder, func, args, kwargs)
         if func == functions.SET_DATA:  # torch does not ask the new value for an override.
@@ -125,6 +130,8 @@ def _call_unrecorded(reason: str, function: Any, /, *args: Any, **kwargs: Any) -
     recorder = CURRENT.recorder
     if recorder is None or recorder.is_busy or recorder.tensors.in_call:
         return function(*args, **kwargs)
+    if recorder.contractions.tensors:
+        contractions.release(args, kwargs)
     if recorder.tensors.serial:
         recorder.tensors.in_python = recorder.tensors.serial
         release(deferred_in(args, kwargs.values()), reason)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base import torch_private as private
-from gnnreduce._fusion.recording import functions
+from gnnreduce._fusion.recording import contractions, functions
 from gnnreduce._fusion.recording.deferred import (
     RELEASING,
     Contents,
@@ -29,6 +29,7 @@ class Recorder(OperatorRecorder):
     def __init__(self) -> None:
         super().__init__()
         self._unpacked: list[tuple[list[Any], Any, Any]] = []
+        self.contractions = contractions.Pending()
 
     def pack(self, pack: Any, unpack: Any, tensor: Tensor) -> list[Any]:
         """A function and its argument, which give a saved tensor back.
@@ -54,6 +55,7 @@ class Recorder(OperatorRecorder):
 
     def release_held(self, reason: str = "") -> None:
         """Nothing deferred gets out of the outermost call, or into compiled code."""
+        contractions.make_plain(self)
         if self.tensors.serial:
             self.tensors.in_python = self.tensors.serial
             with self.above_autograd(bool(reason)):
@@ -61,6 +63,8 @@ class Recorder(OperatorRecorder):
 
     def call(self, func: Any, types: Any, args: Any, kwargs: Any, own: list[Deferred]) -> Any:
         """A function that has a deferred tensor among its arguments."""
+        if contractions.DeferredContraction in types:
+            return contractions.DeferredContraction.__torch_function__(func, types, args, kwargs)
         kind = functions.kind_of(func)
         if kind == functions.SCRIPT:
             self.tensors.in_python = self.tensors.serial
@@ -105,6 +109,8 @@ class Recorder(OperatorRecorder):
 
     def run_script(self, script: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """A scripted module, whose gathers no function mode sees."""
+        if self.contractions.tensors:
+            contractions.release(args, kwargs)
         with SeeingOperators(self):
             return script(*args, **kwargs)
 

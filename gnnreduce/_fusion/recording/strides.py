@@ -24,13 +24,13 @@ def result_order(name: str, args: Any, kwargs: Any) -> Tensor | None:
     if all(steps == sorted(steps, reverse=True) for steps in map(_steps, operands)):
         return None
     if name == "index":
-        return torch.ops.aten.index(*map_leaves(_miniature, args))
+        return torch.ops.aten.index(*map_leaves(miniature, args))
     if "batch_norm" in name:
         x, formats = operands[0], {4: torch.channels_last, 5: torch.channels_last_3d}
         return x if x.dim() in formats and x.is_contiguous(memory_format=formats[x.dim()]) else None
     # Any other step orders its result as an elementwise one does.
     is_reduction = name.startswith("gnnreduce::") or "index_put" in name
-    small = [_miniature(each, torch.float32) for each in operands[: 1 if is_reduction else 3]]
+    small = [miniature(each, torch.float32) for each in operands[: 1 if is_reduction else 3]]
     return (torch.neg, torch.add, torch.addcmul)[len(small) - 1](*small)
 
 
@@ -49,7 +49,7 @@ def _steps(tensor: Tensor) -> list[int]:
     return [step for size, step in pairs if size > 1 and step]
 
 
-def _miniature(like: Any, dtype: torch.dtype | None = None) -> Any:
+def miniature(like: Any, dtype: torch.dtype | None = None) -> Any:
     """Zeros with at most two entries along each dim, in the same order in memory."""
     if not isinstance(like, Tensor):
         return like

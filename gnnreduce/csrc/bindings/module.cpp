@@ -3,11 +3,13 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "../cpu/engine.h"
+#include "../cpu/polynomial.h"
 #include "../cpu/threads.h"
 #include "bindings.h"
 
@@ -245,6 +247,15 @@ void bind_kernels(nb::module_& m) {
         engine->run_program({is_double, pointer<Step>(steps), n[0], n[1], n[2], n[3], n[4], n[5],
                              n[6], n[7], n[8], n[9], n[10], pointer<Weight>(weights), weight_count,
                              addresses.data()});
+      },
+      ReleaseGil());
+  m.def(
+      "polynomial",
+      [](bool is_double, int64_t columns, int64_t degree, Address starts, Address variables,
+         Address coefficients, const PolynomialJob::Tables& inputs,
+         const PolynomialJob::Tables& outputs) {
+        engine->polynomial({is_double, columns, degree, pointer<int64_t>(starts),
+                            pointer<int32_t>(variables), pointer(coefficients), inputs, outputs});
       },
       ReleaseGil());
   bind_elements(m, "scatter_elements", &Engine::scatter_elements);

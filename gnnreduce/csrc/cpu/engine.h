@@ -8,6 +8,7 @@ namespace gnnreduce {
 
 struct SearchJob;
 struct FarthestJob;
+struct PolynomialJob;
 
 struct Engine {
   void (*aggregate)(const AggregateJob&);
@@ -34,6 +35,7 @@ struct Engine {
   bool (*sum_few_edges)(const FewEdgesJob&);  // false if a row is longer than a block
   void (*search)(const SearchJob&);
   void (*farthest)(const FarthestJob&);
+  void (*polynomial)(const PolynomialJob&);
 };
 
 const Engine& chosen_engine();
@@ -59,6 +61,7 @@ void group(const GroupJob&);
 void expand(const int64_t* indptr, int64_t rows, int64_t edges, void* ids, bool wide);
 void search(const SearchJob&);
 void farthest(const FarthestJob&);
+void polynomial(const PolynomialJob&);
 }  // namespace GNNREDUCE_ISA
 #endif
 
