@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import gnnreduce as gr
 from gnnreduce._fusion.engines import contractions
+from gnnreduce._fusion.recording import contractions as recording
 from gnnreduce._fusion.recording import limits
 
 
@@ -27,6 +28,9 @@ def runs(monkeypatch):
 @pytest.fixture
 def at_any_cost(monkeypatch):
     monkeypatch.setattr(contractions, "is_worthwhile", lambda *_: True)
+    monkeypatch.setattr(recording, "_LEAST_GROWTH", 0)
+    monkeypatch.setattr(recording, "_FEWEST_USES", 0)
+    monkeypatch.setattr(recording, "_WORK_A_TERM", 0.001)
 
 
 def mostly_zero(*shape, share=0.1):
@@ -67,7 +71,7 @@ def random_chain(seed):
                 draw.sample(sorted({*draw.sample("ijklpqc", 2), *"n"[: not step]}), 2 + (not step))
                 for _ in range(draw.randint(1, 2))
             ]
-            kept = [x for x in sorted({*labels, *sum(others, [])}) if draw.random() < 0.6]
+            kept = [x for x in sorted(set(labels).union(*others)) if draw.random() < 0.6]
             out = draw.sample(sorted({"n", *kept[:3]}), len({"n", *kept[:3]}))
             equation = ",".join(map("".join, [labels, *others])) + "->" + "".join(out)
             places, labels = [*map(operand, others)], out
@@ -332,6 +336,14 @@ def test_a_loaded_constant_is_read_anew_and_what_is_kept_is_plain(at_any_cost, r
         assert not vars(kept[-1])
         torch.testing.assert_close(kept[-1], both(ours.constant, x))
     assert len(runs) == 3
+
+
+def test_a_constant_that_no_module_stores(runs, monkeypatch):
+    monkeypatch.setitem(limits.FEWEST_NUMBERS, "cpu", 2**18)
+    constant, x = mostly_zero(32, 32, 32, share=0.01), torch.randn(3000, 32)
+    plain = Running(lambda _, x: both(constant, x), torch.ones(1))
+    assert_alike([gr.accelerate(copy.deepcopy(plain))(x)], [plain(x)])
+    assert runs == [(3000, 32)]
 
 
 def test_batched_gradients(at_any_cost, runs):

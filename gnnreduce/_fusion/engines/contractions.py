@@ -24,7 +24,7 @@ Labels = tuple[Hashable, ...]  # one for each dim, as in an equation of `einsum`
 MOST_TERMS = 2**16
 # Nanoseconds on one core: for a multiply-add in torch's BLAS, a factor of a term in our kernel, a
 # number that is written and read again, a term that is listed, and the Python of one chain.
-_BLAS, _FACTOR, _NUMBER, _LISTING, _CALL = 0.03, 0.02, 0.7, 300, 300_000
+_BLAS, _FACTOR, _NUMBER, _LISTING, _CALL = 0.03, 0.02, 0.7, 300, 150_000
 _POINTS_A_TASK = 64
 
 
@@ -48,13 +48,21 @@ class Link:
 
     Attributes:
         formula: What `replay` computes, unless it reshapes.
-        work: A lower bound on the multiply-adds that torch would take.
+        work: A low estimate of the multiply-adds that torch would take.
+        has_constant: Whether it, or any link before it, is a `Constant`.
         tensor: Its numbers, once they are known.
     """
 
-    def __init__(self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        dtype: torch.dtype,
+        operands: Sequence[Link] = (),
+    ) -> None:
         self.shape, self.strides, self.dtype = tuple(shape), tuple(strides), dtype
-        self.operands: Sequence[Link] = ()
+        self.operands = operands
+        self.has_constant: bool = any(each.has_constant for each in operands)
         self.formula: Formula | None = None
         self.constant: Constant | None = None
         self.replay: Callable[..., Tensor] = self._dense
@@ -69,7 +77,7 @@ class Link:
     def computed(self) -> Tensor:
         """Later links then take it as an operand, and so pass their gradients through it."""
         if self.tensor is None:
-            plan = _Plan(self) if self.formula and not self.is_view else None
+            plan = _Plan(self) if self.formula and self.has_constant and not self.is_view else None
             if plan is not None and plan.is_quicker():
                 self.tensor = plan.run()
             else:
@@ -192,10 +200,9 @@ class _Plan:
 
     def run(self) -> Tensor:
         factors = [factor for _, factor in self.tables.values()]
-        sizes = tuple(pair for pair in self.sizes.items() if pair[0] not in self.points)
         used = {*self.results, *(x for term in self.terms for x in term.labels + term.unrolled)}
         inputs = tuple(self._size(self._rows(each)) for each in factors)
-        sizes = tuple(pair for pair in sizes if pair[0] in used)
+        sizes = tuple(pair for pair in self.sizes.items() if pair[0] in used)
         polynomial = _polynomial(self.terms, self.results, sizes, inputs)
         (out,) = evaluate(
             polynomial, [self._matrix(f, self._rows(f), self.points) for f in factors]
@@ -245,7 +252,7 @@ def _polynomial(
     degree, parts = max(len(term.factors) for term in terms), []
 
     def flat(labels: Labels, indices: dict[Hashable, np.ndarray]) -> Any:
-        return np.ravel_multi_index([indices[x] for x in labels] or [0], shape_of(labels) or [1])
+        return np.ravel_multi_index([indices[x] for x in labels], shape_of(labels)) if labels else 0
 
     def shape_of(labels: Labels) -> list[int]:
         return [sizes[label] for label in labels]

@@ -1,4 +1,4 @@
-"""Lists of sparse polynomials in the same variables, and their gradients, which are such lists too."""
+"""Sparse polynomials in the same variables, whose gradients are such polynomials too."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Polynomial:
         self._gradients: dict[tuple[tuple[bool, ...], ...], Polynomial] = {}
 
     def gradient(self, wanted: tuple[bool, ...], given: tuple[bool, ...]) -> Polynomial:
-        """From the inputs and the gradients of the `given` outputs, those of the `wanted` inputs."""
+        """Gives the `wanted` inputs' gradients, from the inputs and the `given` gradients."""
         if (wanted, given) not in self._gradients:
             is_wanted = np.repeat((False, *wanted), (1, *self.inputs))
             is_given = np.repeat(given, self.outputs)

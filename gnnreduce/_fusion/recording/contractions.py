@@ -7,7 +7,7 @@ that the user still holds is a tensor of its own to autograd, and a view shares 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 from weakref import ref
@@ -26,13 +26,17 @@ from gnnreduce._fusion.recording.rows import UnfusedError, require
 from gnnreduce._fusion.recording.strides import dense_strides
 from gnnreduce._fusion.recording.taps import with_history_of
 
+_PLAIN = Tensor, torch.nn.Parameter
 # These bound the time to multiply a chain out.
 _MOST_LINKS, _MOST_PRODUCTS = 96, 16
 # A result that is this many times its operands repays their copies, even if it meets no constant.
 _LEAST_GROWTH = 4
-# Looking for the zeros of an operand is cheap beside using each of its elements this often.
+# Looking for an operand's zeros, or copying it, is cheap beside using each element this often.
 _FEWEST_USES = 16
 _MOST_FILLED = 1 / 4
+# A tensor that the model does not store may be new at each call. Its first step alone must then
+# take several times as long as listing its terms, however few they are.
+_WORK_A_TERM, _FEWEST_TERMS = 2**16, 2**10
 _SAMPLE = np.arange(128) * 0.618034 % 1  # These fractions keep step with no dim.
 
 
@@ -42,6 +46,17 @@ class Pending:
     def __init__(self) -> None:
         self.tensors: list[ref[DeferredContraction]] = []
         self.copies: dict[int, tuple[ref[Tensor], Any, Link]] = {}
+        self.model: Any = None  # the first argument of the outermost call
+
+    @cached_property
+    def stored(self) -> set[int]:
+        """The ids of the model's own tensors that may be constants, or of their bases."""
+        found = set()
+        for module in self.model.modules() if isinstance(self.model, torch.nn.Module) else ():
+            for table in *private.tensor_tables(module), vars(module):
+                own = (each for _, each in table.items() if type(each) in _PLAIN)
+                found |= {id(private.owner_of(each)) for each in own if _may_be_constant(each)}
+        return found
 
 
 class DeferredContraction(Tensor):
@@ -95,8 +110,8 @@ class _Blank(torch.autograd.Function):
     @staticmethod
     @private.never_traced
     def backward(ctx: Any, grad: Any) -> Any:
-        options = {"retain_graph": True, "create_graph": torch.is_grad_enabled()}
-        return None, *torch.autograd.grad(ctx.link.tensor, ctx.operands, grad, **options)  # type: ignore[arg-type]
+        options: Any = {"retain_graph": True, "create_graph": torch.is_grad_enabled()}
+        return None, *torch.autograd.grad(ctx.link.tensor, ctx.operands, grad, **options)
 
 
 _blank = private.eager_apply(_Blank)
@@ -112,7 +127,9 @@ def _numbers(value: Any) -> Any:
 
 def record(recorder: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The deferred result, or else NotImplemented, once the arguments have been made plain."""
-    if func in formulas.CONTRACTIONS or _deferred_in(args, kwargs):
+    pending = recorder.contractions
+    may_start = func in formulas.CONTRACTIONS and (pending.tensors or _may_pay(pending, args))
+    if may_start or _deferred_in(args, kwargs):
         with RELEASING, private.without_function_overrides():
             try:
                 return _extend(recorder, func, args, kwargs)
@@ -120,6 +137,25 @@ def record(recorder: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 pass  # torch accepts or refuses these arguments.
         release(args, kwargs)
     return NotImplemented
+
+
+def _may_pay(pending: Pending, args: Any) -> bool:
+    """A quick look, which spares most calls the reading of their equations."""
+    with private.without_function_overrides():
+        operands = [each for each in args if type(each) in _PLAIN and not each.is_nested]
+        sizes = [size for each in operands for size in each.shape]
+        letters = args[0].partition("-")[0].replace(",", "") if type(args[0]) is str else ""
+        if len(letters) == len(sizes) and letters.isalpha():
+            sizes = [*dict(sorted(zip(letters, sizes, strict=True))).values()]
+        if prod(sizes) < _least_work() or not all(each.is_cpu for each in operands):
+            return False
+        is_long = prod(sizes) >= _WORK_A_TERM * _FEWEST_TERMS
+        return bool(pending.stored) or (is_long and any(map(_may_be_constant, operands)))
+
+
+def _least_work() -> int:
+    """Recording a chain takes about a millisecond, so its first step has to promise more."""
+    return 4 * limits.FEWEST_NUMBERS["cpu"]
 
 
 def release(args: Any, kwargs: dict[str, Any]) -> None:
@@ -146,8 +182,7 @@ def make_plain(recorder: Any, keeps_objects: bool = False) -> None:
 
 def _replace(tensor: DeferredContraction) -> None:
     link, is_in_cpp = tensor.deferred_link, tensor.deferred_in_cpp
-    assert link.tensor is not None
-    plain = with_history_of(tensor, link.tensor) if is_in_cpp else link.tensor
+    plain = with_history_of(tensor, link.computed()) if is_in_cpp else link.computed()
     if private.swap_contents(tensor, plain):
         for name in [name for name in vars(tensor) if name.startswith("deferred_")]:
             vars(plain)[name] = vars(tensor).pop(name)
@@ -176,8 +211,8 @@ def _extend(recorder: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Tens
         if (like := func(blank, *args[1:], **kwargs)) is blank:
             return tensor
         require(like.dtype is dtype, "it changes the dtype")
-        link = Link(like.shape, like.stride(), dtype)
-        link.operands, link.is_view = [tensor.deferred_link], True
+        link = Link(like.shape, like.stride(), dtype, [tensor.deferred_link])
+        link.is_view = True
         if func in formulas.PERMUTATIONS:
             link.formula = formulas.permutation(func, args, kwargs)
     chain = list(link.chain())
@@ -211,26 +246,41 @@ def _computing(
     formula: Formula = formulas.READERS[func](*args, **kwargs)
     sizes = formulas.sizes_of(formula, operands)
     shape, work = [sizes[label] for label in formula.output], formulas.least_work(formula, sizes)
-    is_open, fewest = bool(pending.tensors), limits.fewest_numbers(operands[0].device)
-    require(is_open or work >= max(fewest, 1), "it is small")
-    links = [getattr(each, "deferred_link", None) or _constant(each, work) for each in operands]
-    if not any(part.constant for each in links if each for part in each.chain()):
-        copied = sum(t.numel() for t, each in zip(operands, links, strict=True) if each is None)
-        is_large = prod(shape) > (copied if is_open else max(_LEAST_GROWTH * copied, fewest))
-        require(is_large and func in formulas.CONTRACTIONS, "it has no constant")
-    links = [each or _copy(pending, tensor) for tensor, each in zip(operands, links, strict=True)]
-    link = Link(shape, formulas.strides_of(func, args, kwargs, shape), operands[0].dtype)
-    link.operands, link.formula, link.work = links, formula, work  # type: ignore[assignment]
+    is_first, fewest = not pending.tensors, _least_work()
+    require(not is_first or work >= fewest, "it is small")
+    links = [
+        getattr(each, "deferred_link", None) or _constant(pending, each, work) for each in operands
+    ]
+    copied = sum(t.numel() for t, each in zip(operands, links, strict=True) if each is None)
+    grows = prod(shape) > (_LEAST_GROWTH if is_first else 1) * copied
+    if any(each.has_constant for each in links if each):
+        is_heavy = work > _FEWEST_USES * (copied + prod(shape))
+        require(not is_first or grows or is_heavy, "its time goes into reading its operands")
+    else:
+        is_outer = fewest <= prod(shape) == prod(sizes.values())
+        require(grows and func in formulas.CONTRACTIONS, "it has no constant")
+        require(not is_first or (is_outer and pending.stored), "it will meet no constant")
+    inputs = [each or _copy(pending, tensor) for tensor, each in zip(operands, links, strict=True)]
+    link = Link(shape, formulas.strides_of(func, args, kwargs, shape), operands[0].dtype, inputs)
+    link.formula, link.work = formula, work
     link.is_view = func is torch.einsum and len(operands) == 1 and len(shape) == len(sizes)
     return link
 
 
-def _constant(tensor: Tensor, work: int) -> Link | None:
+def _may_be_constant(tensor: Tensor) -> bool:
     """A mostly zero matrix is rather data, such as a one-hot code or the edges of a graph."""
+    return tensor.dim() > 2 and not tensor.requires_grad and tensor.is_floating_point()
+
+
+def _constant(pending: Pending, tensor: Tensor, work: int) -> Link | None:
     count = tensor.numel()
-    if tensor.requires_grad or tensor.dim() < 3 or work < _FEWEST_USES * count:
+    if not _may_be_constant(tensor) or work < _FEWEST_USES * count:
         return None
     most = min(_MOST_FILLED * count, MOST_TERMS)
+    if id(private.owner_of(tensor)) not in pending.stored:
+        if work < _WORK_A_TERM * _FEWEST_TERMS:
+            return None
+        most = min(most, work // _WORK_A_TERM)
     sample = tensor.take(torch.from_numpy((_SAMPLE * count).astype(np.int64)))
     if int(sample.count_nonzero()) > 2 + 1.5 * len(_SAMPLE) * most / count:
         return None
@@ -240,17 +290,16 @@ def _constant(tensor: Tensor, work: int) -> Link | None:
     values = tensor.take(torch.from_numpy(positions)).double().numpy()
     link = Link(tensor.shape, dense_strides(tensor.shape, tensor), tensor.dtype)
     link.constant = Constant(link.shape, positions.tobytes(), values.tobytes())
+    link.has_constant = True
     return link
 
 
 def _copy(pending: Pending, tensor: Tensor) -> Link:
     """A tensor that is read again unchanged is the same variable, so that like terms merge."""
-    history = tensor.requires_grad and torch.is_grad_enabled(), tensor.grad_fn
-    if known := pending.copies.get(id(tensor)):
-        original, before, link = known
-        copy = link.tensor
-        is_same = original() is tensor and before == history and copy is not None
-        if is_same and copy.dtype is tensor.dtype and torch.equal(copy, tensor):  # type: ignore[union-attr, arg-type]
+    history = tensor.dtype, tensor.requires_grad and torch.is_grad_enabled(), tensor.grad_fn
+    if id(tensor) in pending.copies:
+        original, before, link = pending.copies[id(tensor)]
+        if original() is tensor and before == history and torch.equal(link.computed(), tensor):
             return link
     copy = tensor.clone()
     link = Link(copy.shape, copy.stride(), copy.dtype)

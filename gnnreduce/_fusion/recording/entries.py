@@ -210,6 +210,8 @@ def call_recorded(
             CURRENT.small_in, CURRENT.small_layer = before
     with _recording() if is_outermost else nullcontext(recorder) as recorder:
         recorder.inputs.note_edges(*counts)
+        if is_outermost and args:
+            recorder.contractions.model = args[0]
         if is_script:
             return recorder.run_script(function, args, kwargs)
         return function(*args, **kwargs)

@@ -103,14 +103,15 @@ def sizes_of(formula: Formula, operands: Sequence[Tensor]) -> dict[Hashable, int
 
 
 def least_work(formula: Formula, sizes: dict[Hashable, int]) -> int:
-    """Whatever the order, each factor is multiplied by at least one other."""
+    """Whatever the order, each factor is multiplied by at least one other. A third factor also
+    makes torch write an intermediate, which takes at least as long again."""
     factors = formula.products[0][1]
 
     def with_cheapest(at: int) -> int:
         others = (labels for other, labels in factors.items() if other != at)
         return min((prod(sizes[x] for x in {*factors[at], *each}) for each in others), default=0)
 
-    return max(map(with_cheapest, factors))
+    return max(map(with_cheapest, factors)) * (1 + (len(factors) > 2))
 
 
 CONTRACTIONS = frozenset((torch.einsum, torch.tensordot))
