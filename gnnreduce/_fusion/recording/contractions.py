@@ -18,7 +18,7 @@ from torch import Tensor
 
 from gnnreduce._base import torch_private as private
 from gnnreduce._base.extension import are_readable
-from gnnreduce._fusion.engines.contractions import MOST_TERMS, Constant, Formula, Link
+from gnnreduce._fusion.engines.contractions import MOST_TERMS, Constant, Link
 from gnnreduce._fusion.recording import formulas, limits
 from gnnreduce._fusion.recording.deferred import RELEASING, map_leaves, tensors_in
 from gnnreduce._fusion.recording.functions import QUERY, kind_of
@@ -128,7 +128,7 @@ def _numbers(value: Any) -> Any:
 def record(recorder: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The deferred result, or else NotImplemented, once the arguments have been made plain."""
     pending = recorder.contractions
-    may_start = func in formulas.CONTRACTIONS and (pending.tensors or _may_pay(pending, args))
+    may_start = func in formulas.CONTRACTIONS and (pending.tensors or _may_pay(recorder, args))
     if may_start or _deferred_in(args, kwargs):
         with RELEASING, private.without_function_overrides():
             try:
@@ -139,7 +139,7 @@ def record(recorder: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return NotImplemented
 
 
-def _may_pay(pending: Pending, args: Any) -> bool:
+def _may_pay(recorder: Any, args: Any) -> bool:
     """A quick look, which spares most calls the reading of their equations."""
     with private.without_function_overrides():
         operands = [each for each in args if type(each) in _PLAIN and not each.is_nested]
@@ -147,15 +147,18 @@ def _may_pay(pending: Pending, args: Any) -> bool:
         letters = args[0].partition("-")[0].replace(",", "") if type(args[0]) is str else ""
         if len(letters) == len(sizes) and letters.isalpha():
             sizes = [*dict(sorted(zip(letters, sizes, strict=True))).values()]
-        if prod(sizes) < _least_work() or not all(each.is_cpu for each in operands):
+        if prod(sizes) < _least_work(recorder) or not all(each.is_cpu for each in operands):
             return False
         is_long = prod(sizes) >= _WORK_A_TERM * _FEWEST_TERMS
-        return bool(pending.stored) or (is_long and any(map(_may_be_constant, operands)))
+        return bool(recorder.contractions.stored) or (
+            is_long and any(map(_may_be_constant, operands))
+        )
 
 
-def _least_work() -> int:
-    """Recording a chain takes about a millisecond, so its first step has to promise more."""
-    return 4 * limits.FEWEST_NUMBERS["cpu"]
+def _least_work(recorder: Any) -> int:
+    """Recording a chain takes about a millisecond, so its first step has to promise more.
+    That is little to a call that has edges to record."""
+    return limits.FEWEST_NUMBERS["cpu"] * (1 if recorder.tensors.serial else 4)
 
 
 def release(args: Any, kwargs: dict[str, Any]) -> None:
@@ -203,7 +206,7 @@ def _extend(recorder: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Tens
     require(recorder.is_recording() and not torch.is_autocast_enabled("cpu"), "of its surroundings")
     require(limits.has_cpu_engine(operands[0].device), "it has no kernel")
     if func in formulas.READERS:
-        link = _computing(recorder.contractions, func, args, kwargs, operands)
+        link = _computing(recorder, func, args, kwargs, operands)
     else:
         require(func in formulas.RESHAPES or func in formulas.PERMUTATIONS, "it has no formula")
         (tensor,) = own
@@ -240,13 +243,11 @@ def _products(link: Link) -> int:
     return sum(prod(counts[at] for at in factors) for _, factors in link.formula.products)
 
 
-def _computing(
-    pending: Pending, func: Any, args: Any, kwargs: Any, operands: Sequence[Any]
-) -> Link:
-    formula: Formula = formulas.READERS[func](*args, **kwargs)
+def _computing(recorder: Any, func: Any, args: Any, kwargs: Any, operands: Sequence[Any]) -> Link:
+    pending, formula = recorder.contractions, formulas.READERS[func](*args, **kwargs)
     sizes = formulas.sizes_of(formula, operands)
     shape, work = [sizes[label] for label in formula.output], formulas.least_work(formula, sizes)
-    is_first, fewest = not pending.tensors, _least_work()
+    is_first, fewest = not pending.tensors, _least_work(recorder)
     require(not is_first or work >= fewest, "it is small")
     links = [
         getattr(each, "deferred_link", None) or _constant(pending, each, work) for each in operands
