@@ -1,8 +1,10 @@
 """Contractions with a mostly zero constant run through its non-zero terms."""
 
 import copy
+import gc
 import pickle
 import random
+import weakref
 from math import inf, prod
 
 import pytest
@@ -344,6 +346,16 @@ def test_a_constant_that_no_module_stores(runs, monkeypatch):
     plain = Running(lambda _, x: both(constant, x), torch.ones(1))
     assert_alike([gr.accelerate(copy.deepcopy(plain))(x)], [plain(x)])
     assert runs == [(3000, 32)]
+
+
+def test_a_model_that_keeps_its_result_is_freed(at_any_cost, runs):
+    ours = gr.accelerate(Running(meets_edges, mostly_zero(4, 4, 4)))
+    ours.last = ours(torch.randn(20, 4, requires_grad=True))
+    references = weakref.ref(ours), weakref.ref(ours.last)
+    del ours
+    gc.collect()
+    assert runs
+    assert [each() for each in references] == [None, None]
 
 
 def test_batched_gradients(at_any_cost, runs):

@@ -6,11 +6,11 @@ that the user still holds is a tensor of its own to autograd, and a view shares 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from math import prod
 from typing import Any
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 import torch
@@ -41,22 +41,30 @@ _SAMPLE = np.arange(128) * 0.618034 % 1  # These fractions keep step with no dim
 
 
 class Pending:
-    """A recorder's deferred contractions, and the operands that they have read."""
+    """A recorder's deferred contractions, and the operands that they have read. It refers to them
+    weakly, since autograd's graph may hold the recorder."""
 
     def __init__(self) -> None:
         self.tensors: list[ref[DeferredContraction]] = []
-        self.copies: dict[int, tuple[ref[Tensor], Any, Link]] = {}
-        self.model: Any = None  # the first argument of the outermost call
+        self.copies: WeakValueDictionary[int, _Copy] = WeakValueDictionary()
+        self.model: Callable[[], Any] = type(None)  # that of the outermost call
 
     @cached_property
     def stored(self) -> set[int]:
         """The ids of the model's own tensors that may be constants, or of their bases."""
-        found = set()
-        for module in self.model.modules() if isinstance(self.model, torch.nn.Module) else ():
+        found, model = set(), self.model()
+        for module in () if model is None else model.modules():
             for table in *private.tensor_tables(module), vars(module):
                 own = (each for _, each in table.items() if type(each) in _PLAIN)
                 found |= {id(private.owner_of(each)) for each in own if _may_be_constant(each)}
         return found
+
+
+class _Copy(Link):
+    def __init__(self, original: Tensor, history: Any) -> None:
+        copy = original.clone()
+        super().__init__(copy.shape, copy.stride(), copy.dtype)
+        self.tensor, self.original, self.history = copy, ref(original), history
 
 
 class DeferredContraction(Tensor):
@@ -176,7 +184,7 @@ def make_plain(recorder: Any, keeps_objects: bool = False) -> None:
         for each in held:
             with torch.set_grad_enabled(each.deferred_tracks_grad):
                 each.deferred_link.computed()
-        pending.copies = {}
+        pending.copies.clear()
         if not keeps_objects:
             pending.tensors = []
             for each in held:
@@ -298,11 +306,8 @@ def _constant(pending: Pending, tensor: Tensor, work: int) -> Link | None:
 def _copy(pending: Pending, tensor: Tensor) -> Link:
     """A tensor that is read again unchanged is the same variable, so that like terms merge."""
     history = tensor.dtype, tensor.requires_grad and torch.is_grad_enabled(), tensor.grad_fn
-    if id(tensor) in pending.copies:
-        original, before, link = pending.copies[id(tensor)]
-        if original() is tensor and before == history and torch.equal(link.computed(), tensor):
-            return link
-    copy = tensor.clone()
-    link = Link(copy.shape, copy.stride(), copy.dtype)
-    link.tensor, pending.copies[id(tensor)] = copy, (ref(tensor), history, link)
+    link = pending.copies.get(id(tensor))
+    is_same = link is not None and link.original() is tensor and link.history == history
+    if link is None or not (is_same and torch.equal(link.computed(), tensor)):
+        link = pending.copies[id(tensor)] = _Copy(tensor, history)
     return link

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -210,8 +211,8 @@ def call_recorded(
             CURRENT.small_in, CURRENT.small_layer = before
     with _recording() if is_outermost else nullcontext(recorder) as recorder:
         recorder.inputs.note_edges(*counts)
-        if is_outermost and args:
-            recorder.contractions.model = args[0]
+        if is_outermost and args and isinstance(args[0], torch.nn.Module):
+            recorder.contractions.model = ref(args[0])
         if is_script:
             return recorder.run_script(function, args, kwargs)
         return function(*args, **kwargs)

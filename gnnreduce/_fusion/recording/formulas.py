@@ -10,15 +10,11 @@ import torch
 from torch import Tensor
 
 from gnnreduce._fusion.engines.contractions import Formula, Labels
+from gnnreduce._fusion.recording.functions import spellings
 from gnnreduce._fusion.recording.rows import require
 from gnnreduce._fusion.recording.strides import dense_strides, miniature
 
 _EQUATION = re.compile(r"[a-zA-Z.,]+(->[a-zA-Z.]*)?")
-
-
-def _spellings(names: str) -> list[Any]:
-    homes = torch, Tensor
-    return [getattr(home, name) for home in homes for name in names.split() if hasattr(home, name)]
 
 
 def _from_last(dims: int) -> Labels:
@@ -115,14 +111,14 @@ def least_work(formula: Formula, sizes: dict[Hashable, int]) -> int:
 
 
 CONTRACTIONS = frozenset((torch.einsum, torch.tensordot))
-PERMUTATIONS = frozenset(_spellings("permute transpose movedim swapaxes contiguous"))
-RESHAPES = frozenset(_spellings("view reshape flatten squeeze unsqueeze"))
+PERMUTATIONS = frozenset(spellings("permute transpose movedim swapaxes contiguous"))
+RESHAPES = frozenset(spellings("view reshape flatten squeeze unsqueeze"))
 READERS: dict[Any, Callable[..., Formula]] = {
     torch.einsum: _einsum,
     torch.tensordot: _tensordot,
-    **dict.fromkeys(_spellings("add"), lambda a, b: _sum(a, b, 1.0)),
-    **dict.fromkeys(_spellings("sub"), lambda a, b: _sum(a, b, -1.0)),
-    **dict.fromkeys(_spellings("neg"), lambda a: _product(a, -1)),
-    **dict.fromkeys(_spellings("mul"), _product),
-    **dict.fromkeys(_spellings("div"), _quotient),
+    **dict.fromkeys(spellings("add"), lambda a, b: _sum(a, b, 1.0)),
+    **dict.fromkeys(spellings("sub"), lambda a, b: _sum(a, b, -1.0)),
+    **dict.fromkeys(spellings("neg"), lambda a: _product(a, -1)),
+    **dict.fromkeys(spellings("mul"), _product),
+    **dict.fromkeys(spellings("div"), _quotient),
 }

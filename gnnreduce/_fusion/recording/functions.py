@@ -78,7 +78,7 @@ def why_plain(func: Any) -> str:
     return f"{name} needs a tensor that has memory"
 
 
-def _spellings(names: str) -> list[Any]:
+def spellings(names: str) -> list[Any]:
     homes = torch, Tensor, functional
     return [getattr(home, name) for home in homes for name in names.split() if hasattr(home, name)]
 
@@ -94,12 +94,12 @@ REDUCTIONS = frozenset(
 )
 GATHERS = frozenset(
     (
-        *_spellings("index_select gather take_along_dim repeat_interleave __getitem__ embedding"),
+        *spellings("index_select gather take_along_dim repeat_interleave __getitem__ embedding"),
         torch.ops.gnnreduce.gather.default,
     )
 )
 ROW_WISE = frozenset(
-    _spellings(
+    spellings(
         """linear matmul __matmul__ mm add sub mul div pow __pow__ __rsub__ __rdiv__ __rtruediv__
         neg abs square sqrt rsqrt exp log log1p sin cos tanh sigmoid relu leaky_relu elu celu selu
         gelu silu mish softplus prelu clamp layer_norm rms_norm normalize cat"""
