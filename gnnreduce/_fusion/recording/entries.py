@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -17,9 +18,10 @@ from gnnreduce._base import torch_private as private
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._core import gather
-from gnnreduce._fusion.recording import functions, limits, notes
+from gnnreduce._fusion.recording import contractions, functions, limits, notes
 from gnnreduce._fusion.recording.deferred import Deferred, deferred_in, tensors_in, with_plain
 from gnnreduce._fusion.recording.direct import QUICKER
+from gnnreduce._fusion.recording.formulas import CONTRACTIONS
 from gnnreduce._fusion.recording.operators import CURRENT, ELSEWHERE, surroundings
 from gnnreduce._fusion.recording.recorder import Recorder, release
 from gnnreduce.ops import Graph
@@ -28,7 +30,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _IDS = torch.int64, torch.int32
 _PLAIN = Tensor, torch.nn.Parameter
 _SEEN = functions.GATHERS | functions.REDUCTIONS | functions.ROW_WISE | functions.DIFFERENTIATING
-_SEEN |= {functions.SET_DATA, *QUICKER}
+_SEEN |= {functions.SET_DATA, *QUICKER, *CONTRACTIONS}
 
 
 class _SeeingFunctions(TorchFunctionMode):
@@ -42,6 +44,10 @@ class _SeeingFunctions(TorchFunctionMode):
         if is_dynamo_compiling() or func not in _SEEN:
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs, recorder = kwargs or {}, self.recorder
+        if func in CONTRACTIONS or recorder.contractions.tensors:
+            result = contractions.record(recorder, func, args, kwargs)
+            if result is not NotImplemented:
+                return result
         if func in functions.DIFFERENTIATING:
             return _differentiate(recorder, func, args, kwargs)
         if func == functions.SET_DATA:  # torch does not ask the new value for an override.
@@ -125,6 +131,8 @@ def _call_unrecorded(reason: str, function: Any, /, *args: Any, **kwargs: Any) -
     recorder = CURRENT.recorder
     if recorder is None or recorder.is_busy or recorder.tensors.in_call:
         return function(*args, **kwargs)
+    if recorder.contractions.tensors:
+        contractions.release(args, kwargs)
     if recorder.tensors.serial:
         recorder.tensors.in_python = recorder.tensors.serial
         release(deferred_in(args, kwargs.values()), reason)
@@ -203,6 +211,8 @@ def call_recorded(
             CURRENT.small_in, CURRENT.small_layer = before
     with _recording() if is_outermost else nullcontext(recorder) as recorder:
         recorder.inputs.note_edges(*counts)
+        if is_outermost and args and isinstance(args[0], torch.nn.Module):
+            recorder.contractions.model = ref(args[0])
         if is_script:
             return recorder.run_script(function, args, kwargs)
         return function(*args, **kwargs)
