@@ -16,9 +16,9 @@ find_package(nanobind CONFIG REQUIRED)
 set(csrc gnnreduce/csrc)
 set(cpu ${csrc}/cpu)
 set(sources bindings/module bindings/edge_lists bindings/launch bindings/neighbors bindings/sampling
-            bindings/tensors cpu/prefetch cpu/threads edge_lists/ids edge_lists/merge
-            neighbors/images neighbors/order neighbors/triplets
-            sampling/sampler sampling/walks)
+            bindings/sparse bindings/tensors cpu/prefetch cpu/threads
+            edge_lists/ids edge_lists/merge neighbors/images neighbors/order neighbors/triplets
+            sampling/sampler sampling/subgraphs sampling/walks sparse/product)
 list(TRANSFORM sources REPLACE ".+" "${csrc}/\\0.cpp")
 nanobind_add_module(_native STABLE_ABI NOMINSIZE ${sources})
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})

@@ -14,3 +14,7 @@ class BadValueError(ValueError, RuntimeError):
 
 class BadTypeError(TypeError, RuntimeError):
     """An argument has the wrong type or dtype."""
+
+
+class TooLargeError(BadValueError, MemoryError):
+    """The result would not fit in memory."""

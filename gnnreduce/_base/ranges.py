@@ -9,7 +9,11 @@ def ranges(starts: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     sizes = sizes_of(starts, chosen)
     owner = torch.repeat_interleave(sizes)
     shift = starts.index_select(0, chosen) - (sizes.cumsum(0) - sizes)
-    return torch.arange(len(owner)) + shift.index_select(0, owner), owner, shift
+    return (
+        torch.arange(len(owner), device=owner.device) + shift.index_select(0, owner),
+        owner,
+        shift,
+    )
 
 
 def sizes_of(starts: Tensor, chosen: Tensor) -> Tensor:

@@ -49,6 +49,7 @@ forward_gradients = forward_ad._set_fwd_grad_enabled
 assume = torch._check
 assert_later = torch._assert_async
 script_as_operator = _builtins._register_builtin
+script_overload = torch.jit._overload
 
 
 def eager_apply(function: type[Function]) -> Callable[..., Any]:

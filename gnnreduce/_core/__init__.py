@@ -8,6 +8,15 @@ from gnnreduce._backends import is_captured
 from gnnreduce._core.attending import Attended, attend
 from gnnreduce._core.calculus import COMBINES
 from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
+from gnnreduce._core.compressed import (
+    check_pointers,
+    check_sorted_ids,
+    group_ids,
+    ids_to_pointers,
+    pointers_to_ids,
+    sort_entries,
+    take,
+)
 from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
 from gnnreduce._core.dense.perceptron import perceptron
 from gnnreduce._core.dense.products import LARGEST_WEIGHT, kind_for_kernel
@@ -26,6 +35,7 @@ from gnnreduce._core.plans import (
     at_least,
     compressed_plan,
     edge_plan,
+    in_range,
     index_plan,
     one_group,
     plan_of,
@@ -38,4 +48,5 @@ from gnnreduce._core.reductions import extreme, reduce_many, reduce_one
 from gnnreduce._core.relations import Relations
 from gnnreduce._core.sides import assert_none, build_edges, build_side, check_range
 from gnnreduce._core.softmaxes import softmax
+from gnnreduce._core.spgemm import sparse_product
 from gnnreduce._core.sums import SUM, counts, dot, gather, total

@@ -27,6 +27,7 @@ class Loops(NamedTuple):
 
     weight: float
     adds: bool  # whether `weight` adds to that of a loop the node has, or gives way to it
+    replaces: bool = False  # whether it does neither, and takes that loop's place
 
 
 def normalised(
@@ -113,7 +114,7 @@ def _unweighted(plan: Plan, dtype: torch.dtype) -> Tensor:
 def _weighted(plan: Plan, weight: Tensor, loops: Loops | None) -> tuple[Plan, Tensor]:
     if loops is not None:
         looped = with_self_loops(plan, plan.num_targets)
-        if looped.kept is None:
+        if looped.kept is None or loops.replaces:
             own = weight.new_full((plan.num_targets,), loops.weight)
         else:
             own = loop_weights(plan, weight, loops)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base.modes import is_eager
-from gnnreduce._base.torch_private import never_traced, script_as_operator
+from gnnreduce._base.torch_private import never_traced
 from gnnreduce._core.primitive import LIBRARY, define_operator
+from gnnreduce._core.script_source import scripts_as_operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 Fake = Callable[..., Any]
@@ -60,7 +61,7 @@ def opaque(*schemas: str, fake: Fake, is_random: bool = False) -> Callable[[F], 
             tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
             return (function if is_eager(*tensors) else operator)(*args, **kwargs)
 
-        script_as_operator(call, f"gnnreduce::{name}")
+        scripts_as_operator(call, schemas)
         return cast(F, call)
 
     return register

@@ -181,9 +181,12 @@ def reduce_one(
     return reduce_many(plan, x, dim, (reduction,), weight, attr, combine)[0]
 
 
-def extreme(plan: Plan, x: Tensor, dim: int, reduction: str) -> tuple[Tensor, Tensor]:
-    """The min or max of per-edge x, and the winning edge: the number of edges if there is none."""
-    value, arg = REDUCE(plan, x, None, None, dim, "add", reduction, 64)
+def extreme(
+    plan: Plan, x: Tensor, dim: int, reduction: str, weight: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The min or max of per-edge x, or of weighted sources, and the winning edge: the number of
+    edges if there is none."""
+    value, arg = REDUCE(plan, x, weight, None, dim, "add", reduction, 64)
     return value, arg
 
 

@@ -12,8 +12,11 @@ from torch import Tensor
 from gnnreduce._backends import CPU, backend_for
 from gnnreduce._backends.interface import Search
 from gnnreduce._base.errors import BadTypeError, BadValueError
+from gnnreduce._base.memory import check_fits
 from gnnreduce._base.tensors import accumulator
 from gnnreduce._neighbors.clouds import as_points, finite_peak, host_pointers, in_range, pointers_of
+from gnnreduce._neighbors.estimate import PAIR_BYTES, check_result_fits
+from gnnreduce._neighbors.lattices import squared_up
 from gnnreduce._neighbors.search import checked_radius, squared
 
 # A cell is flat if its volume is less than this share of the product of its sides.
@@ -23,6 +26,9 @@ _FLATTEST = 1e-6
 _SHRINK = 1 - 2**-40
 # Images reach this many cells farther than they must, which is more than their rounding.
 _SLACK = 1e-6
+# For an image's atom, position and shift in three dims, and its place in the search's tree.
+_IMAGE_BYTES = 100
+_UNITS = "check that cell, pos and r have the same unit"
 
 
 def shift_dtype(pos: Tensor, cell: Any) -> torch.dtype:
@@ -44,6 +50,7 @@ def periodic_pairs(pos: Tensor, r: Any, cell: Any, pbc: Any, batch: Any) -> tupl
         raise BadValueError(f"cell or pbc is for {len(cells)} graphs, but batch is None")
     ptr = pointers_of("batch", batch, points, None if len(cells) == 1 else len(cells))
     ptr = host_pointers("batch", ptr, len(points))
+    cells, changes = squared_up(cells, is_periodic)
     duals = _duals(cells, is_periodic)
     if not (len(points) and r):
         return points.new_empty(2, 0, dtype=torch.int64), points.new_empty(
@@ -52,11 +59,15 @@ def periodic_pairs(pos: Tensor, r: Any, cell: Any, pbc: Any, batch: Any) -> tupl
 
     reach = (r * duals.norm(dim=2) + _SLACK) * is_periodic
     lattice = [t.expand(len(ptr) - 1, *t.shape[1:]).contiguous() for t in (cells, duals, reach)]
+    images = float(((1 + 2 * lattice[2]).prod(1) * ptr.diff()).sum())
+    check_fits("r reaches about {} images of the atoms", images, _IMAGE_BYTES, host.device, _UNITS)
+    most_shift = min(1 / (2 * torch.finfo(dtype).eps), 2**30)
     try:
-        most_shift = min(1 / (2 * torch.finfo(dtype).eps), 2**30)
         starts, own, atoms, places, shifts = CPU.images(host, ptr, lattice, most_shift)
     except ValueError as error:
         raise BadValueError(str(error)) from None
+    if changes is not None:
+        shifts = _along_given_axes(shifts, changes, starts[ptr], most_shift)
     scale, (places,) = in_range(finite_peak("pos", places), places)
     places, shifts = places.float() if pos.is_mps else places, shifts.to(accumulator(dtype))
     own, atoms, places, shifts = (each.to(pos.device) for each in (own, atoms, places, shifts))
@@ -64,8 +75,18 @@ def periodic_pairs(pos: Tensor, r: Any, cell: Any, pbc: Any, batch: Any) -> tupl
     backend, limit = backend_for(pos.device), squared(r * _SHRINK * scale, places.dtype)
     sides = places, backend.gather(places, own, 0), starts[ptr], ptr
     job = Search(*sides, len(places), limit, own, False, 1)
+    check_result_fits(job, PAIR_BYTES + shifts[0].nbytes, _UNITS)
     edge_index, shifts = backend.search_images(job, atoms, shifts)
     return edge_index, shifts.to(dtype)
+
+
+def _along_given_axes(shifts: Tensor, changes: Tensor, ptr: Tensor, most: float) -> Tensor:
+    """The images' shifts in the caller's cells, from those in the cells that were searched."""
+    changes = changes.expand(len(ptr) - 1, -1, -1).repeat_interleave(ptr.diff(), 0)
+    shifts = (shifts[:, :, None] * changes).sum(1)
+    if not shifts.abs().max() < most:
+        raise BadValueError("pos or r spans more cells than the dtype of cell can count")
+    return shifts
 
 
 def _cells(cell: Any, pbc: Any, points: Tensor) -> tuple[Tensor, Tensor]:

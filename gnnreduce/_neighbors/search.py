@@ -11,6 +11,7 @@ from gnnreduce._backends.interface import Search
 from gnnreduce._base.checks import integer, number, size
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._neighbors.clouds import as_points, finite_peak, host_pointers, in_range, on_sphere
+from gnnreduce._neighbors.estimate import PAIR_BYTES, check_result_fits
 
 
 def knn(
@@ -31,11 +32,11 @@ def radius(
     ptr_x: Tensor | None = None,
     ptr_y: Tensor | None = None,
     r: float = 1.0,
-    max_num_neighbors: int = 32,
+    max_num_neighbors: int | None = 32,
     num_workers: int = 1,
     ignore_same_index: bool = False,
 ) -> Tensor:
-    most = checked_cap("max_num_neighbors", max_num_neighbors)
+    most = checked_most(max_num_neighbors)
     return search(x, y, ptr_x, ptr_y, most, checked_radius(r), skips_own=ignore_same_index)
 
 
@@ -53,6 +54,10 @@ def nearest(
 
 def checked_cap(name: str, value: Any) -> int:
     return size(name, min(integer(name, value), 2**31))
+
+
+def checked_most(value: Any) -> int:
+    return 2**31 if value is None else checked_cap("max_num_neighbors", value)
 
 
 def checked_radius(r: Any) -> float:
@@ -108,6 +113,8 @@ def search(
     limit = squared(r * scale, sides[0].dtype)
     most = min(most, len(points)) - own_first
     job = Search(sides[0], sides[-1], ptr_x, ptr_y, most, limit, own, own_first, query_row)
+    cause = "k" if math.isinf(r) else "r, and that it has the unit of the positions"
+    check_result_fits(job, PAIR_BYTES, f"check {cause}")
     return backend_for(points.device).search(job)
 
 

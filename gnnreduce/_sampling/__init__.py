@@ -1,4 +1,4 @@
-"""Draws neighbourhoods of nodes, walks, matchings and parts."""
+"""Draws neighbourhoods of nodes, subgraphs, walks, matchings and parts."""
 
 # ruff: noqa: F401
 from gnnreduce._sampling.arrays import as_numbers, new_seed
@@ -13,4 +13,5 @@ from gnnreduce._sampling.sampler import (
     Relation,
     draw,
 )
+from gnnreduce._sampling.subgraphs import Subgraph, draw_by_budget, ego_graphs, induce
 from gnnreduce._sampling.walking import fake_walks, graclus_cluster, walks

@@ -77,9 +77,7 @@ def draw(
     arrays, none = Arrays(), torch.empty(0, dtype=torch.int64, device="cpu")
     seeds = [arrays.ids(names[2] + k.label, none if k.seeds is None else k.seeds) for k in kinds]
     pointers = [arrays.pointers(names[0] + each.label, each.indptr) for each in relations]
-    counts = [UNKNOWN_COUNT] * len(kinds)
-    for each in sorted(relations, key=lambda each: len(each.indptr)):
-        counts[each.target] = len(each.indptr) - 1
+    counts = node_counts(len(kinds), relations)
     hops = max((len(each.fanouts) for each in relations), default=0)
 
     packed, held = [], []
@@ -116,6 +114,14 @@ def draw(
         [DrawnNodes(tensor(ids.reshape(2, -1) if disjoint else ids), n) for ids, n in nodes],
         [DrawnEdges(tensor(ends.reshape(2, -1)), tensor(at), n) for ends, at, n in edges],
     )
+
+
+def node_counts(kinds: int, relations: Sequence[Relation]) -> list[int]:
+    """The number of nodes of each kind, as far as the pointers tell."""
+    counts = [UNKNOWN_COUNT] * kinds
+    for each in sorted(relations, key=lambda each: len(each.indptr)):
+        counts[each.target] = len(each.indptr) - 1
+    return counts
 
 
 def _rows_in_order(relation: Relation, time: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from gnnreduce._base.checks import check_choice
+from gnnreduce._base.pyg_data import with_edge_index
 from gnnreduce._sampling import (
     EVERY_EDGE,
     STRATEGIES,
@@ -39,7 +40,8 @@ class NeighborLoader:
     shape of an attribute does not say what it belongs to, its name must.
 
     Args:
-        data: A graph. If its edges are sorted by target, they are not copied.
+        data: A graph, with an `edge_index` or an `adj_t`. An `edge_index` that is sorted by
+            target is not copied.
         num_neighbors: For each hop, how many incoming edges to draw for each node; -1 takes all.
         input_nodes: The nodes to make batches of, as ids or as a mask. By default, all.
         replace: Draws with replacement, so a node with any edge gets exactly the number asked.
@@ -85,6 +87,7 @@ class NeighborLoader:
                 "data is a HeteroData; PyG's NeighborLoader takes it, and runs on our sampler "
                 "after gnnreduce.compat.install()"
             )
+        data = with_edge_index(data)
         if not isinstance(data, Data) or data.edge_index is None:
             raise TypeError(f"data is a {type(data).__name__}; expected a Data with an edge_index")
         if not isinstance(num_neighbors, Sequence | np.ndarray | Tensor):

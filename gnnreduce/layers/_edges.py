@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
+from torch_geometric.typing import SparseTensor
 
 from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows, checked_edge_index
@@ -18,7 +19,8 @@ from gnnreduce._core import compressed_plan, edge_plan, plan_of, size_of
 from gnnreduce._fusion import limits
 from gnnreduce.ops import Graph
 
-# A 2 × E index (or PyG's EdgeIndex), a torch sparse matrix with a row for each target, or a Graph.
+# A 2 × E index (or PyG's EdgeIndex), a Graph, or a sparse matrix with a row for each target:
+# torch's or a SparseTensor.
 Adjacency = Tensor | Graph
 Pair = tuple[Tensor, Tensor | None]
 Features = Tensor | Pair
@@ -41,7 +43,14 @@ class InParts(Plan):
 
 
 def is_sparse(edge_index: Any) -> bool:
-    return isinstance(edge_index, Tensor) and edge_index.layout != torch.strided
+    if isinstance(edge_index, Tensor):
+        return edge_index.layout != torch.strided
+    return isinstance(edge_index, SparseTensor)
+
+
+def fused_weights(layer: Any, edge_index: Any, values: Tensor | None) -> Tensor | None:
+    """A sparse matrix's values, where PyG's layers that take no weights use them all the same."""
+    return values if layer.fuse and isinstance(edge_index, Tensor) else None
 
 
 def are_few(ids: Any) -> bool:
@@ -93,6 +102,8 @@ def stated_sizes(edge_index: Any, size: Size) -> list[int | None]:
                 f"edge_index is sparse with shape {tuple(edge_index.shape)}; expected a matrix"
             )
         sizes = [edge_index.shape[1], edge_index.shape[0]]
+    elif isinstance(edge_index, SparseTensor):
+        sizes = [edge_index.sparse_size(1), edge_index.sparse_size(0)]
     if size is not None:
         if not isinstance(size, (tuple, list)) or len(size) != 2:
             raise BadValueError(f"size is {size!r}; expected (sources, targets)")
@@ -129,16 +140,15 @@ def find_plan(
         return edge_index, None
     if isinstance(edge_index, Graph):
         plan = plan_of(edge_index, like, 0, 0)
-    elif isinstance(edge_index, Tensor) and edge_index.layout != torch.strided:
+    elif is_sparse(edge_index):
         if reverse:
             raise BadValueError(
                 "flow is 'target_to_source', which a sparse edge_index does not take; pass its "
                 "transpose instead"
             )
-        if like is not None and edge_index.device != like.device:
-            raise BadValueError(
-                f"edge_index is on {edge_index.device}; expected it on {like.device}"
-            )
+        device = edge_index.device if isinstance(edge_index, Tensor) else edge_index.device()
+        if like is not None and device != like.device:
+            raise BadValueError(f"edge_index is on {device}; expected it on {like.device}")
         return _sparse_plan(edge_index)
     else:
         edge_index = checked_edge_index(edge_index, like)
@@ -148,7 +158,10 @@ def find_plan(
     return plan.transposed() if reverse else plan, None
 
 
-def _sparse_plan(adjacency: Tensor) -> tuple[Plan, Tensor]:
+def _sparse_plan(adjacency: Any) -> tuple[Plan, Tensor | None]:
+    if isinstance(adjacency, SparseTensor):
+        indptr, sources, values = adjacency.csr()
+        return compressed_plan(indptr, sources, adjacency.sparse_size(1)), values
     rows, columns = adjacency.shape[:2]
     if adjacency.layout == torch.sparse_coo:
         if adjacency.requires_grad:  # torch differentiates only the values of a coalesced matrix.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base.errors import BadTypeError, BadValueError
+from gnnreduce._base.pyg_data import with_edge_index
 
 
 class NetworkxKind(NamedTuple):
@@ -118,7 +119,7 @@ def from_pyg(data: Any) -> Parts:
             f"data is a {type(data).__name__}; expected a PyG Data or Batch. For HeteroData, "
             "build a Graph from each edge type's edge_index"
         )
-    if data.edge_index is None:
+    if (data := with_edge_index(data)).edge_index is None:
         raise BadValueError("data has no edge_index")
     # PyG tells node attributes from edge attributes by their length and name.
     nodes = {name: data[name] for name in data.node_attrs()}

@@ -1,4 +1,4 @@
-"""Graphs from points. The functions that torch_cluster has keep its signatures."""
+"""Graphs from points. The functions that torch_cluster has keep its arguments."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -83,7 +83,8 @@ def knn_graph(
 
 
 @opaque(
-    f"radius(Tensor x, Tensor y, float r, {_BATCHES}, SymInt max_num_neighbors=32, {_REST}",
+    f"radius(Tensor x, Tensor y, float r, {_BATCHES}, SymInt? max_num_neighbors=None, "
+    "int num_workers=1, SymInt? batch_size=None, bool ignore_same_index=False) -> Tensor",
     fake=_PAIRS,
 )
 def radius(
@@ -92,16 +93,21 @@ def radius(
     r: float,
     batch_x: Tensor | None = None,
     batch_y: Tensor | None = None,
-    max_num_neighbors: int = 32,
+    max_num_neighbors: int | None = None,
     num_workers: int = 1,
     batch_size: int | None = None,
+    ignore_same_index: bool = False,
 ) -> Tensor:
-    """As `knn` with k = `max_num_neighbors`, among the points that are nearer than `r`."""
-    return search.radius(x, y, *_both(x, y, batch_x, batch_y, batch_size), r, max_num_neighbors)
+    """As `knn`, for all points that are nearer than `r`, or the `max_num_neighbors` nearest.
+
+    With `ignore_same_index`, each point of `y` passes over the point of `x` that has its id.
+    """
+    pointers = _both(x, y, batch_x, batch_y, batch_size)
+    return search.radius(x, y, *pointers, r, max_num_neighbors, 1, ignore_same_index)
 
 
 @opaque(
-    f"radius_graph(Tensor x, float r, {_GRAPH}, SymInt max_num_neighbors=32, {_FLOW}, {_REST}",
+    f"radius_graph(Tensor x, float r, {_GRAPH}, SymInt? max_num_neighbors=None, {_FLOW}, {_REST}",
     fake=_PAIRS,
 )
 def radius_graph(
@@ -109,17 +115,17 @@ def radius_graph(
     r: float,
     batch: Tensor | None = None,
     loop: bool = False,
-    max_num_neighbors: int = 32,
+    max_num_neighbors: int | None = None,
     flow: str = "source_to_target",
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """As `knn_graph` with k = `max_num_neighbors`, among the points that are nearer than `r`.
+    """As `knn_graph`, for all points that are nearer than `r`, or the `max_num_neighbors` nearest.
 
     >>> radius_graph(torch.tensor([0.0, 1.0, 3.0]), 1.5).tolist()
     [[1, 0], [0, 1]]
     """
-    most = search.checked_cap("max_num_neighbors", max_num_neighbors)
+    most = search.checked_most(max_num_neighbors)
     return _graph(x, batch, batch_size, loop, flow, most=most, r=search.checked_radius(r))
 
 

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from gnnreduce._base.torch_private import script_as_operator
 from gnnreduce._core.primitive import LIBRARY
+from gnnreduce._core.script_source import scripts_as_operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,8 +26,8 @@ def scriptable(*schemas: str) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         for schema in schemas:
-            name = define_composite(LIBRARY, schema, function)
-        script_as_operator(function, f"gnnreduce::{name.partition('.')[0]}")
+            define_composite(LIBRARY, schema, function)
+        scripts_as_operator(function, schemas)
         return function
 
     return register

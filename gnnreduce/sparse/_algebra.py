@@ -1,5 +1,6 @@
 """Reductions and products of a matrix that is given as its pattern and its values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,13 +15,17 @@ from gnnreduce._core import (
     counts,
     dot,
     gather,
+    group_ids,
     message_operands,
     one_group,
+    pointers_to_ids,
     reduce_one,
+    sparse_product,
+    take,
     total,
     uncached_plan,
 )
-from gnnreduce.sparse._pattern import coordinates, meetings, merged
+from gnnreduce.sparse._pattern import coordinates, merged, pattern
 
 Entries = tuple[Plan, Tensor]
 
@@ -64,13 +69,42 @@ def times_dense(plan: Plan, val: Tensor, x: Tensor) -> Tensor:
 
 def times_sparse(left: Entries, right: Entries) -> Entries:
     (a, a_val), (b, b_val) = left, right
-    of_a, of_b = meetings(a, b)
-    row, col = coordinates(a)[0][of_a], coordinates(b)[1][of_b]
-    result, places = merged(row, col, (a.num_targets, b.num_sources))
-    terms = gather(uncached_plan(of_a, a.num_edges), a_val) * gather(
-        uncached_plan(of_b, b.num_edges), b_val
-    )
-    return result, total(places, terms)
+    (row, inner), (b_row, col) = coordinates(a), coordinates(b)
+    rows, (row,), row_count = _renumbered(a.num_targets, row)
+    _, (inner, b_row), inner_count = _renumbered(a.num_sources, inner, b_row)
+    factors = _by_rows(row, inner, a_val, row_count), _by_rows(b_row, col, b_val, inner_count)
+    indptr, col, val = sparse_product(*factors, b.num_sources)
+    assert val is not None
+    row = pointers_to_ids("indptr", indptr, len(col))
+    return pattern(row if rows is None else rows[row], col, (a.num_targets, b.num_sources)), val
+
+
+def _renumbered(size: int, *ids: Tensor) -> tuple[Tensor | None, Sequence[Tensor], int]:
+    """If there are too many ids to have a pointer each: those in use, the places of the given ones
+    among them, and their number."""
+    lengths = [len(each) for each in ids]
+    if size <= 4 * sum(lengths) + 2**16:
+        return None, ids, size
+    used, places = torch.cat(ids).unique(return_inverse=True)
+    return used, places.split(lengths), len(used)
+
+
+def _by_rows(row: Tensor, col: Tensor, val: Tensor, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    indptr, order = group_ids("row", row, rows)
+    return indptr, take(col, order), take(val, order)
+
+
+def along_vector(plan: Plan, val: Tensor, v: Tensor) -> Tensor:
+    """A row or a column vector's element at each entry, shaped to broadcast with the values."""
+    checks.check_tensor("v", v, val)
+    if v.shape in ((plan.num_sources,), (1, plan.num_sources)):
+        plan = plan.by_source()
+    elif v.shape != (plan.num_targets, 1):
+        raise BadValueError(
+            f"v has shape {tuple(v.shape)}; expected ({plan.num_sources},), (1, "
+            f"{plan.num_sources}) or ({plan.num_targets}, 1)"
+        )
+    return pad_like(gather(plan, v.reshape(-1)), val)
 
 
 def sampled_product(plan: Plan, val: Tensor, x1: Tensor, x2: Tensor) -> Tensor:

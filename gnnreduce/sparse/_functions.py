@@ -3,13 +3,14 @@
 The products call `__matmul__` by name, as Dynamo traces `@` only between tensors.
 """
 
+import operator
 from typing import Any
 
 from torch import Tensor
 
-from gnnreduce._base.checks import check_tensor
+from gnnreduce._base.checks import check_choice, check_tensor
 from gnnreduce._base.errors import BadTypeError
-from gnnreduce.sparse._algebra import sampled_product
+from gnnreduce.sparse._algebra import along_vector, sampled_product
 from gnnreduce.sparse._matrix import SparseMatrix
 
 
@@ -66,7 +67,7 @@ bspmm = spmm
 
 
 def spspmm(A: SparseMatrix, B: SparseMatrix) -> SparseMatrix:
-    """`A @ B`. Unless one is diagonal, it holds every pair of entries that meet in memory."""
+    """`A @ B`. It takes memory in proportion to its result."""
     return checked("A", A).__matmul__(checked("B", B))
 
 
@@ -105,3 +106,33 @@ def div(A: SparseMatrix, B: Any) -> SparseMatrix:
 def power(A: SparseMatrix, scalar: Any) -> SparseMatrix:
     """`A ** scalar`, of each stored entry."""
     return checked("A", A) ** scalar
+
+
+def sp_broadcast_v(A: SparseMatrix, v: Tensor, op: str) -> SparseMatrix:
+    """`add`, `sub`, `mul` or `truediv` of each stored entry and its element of a vector.
+
+    `v` has an element for each column, or is (rows, 1) with one for each row.
+
+    >>> from gnnreduce.sparse import identity
+    >>> sp_broadcast_v(identity((2, 2)), torch.tensor([2.0, 3.0]), "sub").val
+    tensor([-1., -2.])
+    """
+    check_choice("op", op, ("add", "sub", "mul", "truediv"))
+    elements = along_vector(checked("A", A)._plan, A.val, v)
+    return A._with(getattr(operator, op)(A.val, elements))
+
+
+def sp_add_v(A: SparseMatrix, v: Tensor) -> SparseMatrix:
+    return sp_broadcast_v(A, v, "add")
+
+
+def sp_sub_v(A: SparseMatrix, v: Tensor) -> SparseMatrix:
+    return sp_broadcast_v(A, v, "sub")
+
+
+def sp_mul_v(A: SparseMatrix, v: Tensor) -> SparseMatrix:
+    return sp_broadcast_v(A, v, "mul")
+
+
+def sp_div_v(A: SparseMatrix, v: Tensor) -> SparseMatrix:
+    return sp_broadcast_v(A, v, "truediv")

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows
-from gnnreduce._base.errors import BadTypeError, BadValueError
+from gnnreduce._base.errors import BadIndexError, BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._core import counts, gather, softmax, total, unbuilt_plan, uncached_plan
-from gnnreduce.sparse import _algebra
+from gnnreduce.sparse import _algebra, _selection
 from gnnreduce.sparse._pattern import ROLE, coalesced, compressed, coordinates, pattern
 
 _FORMAT_VERSION = 1
@@ -175,6 +175,43 @@ class SparseMatrix:
         checks.check_floating("val", self._val)
         return self._with(softmax(_algebra.along_dim(self._plan, dim), self._val))
 
+    def index_select(self, dim: Int, index: Tensor) -> SparseMatrix:
+        """The rows, or for `dim=1` the columns, that `index` lists, in its order."""
+        return self._along(dim, _selection.rows_of(self._facing(dim), self._val, index))
+
+    def range_select(self, dim: Int, index: slice) -> SparseMatrix:
+        """As `index_select`, for a slice."""
+        if not isinstance(index, slice):
+            raise BadTypeError(f"index is a {type(index).__name__}; expected a slice")
+        ids = range(self._facing(dim).num_targets)[index]
+        return self.index_select(dim, torch.arange(len(ids)) * ids.step + ids.start)
+
+    def sample(
+        self,
+        dim: Int,
+        fanout: Int,
+        ids: Tensor | None = None,
+        replace: bool = False,
+        bias: bool = False,
+    ) -> SparseMatrix:
+        """As `index_select` of `ids`, or of all, but with `fanout` random entries of each.
+
+        Without `replace`, one that has fewer keeps them all. With `bias`, entries are drawn in
+        proportion to their values.
+        """
+        plan = self._facing(dim)
+        return self._along(dim, _selection.sampled(plan, self._val, fanout, ids, replace, bias))
+
+    def compact(
+        self, dim: Int, leading_indices: Tensor | None = None
+    ) -> tuple[SparseMatrix, Tensor]:
+        """The matrix without its empty rows, or for `dim=1` columns, and the old id of each.
+
+        `leading_indices` come first, even if they are empty, and the rest keep their order.
+        """
+        plan, ids = _selection.compacted(self._facing(dim), leading_indices)
+        return self._along(dim, (plan, self._val)), ids
+
     def neg(self) -> SparseMatrix:
         return self._with(-self._val)
 
@@ -271,6 +308,16 @@ class SparseMatrix:
 
     def _with(self, val: Tensor) -> SparseMatrix:
         return SparseMatrix(self._pattern, val, self._diagonal)
+
+    def _facing(self, dim: Int) -> Plan:
+        """The pattern, turned so that `dim` runs along its rows."""
+        if checks.integer("dim", dim) not in (0, 1):
+            raise BadIndexError(f"dim is {dim}; expected 0 or 1")
+        return self._plan.transposed() if dim else self._plan
+
+    @staticmethod
+    def _along(dim: Int, entries: _algebra.Entries) -> SparseMatrix:
+        return SparseMatrix(entries[0].transposed() if dim else entries[0], entries[1])
 
     def _is_square_diagonal(self) -> bool:
         return self._diagonal and self.shape[0] == self.shape[1]

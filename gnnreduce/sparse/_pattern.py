@@ -10,7 +10,17 @@ from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
-from gnnreduce._core import build_edges, check_range, size_of, unbuilt_plan, uncached_plan
+from gnnreduce._core import (
+    build_edges,
+    check_range,
+    group_ids,
+    size_of,
+    sort_entries,
+    take,
+    unbuilt_plan,
+    uncached_plan,
+)
+from gnnreduce.sparse._structure import is_first_of_run
 
 ROLE = "indices"
 
@@ -55,18 +65,19 @@ def compressed(plan: Plan) -> tuple[Tensor, Tensor | None]:
     if plan.is_built:
         indptr, order = plan.built_target.grouped()
         return indptr.clone(), None if order is None else order.to(torch.int64, copy=True)
-    rows, order = coordinates(plan)[0].sort(stable=True)
-    return torch.searchsorted(rows, torch.arange(plan.num_targets + 1, device=rows.device)), order
+    return group_ids("row", plan.target.tensor, plan.num_targets)
 
 
 def merged(row: Tensor, col: Tensor, shape: tuple[int, int]) -> tuple[Plan, Plan]:
     """The distinct coordinates in row-major order, and a plan from the given ones to them."""
-    if shape[0] * shape[1] < 2**63:
-        keys, place = (row * shape[1] + col).unique(return_inverse=True)
-        row, col = keys // max(shape[1], 1), keys % max(shape[1], 1)
-    else:
-        (row, col), place = torch.stack([row, col]).unique(dim=1, return_inverse=True)
-    return pattern(row, col, shape), uncached_plan(place, row.shape[0])
+    row, col, order = sort_entries(row, col, shape)
+    is_first = is_first_of_run(row, col)
+    firsts, place = is_first.nonzero().view(-1), is_first.cumsum(0) - 1
+    if order is not None:
+        place = torch.empty_like(place).scatter_(0, order.long(), place)
+    return pattern(take(row, firsts), take(col, firsts), shape), uncached_plan(
+        place, firsts.shape[0]
+    )
 
 
 def coalesced(plan: Plan) -> tuple[Plan, Plan]:
@@ -76,13 +87,3 @@ def coalesced(plan: Plan) -> tuple[Plan, Plan]:
         return merged(*coordinates(plan), (plan.num_targets, plan.num_sources))
 
     return remember(plan.memo, "coalesced", build) if plan.is_built and is_eager() else build()
-
-
-def meetings(left: Plan, right: Plan) -> tuple[Tensor, Tensor]:
-    """Every pair of an entry of `left` and one of `right` in the row that its column names."""
-    inner, (rows, order) = coordinates(left)[1], coordinates(right)[0].sort(stable=True)
-    first = torch.searchsorted(rows, inner)
-    lengths = torch.searchsorted(rows, inner, right=True) - first
-    of_left = torch.repeat_interleave(lengths)
-    shift = first - (lengths.cumsum(0) - lengths)
-    return of_left, order[torch.arange(of_left.shape[0], device=inner.device) + shift[of_left]]

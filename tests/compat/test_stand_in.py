@@ -34,11 +34,28 @@ def test_scripts_that_import_only_pyg(names):
     assert done.stdout.split() == names.split(), done.stderr
 
 
+@pytest.mark.parametrize(
+    ("script", "names"),
+    [
+        (
+            "uses_torch_sparse.py",
+            "full_batch link_predictor dimenet pan correct_and_smooth graphsaint shadow "
+            "hgt_and_induced loaders_on_adj_t processed_files edge_index_products scripted",
+        ),
+        pytest.param("uses_torch_sparse.py", "spawned_workers compiled", marks=pytest.mark.slow),
+        ("layers_on_sparse_tensors.py", "every_layer accelerated loaded_and_trained"),
+    ],
+)
+def test_scripts_that_need_torch_sparse(script, names):
+    done = python("-m", "gnnreduce", "run", HERE / script, *names.split())
+    assert done.stdout.split() == names.split(), done.stderr
+
+
 def test_install():
     code = "import gnnreduce.compat as c, runpy, sys; c.install(); c.install();"
     code += "runpy.run_path(sys.argv[1])"
     done = python("-c", code, HERE / "uses_torch_cluster.py")
-    assert done.stdout == "1.6.3+gnnreduce 0.6.0+gnnreduce\n", done.stderr
+    assert done.stdout == "1.6.3+gnnreduce 0.7.0+gnnreduce\n", done.stderr
     assert "Warning" not in done.stderr
 
 
@@ -51,7 +68,7 @@ def test_installing_too_late_says_so():
 
 @pytest.mark.parametrize(
     ("text", "version"),
-    [("sampler, __version__ = 1, 'real'", "real"), ("raise OSError('ABI')", "0.6.0+gnnreduce")],
+    [("sampler, __version__ = 1, 'real'", "real"), ("raise OSError('ABI')", "0.7.0+gnnreduce")],
 )
 def test_a_real_pyg_lib_is_left_alone_if_it_loads(tmp_path, text, version):
     (tmp_path / "pyg_lib.py").write_text(text)
@@ -104,14 +121,21 @@ def test_the_distribution_meets_a_requirement(tmp_path):
         tmp_path / "site",
     )
     build = "import sys, os, setuptools.build_meta as b; os.chdir(sys.argv[1]); b.build_wheel('.')"
-    for folder in source / "pyg-lib", source / "torch-cluster", source:
+    for folder in source / "pyg-lib", source / "torch-cluster", source / "torch-sparse", source:
         assert python("-c", build, folder).returncode == 0
         (wheel,) = folder.glob("*+gnnreduce-*.whl")
         shutil.unpack_archive(wheel, site, "zip")
-    wanted = "torch-scatter==2.1.2", "torch-cluster==1.6.3", "pyg-lib>=0.6.0"
+    wanted = (
+        "torch-scatter==2.1.2",
+        "torch-cluster==1.6.3",
+        "torch-sparse==0.6.18",
+        "pyg-lib>=0.6.0",
+    )
     assert python("-m", "pip", "install", "--no-index", *wanted, path=site).returncode == 0
     done = python(HERE / "uses_pyg_lib.py", "dgcnn", path=site)
     assert done.stdout == "dgcnn\n", done.stderr
+    done = python(HERE / "uses_torch_sparse.py", "full_batch", path=site)
+    assert done.stdout == "full_batch\n", done.stderr
     code = (
         "from torch_scatter.composite import scatter_std; from torch_scatter import *;"
         "from torch_cluster import fps; import gnnreduce.compat as c, gnnreduce as g; c.install();"

@@ -1,5 +1,7 @@
 """Reaches torch_cluster's and pyg-lib's names in each way that other code does."""
 
+from importlib.metadata import version
+
 import pyg_lib
 import torch
 import torch_cluster
@@ -38,6 +40,7 @@ assert {name: ids.tolist() for name, ids in out[2].items()} == {"a": [1, 2], "b"
 for operator, arguments in [
     (pyg.knn, (x, x, whole, whole, 2)),
     (pyg.nearest, (x, x)),
+    (pyg.subgraph, (ptr, col, col, True)),
     (pyg.grid_cluster, (x, x[2])),
     (pyg.fps, (x, whole)),
     (pyg.graclus_cluster, (ptr, col)),
@@ -47,6 +50,45 @@ for operator, arguments in [
     torch.library.opcheck(
         operator.default, arguments, test_utils=["test_schema", "test_faketensor"]
     )
+
+line, pair = torch.arange(40.0)[:, None], torch.tensor([0.0, 1])
+assert torch_cluster.radius_graph(line, 99.0).shape[1] == 1280
+assert torch_cluster.radius(line, line, 99.0).shape[1] == 1280
+assert torch_cluster.radius(pair, pair, 5.0, ignore_same_index=True).tolist() == [[0, 1], [1, 0]]
+for name, arguments in {
+    "knn": (x, x, 2),
+    "knn_graph": (x, 1),
+    "radius": (line, line, 99.0),
+    "radius_graph": (x, 1.5),
+    "nearest": (x, x[1:]),
+    "fps": (x, None, 0.5),
+    "grid_cluster": (x, x[2]),
+    "graclus_cluster": (col - 1, col),
+    "random_walk": (col - 1, col, first, 2),
+    "neighbor_sampler": (first, torch.tensor([0, 9]), 3.0),
+}.items():
+    results = []
+    for function in getattr(torch_cluster, name), torch.jit.script(getattr(torch_cluster, name)):
+        torch.manual_seed(0)
+        results.append(function(*arguments))
+    assert torch.equal(*results), name
+
+lib, groups = pyg_lib.ops, torch.tensor([0, 0, 1])
+assert lib.knn(x, x[:1], 3).tolist() == [[0, 0, 0], [0, 1, 2]]
+assert lib.radius(x, x[:1], 1.5, whole, whole.clamp(max=1)).tolist() == [[0, 0], [0, 1]]
+assert (
+    lib.scatter_sum(x, groups, 0).tolist() == pyg.scatter_sum(x, groups, 0).tolist() == [[1], [3]]
+)
+assert lib.segment_csr(x, whole, reduce="max").tolist() == [[3]]
+assert pyg.segment_min_coo(x, groups)[1].tolist() == [[0], [2]]
+torch.testing.assert_close(lib.softmax_csr(x, whole), x.softmax(0))
+torch.testing.assert_close(lib.scatter_softmax(x, groups * 0, 0), x.softmax(0))
+assert lib.sampled_sub(x, x, groups).tolist() == [[0], [-1], [-2]]
+assert lib.index_sort(col.flip(0))[1].tolist() == [1, 0]
+assert len(lib.edge_sample(first, torch.tensor([0, 9]), 4).unique()) == 4
+assert [t.tolist() for t in pyg_lib.sampler.subgraph(ptr, col, col)] == [[0, 1, 1], [1], [1]]
+for name in "torch-scatter", "torch-sparse", "torch-cluster", "pyg-lib":
+    assert version(name) == __import__(name.replace("-", "_")).__version__
 
 # With pyg-lib's segment_matmul, PyG would average over both relations, and give 3.
 conv = RGCNConv(1, 1, 2, root_weight=False, bias=False, is_sorted=True)

@@ -33,6 +33,23 @@ def test_the_second_step_has_node2vecs_law(p, q, nodes, is_sorted):
     assert stats.chisquare(counts, expected).pvalue > 1e-4
 
 
+@pytest.mark.parametrize(("p", "q"), [(1e-3, 1e3), (1, 1e3), (1e-3, 1), (1e3, 300), (1e-2, 1e-1)])
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_a_step_from_a_hub_has_that_law_too(p, q, is_sorted):
+    """Node 0 leads to the hub 1, and to two of the hub's 300 leaves. Some edges repeat."""
+    torch.manual_seed(0)
+    leaves = torch.cat([torch.arange(2, 302), torch.tensor([0, 0, 7])])
+    row = torch.cat([torch.zeros(4, dtype=torch.long), torch.ones_like(leaves)])
+    edges = torch.stack([row, torch.cat([torch.tensor([1, 7, 7, 90]), leaves])])
+    edges = edges[:, torch.randperm(len(row))]
+    steps = gr.random_walk(*edges, torch.zeros(80_000, dtype=torch.long), 2, p, q, is_sorted)
+    weights = torch.tensor([2 / p, 2, 1, 149 / q, 149 / q], dtype=torch.float64)
+    kinds = 3 + (torch.arange(302) > 152)
+    kinds[[0, 7, 90]] = torch.arange(3)
+    counts = kinds[steps[steps[:, 1] == 1, 2]].bincount(minlength=5)
+    assert stats.chisquare(counts, weights / weights.sum() * counts.sum()).pvalue > 1e-4
+
+
 @pytest.mark.parametrize("coalesced", [True, False])
 def test_edge_ids_dead_ends_and_threads(device, set_threads, coalesced):
     torch.manual_seed(0)

@@ -9,23 +9,28 @@ from gnnreduce.compat._stand_ins import pyg_lib, torch_cluster, torch_scatter
 
 
 def install() -> None:
-    """Makes `torch_scatter`, `torch_cluster` and `pyg_lib` give gnnreduce's operators, here and in
-    spawned workers. A real pyg_lib is left alone, as is a real torch_cluster that is imported.
+    """Makes `torch_scatter`, `torch_sparse`, `torch_cluster` and `pyg_lib` give gnnreduce's
+    operators, here and in spawned workers. A real pyg_lib is left alone, as is a real torch_sparse
+    or torch_cluster that is already imported.
 
     Call it before PyG is imported, since PyG looks for its add-ons only then.
     """
     torch_scatter.install()
     if not hasattr(sys.modules.get("torch_cluster"), "knn"):
         torch_cluster.install()
+    if not hasattr(sys.modules.get("torch_sparse"), "SparseTensor"):
+        # It defines many operators, which `import gnnreduce` should not pay for.
+        import_module("gnnreduce.compat._stand_ins.torch_sparse.package").install()
     with suppress(ImportError, OSError):  # One that was built for another torch does not load.
         import_module("pyg_lib")
     if not hasattr(sys.modules.get("pyg_lib"), "sampler"):
         pyg_lib.install()
-    if not getattr(sys.modules.get("torch_geometric.typing"), "WITH_PYG_LIB", True):
+    found = sys.modules.get("torch_geometric.typing")
+    if found is not None and not (found.WITH_PYG_LIB and found.WITH_TORCH_SPARSE):
         warnings.warn(
-            "PyG was imported before gnnreduce.compat.install(), and looks for pyg_lib only then, "
-            "so its samplers, knn_graph, radius_graph, fps and the like will raise ImportError. "
-            "Call install() first, or start the script with `gnnreduce run`.",
+            "PyG was imported before gnnreduce.compat.install(), and looks for its add-ons only "
+            "then, so its samplers, SparseTensor, knn_graph, fps and the like will raise "
+            "ImportError. Call install() first, or start the script with `gnnreduce run`.",
             RuntimeWarning,
             stacklevel=2,
         )

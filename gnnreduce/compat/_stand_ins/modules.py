@@ -13,7 +13,8 @@ _MARK = "+gnnreduce"
 
 def folder_of(name: str) -> str:
     """A process with this on its path gets the stand-in by importing it, as a spawned one must.
-    Each has its own, so that none hides a real add-on beside it."""
+    Each has its own, so that none hides a real add-on beside it. The folder also has the metadata
+    that `importlib.metadata` reads."""
     return os.fspath(Path(__file__).with_name("path") / name)
 
 
@@ -29,7 +30,7 @@ class Package:
     def add(self, name: str, members: dict[str, Any], is_package: bool = False) -> ModuleType:
         spec = ModuleSpec(f"{self._name}.{name}".rstrip("."), None, is_package=is_package)
         self._modules[spec.name] = made = module_from_spec(spec)
-        vars(made).update(members, __file__=__file__)
+        vars(made).update({"__file__": __file__} | members)
         return made
 
     def install(self, version: str, members: dict[str, Any]) -> None:

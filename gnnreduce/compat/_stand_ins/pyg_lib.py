@@ -1,4 +1,4 @@
-"""The stand-in for the part of pyg-lib 0.6 that PyG needs.
+"""The stand-in for pyg-lib 0.7.
 
 It has no `segment_matmul` or `grouped_matmul`: where PyG finds them, `RGCNConv` with a mean and
 `HeteroDictLinear` give other results. PyG needs neither.
@@ -15,7 +15,7 @@ from torch import Tensor
 from gnnreduce._core import define_opaque, fake_id_of_each, fake_ids
 from gnnreduce._neighbors import farthest, search, voxels
 from gnnreduce._sampling import fake_walks, graclus_cluster, metis, walks
-from gnnreduce.compat._stand_ins import pyg_samplers
+from gnnreduce.compat._stand_ins import pyg_ops, pyg_samplers, torch_scatter
 from gnnreduce.compat._stand_ins.modules import Package, is_installed
 from gnnreduce.compat._stand_ins.pyg_batches import CheckingBatches
 from gnnreduce.ops._script import define_composite
@@ -23,6 +23,7 @@ from gnnreduce.ops._splines import spline_basis, spline_weighting
 
 _CLOUDS = "Tensor x, Tensor y, Tensor? ptr_x=None, Tensor? ptr_y=None"
 WALK = "(Tensor rowptr, Tensor col, Tensor seed, SymInt walk_length, float p=1.0, float q=1.0)"
+EDGE_SAMPLE = "(Tensor start, Tensor rowptr, int count=0, float factor=1.0) -> Tensor"
 
 
 def _random_walk(*arguments: Any) -> Tensor:
@@ -57,6 +58,7 @@ OPERATORS: dict[str, Any] = {
         "(Tensor rowptr, Tensor col, Tensor? weight=None) -> Tensor",
         *(graclus_cluster, _fake_graclus, True),
     ),
+    "edge_sample": (EDGE_SAMPLE, pyg_ops.edge_sample, fake_ids(None), True),
 }
 
 
@@ -67,11 +69,14 @@ def install() -> None:
     package, pyg = Package("pyg_lib"), torch.ops.pyg
     modules: dict[str, dict[str, Any]] = {
         "ops": {name: getattr(pyg, name) for name in OPERATORS}
-        | {"spline_basis": spline_basis, "spline_weighting": spline_weighting},
+        | {"spline_basis": spline_basis, "spline_weighting": spline_weighting}
+        | {each.__name__: each for each in pyg_ops.FUNCTIONS}
+        | torch_scatter.every_function(),
         "sampler": {
             "neighbor_sample": pyg_samplers.neighbor_sample,
             "hetero_neighbor_sample": pyg_samplers.hetero_neighbor_sample,
             "random_walk": pyg.random_walk,
+            "subgraph": pyg_ops.subgraph,
         },
         "partition": {"metis": metis},
     }
@@ -82,7 +87,7 @@ def install() -> None:
     )
     sys.meta_path.insert(0, CheckingBatches())
     made = {name: package.add(name, members) for name, members in modules.items()}
-    package.install("0.6.0", {**made, "cuda_version": partial(int, -1)})
+    package.install("0.7.0", {**made, "cuda_version": partial(int, -1)})
 
 
 @cache  # The operators last as long as their library.
@@ -93,5 +98,7 @@ def _operators() -> torch.library.Library:
     schema = f"random_walk{WALK} -> Tensor"
     define_opaque(library, schema, _random_walk, lambda *args: fake_walks(*args)[0], True)
     pyg_samplers.define_operators(library)
+    pyg_ops.define_operators(library)
+    torch_scatter.define_reductions(library)
     define_composite(library, "cuda_version() -> int", partial(int, -1))
     return library

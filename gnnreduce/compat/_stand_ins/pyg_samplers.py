@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._core import define_opaque, unknown_size
-from gnnreduce._sampling import DrawnEdges, DrawnNodes, Kind, Relation, draw, new_seed
+from gnnreduce._sampling import DrawnEdges, DrawnNodes, Kind, Relation, draw, induce, new_seed
 
 EdgeType = tuple[str, str, str]
 Tensors = dict[Any, Tensor]
@@ -98,9 +98,17 @@ def _draw(
     disjoint: bool,
     strategy: str,
 ) -> tuple[list[DrawnNodes], list[DrawnEdges]]:
-    if not directed:
-        raise BadValueError("directed is False; induced subgraphs need torch_sparse, as in pyg-lib")
-    return draw(kinds, relations, new_seed(), replace=replace, disjoint=disjoint, strategy=strategy)
+    """Unless `directed`, the edges are all those between the drawn nodes."""
+    if disjoint and not directed:
+        raise BadValueError("disjoint is True and directed is False; expected only one of the two")
+    options: Any = {"replace": replace, "disjoint": disjoint, "strategy": strategy}
+    nodes, edges = draw(kinds, relations, new_seed(), **options)
+    for at, each in enumerate([] if directed else relations):
+        ends = nodes[each.target].nodes, nodes[each.source].nodes
+        graph = induce(each.indptr, each.sources.cpu(), *ends)
+        edge_index = torch.stack([graph.columns, graph.rows()])
+        edges[at] = DrawnEdges(edge_index, graph.positions, edges[at].per_hop)
+    return nodes, edges
 
 
 def _nodes(drawn: DrawnNodes, dtype: torch.dtype) -> Tensor:
@@ -114,7 +122,7 @@ def _edges(drawn: DrawnEdges, csc: bool, dtype: torch.dtype) -> tuple[Tensor, Te
     return *ends, drawn.positions.to(dtype)
 
 
-def _by_joined_keys(node_types: list[str], edge_types: list[EdgeType], *arguments: Any) -> Any:
+def by_joined_keys(node_types: list[str], edge_types: list[EdgeType], *arguments: Any) -> Any:
     """The operator, whose keys for edge types are `source__relation__target`."""
     types = {"__".join(key): tuple(key) for key in edge_types}
     if missing := types.keys() - arguments[0].keys():
@@ -160,4 +168,4 @@ def define_operators(library: torch.library.Library) -> None:
         f"({tensors}, {tensors}, {tensors}, {tensors}?, {counts}, {counts})"
     )
     # torch does not look for tensors inside a dict, so it cannot choose by device, or trace this.
-    library.impl(name, _by_joined_keys, "CompositeExplicitAutograd")
+    library.impl(name, by_joined_keys, "CompositeExplicitAutograd")

@@ -14,7 +14,7 @@ from gnnreduce.compat._stand_ins.modules import folder_of, is_installed
 def run_script(path: str, args: Sequence[str]) -> None:
     install()
     # For the Python processes that the script starts.
-    names = filter(is_installed, ("torch_scatter", "torch_cluster", "pyg_lib"))
+    names = filter(is_installed, ("torch_scatter", "torch_sparse", "torch_cluster", "pyg_lib"))
     folders = [*map(folder_of, names), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     sys.argv = [path, *args]

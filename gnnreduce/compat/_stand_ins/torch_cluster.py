@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from gnnreduce import ops
-from gnnreduce._base.checks import check_index, number
+from gnnreduce._base.checks import number
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core import check_range, define_opaque, fake_ids
+from gnnreduce._core import define_opaque, fake_ids, opaque
 from gnnreduce._neighbors import farthest
-from gnnreduce._neighbors.clouds import host_pointers
 from gnnreduce._sampling import fake_walks, walks
 from gnnreduce.compat._stand_ins import pyg_lib
 from gnnreduce.compat._stand_ins.modules import Package, is_installed
+from gnnreduce.compat._stand_ins.pyg_ops import edge_sample
 from gnnreduce.ops._script import define_composite
 
 
@@ -29,7 +29,7 @@ def install() -> None:
         "grid": [ops.grid_cluster],
         "knn": [ops.knn, ops.knn_graph],
         "nearest": [ops.nearest],
-        "radius": [ops.radius, ops.radius_graph],
+        "radius": [radius, radius_graph],
         "rw": [ops.random_walk],
         "sampler": [neighbor_sampler],
     }
@@ -44,21 +44,46 @@ def install() -> None:
     warnings.filterwarnings("ignore", "'torch-cluster' is no longer necessary", DeprecationWarning)
 
 
+# Unlike ours, these two keep at most 32 neighbours by default.
+def radius(
+    x: Tensor,
+    y: Tensor,
+    r: float,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    max_num_neighbors: int = 32,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+    ignore_same_index: bool = False,
+) -> Tensor:
+    return ops.radius(
+        x, y, r, batch_x, batch_y, max_num_neighbors, num_workers, batch_size, ignore_same_index
+    )
+
+
+def radius_graph(
+    x: Tensor,
+    r: float,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    max_num_neighbors: int = 32,
+    flow: str = "source_to_target",
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    return ops.radius_graph(x, r, batch, loop, max_num_neighbors, flow, num_workers, batch_size)
+
+
+@opaque(
+    "neighbor_sampler(Tensor start, Tensor rowptr, float size) -> Tensor",
+    fake=fake_ids(None),
+    is_random=True,
+)
 def neighbor_sampler(start: Tensor, rowptr: Tensor, size: float) -> Tensor:
     """The positions of `size` random edges of each node in `start`; up to 1, it is a share."""
-    check_index("start", start)
-    check_index("rowptr", rowptr)
-    rowptr = host_pointers("rowptr", rowptr, int(rowptr.max())).to(start.device)
-    check_range(start, len(rowptr) - 1, "start")
     if not (size := number("size", size)) > 0:
         raise BadValueError(f"size is {size}; expected a positive number")
-    degrees = rowptr.diff()[start]
-    counts = (degrees * size).ceil() if size <= 1 else degrees.clamp(max=int(size))
-    rows = torch.repeat_interleave(degrees)
-    ranks = torch.arange(len(rows), device=rows.device) - (degrees.cumsum(0) - degrees)[rows]
-    shuffle = torch.randperm(len(rows), device=rows.device)
-    shuffle = shuffle[rows[shuffle].argsort(stable=True)]
-    return (rowptr[start][rows] + ranks)[shuffle][ranks < counts[rows]]
+    return edge_sample(start, rowptr, 0 if size <= 1 else int(size), size)
 
 
 @cache  # The operators last as long as their library.
@@ -72,5 +97,7 @@ def _operators() -> torch.library.Library:
     define_opaque(library, schema, farthest.fps, fake_ids(None), True)
     schema = f"random_walk{pyg_lib.WALK} -> (Tensor, Tensor)"
     define_opaque(library, schema, walks, fake_walks, True)
+    schema = f"neighbor_sampler{pyg_lib.EDGE_SAMPLE}"
+    define_opaque(library, schema, edge_sample, fake_ids(None), True)
     define_composite(library, "cuda_version() -> int", partial(int, -1))
     return library

@@ -67,14 +67,22 @@ def _install_modules() -> None:
     package.install("2.1.2", {**everything, **parts, "cuda_version": -1})
 
 
-@cache  # The operators last as long as their library.
-def _operators() -> torch.library.Library:
-    library = torch.library.Library("torch_scatter", "FRAGMENT")
+def every_function() -> dict[str, Any]:
+    return {name: getattr(ops, name) for names in _FUNCTIONS.values() for name in names}
+
+
+def define_reductions(library: torch.library.Library) -> None:
     for group in "scatter", "segment_coo", "segment_csr":
         for name in _FUNCTIONS[group][1:]:
             returns = "(Tensor, Tensor)" if "_min" in name or "_max" in name else "Tensor"
             schema = f"{name}({_ARGUMENTS.get(name, _ARGUMENTS[group])}) -> {returns}"
             define_composite(library, schema, getattr(ops, name))
+
+
+@cache  # The operators last as long as their library.
+def _operators() -> torch.library.Library:
+    library = torch.library.Library("torch_scatter", "FRAGMENT")
+    define_reductions(library)
     # -1 is torch_scatter's word for a build that is tied to no CUDA version.
     define_composite(library, "cuda_version() -> int", partial(int, -1))
     return library

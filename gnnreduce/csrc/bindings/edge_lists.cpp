@@ -32,12 +32,6 @@ nb::ndarray<nb::numpy, T> to_numpy(std::unique_ptr<T[]> values, size_t count) {
   return {values.release(), {count}, owner};
 }
 
-template <class Work>
-auto without_gil(Work work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
-
 // An output must not be converted, or the results would go to a copy.
 auto output(const char* name) { return nb::arg(name).noconvert(); }
 

@@ -267,5 +267,6 @@ NB_MODULE(_native, m) {
   gnnreduce::bind_kernels(m);
   gnnreduce::bind_neighbors(m);
   gnnreduce::bind_sampler(m);
+  gnnreduce::bind_sparse(m);
   gnnreduce::bind_edge_lists(m);
 }

@@ -1,4 +1,4 @@
-// The tuples here are built by _sampling/arrays.py and _sampling/sampler.py.
+// The tuples here are built by _sampling/arrays.py, sampler.py and subgraphs.py.
 
 #include "bindings.h"
 
@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "../sampling/sampler.h"
+#include "../sampling/subgraphs.h"
 #include "../sampling/walks.h"
 
 namespace nb = nanobind;
@@ -21,6 +22,7 @@ using PyNumbers = std::tuple<uintptr_t, int64_t, bool, bool, std::string>;
 using PyAdjacency = std::tuple<PyNumbers, PyNumbers, int64_t>;
 using PyRelation = std::tuple<int64_t, int64_t, PyAdjacency, std::vector<int64_t>, PyNumbers,
                               PyNumbers, bool, uintptr_t>;
+using PyKind = std::tuple<int64_t, PyNumbers>;
 using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
 Numbers numbers(const PyNumbers& given) {
@@ -41,7 +43,12 @@ nb::ndarray<nb::numpy, int64_t> to_array(Integers&& values) {
   return {held->data(), {held->size()}, owner};
 }
 
-nb::tuple sample_for_python(const std::vector<std::tuple<int64_t, PyNumbers>>& kinds,
+nb::tuple to_arrays(Subgraph&& graph) {
+  return nb::make_tuple(to_array(std::move(graph.indptr)), to_array(std::move(graph.columns)),
+                        to_array(std::move(graph.positions)));
+}
+
+nb::tuple sample_for_python(const std::vector<PyKind>& kinds,
                             const std::vector<PyRelation>& relations, int64_t hops, bool replace,
                             bool disjoint, const PyNumbers& whole_time, const PyNumbers& float_time,
                             bool latest, uint64_t seed) {
@@ -52,11 +59,7 @@ nb::tuple sample_for_python(const std::vector<std::tuple<int64_t, PyNumbers>>& k
     job.relations.push_back({source, target, adjacency(edges), fanouts, numbers(weight),
                              numbers(time), at_source, reinterpret_cast<uint8_t*>(flags)});
   }
-  Sample out;
-  {
-    const nb::gil_scoped_release released;
-    out = sample(job);
-  }
+  Sample out = without_gil([&] { return sample(job); });
   nb::list nodes, edges;
   for (SampledNodes& kind : out.kinds) {
     nodes.append(std::tuple(to_array(std::move(kind.nodes)), kind.per_hop));
@@ -68,10 +71,44 @@ nb::tuple sample_for_python(const std::vector<std::tuple<int64_t, PyNumbers>>& k
   return nb::make_tuple(nodes, edges);
 }
 
+nb::tuple induce_for_python(const PyAdjacency& graph, const PyNumbers& rows,
+                            const PyNumbers& columns) {
+  return to_arrays(
+      without_gil([&] { return induce(adjacency(graph), numbers(rows), numbers(columns)); }));
+}
+
+nb::tuple ego_graphs_for_python(const PyAdjacency& graph, const PyNumbers& seeds, int64_t hops,
+                                int64_t fanout, bool replace, uint64_t seed) {
+  const EgoJob job{adjacency(graph), numbers(seeds), hops, fanout, replace, seed};
+  EgoGraphs out = without_gil([&] { return ego_graphs(job); });
+  return nb::make_tuple(to_arrays(std::move(out.edges)), to_array(std::move(out.nodes)),
+                        to_array(std::move(out.starts)), to_array(std::move(out.roots)));
+}
+
+nb::tuple budget_sample_for_python(
+    const std::vector<PyKind>& kinds,
+    const std::vector<std::tuple<int64_t, int64_t, PyAdjacency>>& relations,
+    const std::vector<std::vector<int64_t>>& counts, int64_t hops, int64_t most_edges,
+    uint64_t seed) {
+  BudgetJob job{{}, {}, counts, hops, most_edges, seed};
+  for (const auto& [count, seeds] : kinds) job.kinds.push_back({count, numbers(seeds)});
+  for (const auto& [source, target, edges] : relations) {
+    job.relations.push_back({source, target, adjacency(edges), {}, {}, {}, false, nullptr});
+  }
+  BudgetSample out = without_gil([&] { return sample_by_budget(job); });
+  nb::list nodes, edges;
+  for (Integers& kind : out.nodes) nodes.append(to_array(std::move(kind)));
+  for (Subgraph& relation : out.relations) edges.append(to_arrays(std::move(relation)));
+  return nb::make_tuple(nodes, edges);
+}
+
 }  // namespace
 
 void bind_sampler(nb::module_& module) {
   module.def("sample", sample_for_python);
+  module.def("induce", induce_for_python);
+  module.def("ego_graphs", ego_graphs_for_python);
+  module.def("sample_by_budget", budget_sample_for_python);
   module.def(
       "walk",
       [](const PyAdjacency& graph, const PyNumbers& starts, int64_t steps, double p, double q,

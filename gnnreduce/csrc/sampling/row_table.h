@@ -33,6 +33,13 @@ class RowTable {
     nodes_[size_ = before + 1] = node;
   }
 
+  // The number of a node that is below the count, or -1.
+  int64_t find(int64_t node) const {
+    uint64_t at = is_direct_ ? node : node * kGoldenRatio >> shift_;
+    while (!is_direct_ && (nodes_[slots_[at]] ^ node) > 0) at = (at + 1) & (slots_.size() - 1);
+    return int64_t{slots_[at]} - 1;
+  }
+
   // Replaces each node by `row_of` its number.
   template <class RowOf>
   void renumber(int64_t* ids, int64_t count, RowOf row_of) {

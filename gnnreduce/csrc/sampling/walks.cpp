@@ -3,6 +3,7 @@
 #include "walks.h"
 
 #include <numeric>
+#include <unordered_map>
 #include <vector>
 
 #include "../cpu/failures.h"
@@ -18,7 +19,7 @@ constexpr int64_t kStepCost = 64, kLongestScan = 32;
 class Walker {
  public:
   explicit Walker(const WalkJob& job)
-      : job_(job), graph_(job.graph), order_(job.q == 1 ? 0 : job.graph.rows()) {
+      : job_(job), graph_(job.graph), order_(job.p == 1 && job.q == 1 ? 0 : job.graph.rows()) {
     const double least = std::min({job.p, 1.0, job.q}), tiny = 0x1p-1000;
     back_ = std::max(least / job.p, tiny), near_ = std::max(least, tiny);
     away_ = std::max(least / job.q, tiny);
@@ -49,19 +50,53 @@ class Walker {
  private:
   enum : uint8_t { kUnknown, kSorted, kUnsorted };
 
+  // A row's edges, ranked by the nodes that they lead to.
+  struct SortedRow {
+    const Adjacency& graph;
+    Span span;
+    const int64_t* positions;  // or null if the row is sorted
+
+    int64_t position(int64_t rank) const { return positions ? positions[rank] : span.start + rank; }
+    int64_t id(int64_t rank) const { return graph.ids.id(position(rank)); }
+    int64_t below(int64_t node) const {
+      return count_leading(span.degree, [&](int64_t rank) { return id(rank) < node; });
+    }
+    // The ranks of the edges to a node.
+    Span find(int64_t node) const {
+      const int64_t first = below(node);
+      return {first, std::max<int64_t>(below(node + 1) - first, 0)};
+    }
+  };
+
+  // A row is looked at, and if need be sorted, once.
+  SortedRow sorted(int64_t node) {
+    const Span span = graph_.span(node);
+    const auto id = [&](int64_t position) { return graph_.ids.id(position); };
+    if (read_flag(&order_[node]) == kUnknown) {
+      bool descends = false;
+      for (int64_t i = 1; i < span.degree; ++i)
+        descends |= id(span.start + i) < id(span.start + i - 1);
+      set_flag(&order_[node], descends ? kUnsorted : kSorted);
+    }
+    if (read_flag(&order_[node]) == kSorted) return {graph_, span, nullptr};
+    const std::lock_guard lock(mutex_);
+    std::vector<int64_t>& positions = sorted_rows_[node];
+    if (int64_t(positions.size()) != span.degree) {
+      positions.resize(span.degree);
+      std::iota(positions.begin(), positions.end(), span.start);
+      std::ranges::stable_sort(positions, {}, id);
+    }
+    return {graph_, span, positions.data()};
+  }
+
   bool leads_to(int64_t from, int64_t to) {
     const auto [start, degree] = graph_.span(from);
-    const auto id = [&, start = start](int64_t i) { return graph_.ids.id(start + i); };
-    if (degree > kLongestScan && read_flag(&order_[from]) == kUnknown) {
-      bool descends = false;
-      for (int64_t i = 1; i < degree; ++i) descends |= id(i) < id(i - 1);
-      set_flag(&order_[from], descends ? kUnsorted : kSorted);
-    }
-    if (degree > kLongestScan && read_flag(&order_[from]) == kSorted) {
-      return id(count_leading(degree - 1, [&](int64_t i) { return id(i) < to; })) == to;
+    if (degree > kLongestScan) {
+      const SortedRow row = sorted(from);
+      return row.id(std::min(row.below(to), degree - 1)) == to;
     }
     bool found = false;
-    for (int64_t i = 0; i < degree; ++i) found |= id(i) == to;
+    for (int64_t i = 0; i < degree; ++i) found |= graph_.ids.id(start + i) == to;
     return found;
   }
 
@@ -75,13 +110,52 @@ class Walker {
     if (last < 0 || span.degree == 1 || (job_.p == 1 && job_.q == 1)) {
       return span.start + random.below(span.degree);
     }
-    // Once the refusals have cost as much as that would, all the edges are weighed.
-    for (int64_t tries = 0; tries < span.degree; ++tries) {
+    for (int64_t tries = 0; tries < std::min(span.degree, kLongestScan); ++tries) {
       const int64_t position = span.start + random.below(span.degree), next = graph_.id(position);
       const double mark = random.fraction();
       const bool is_plain = next != last && (mark < near_) == (mark < away_);
       if (mark < (is_plain ? near_ : weight(last, next))) return position;
     }
+    return span.degree > kLongestScan ? choose_at_hub(random, last, node)
+                                      : weigh_all(random, last, span);
+  }
+
+  // Where a few edges have most of the weight, nearly every proposal is refused. So the edges back
+  // get their excess weight as a choice of its own (Yang et al., 2019). Once the refusals have cost
+  // as much as that would, the shorter of the two rows is read, for an exact draw.
+  int64_t choose_at_hub(Random& random, int64_t last, int64_t node) {
+    const SortedRow row = sorted(node);
+    const Span span = row.span, back = row.find(last);
+    const double ceiling = std::max(near_, away_);
+    const double excess = std::max(back_ - ceiling, 0.0) * back.degree;
+    const int64_t shorter = std::min(graph_.span(last).degree, span.degree);
+    for (int64_t tries = 0; tries < shorter; ++tries) {
+      if (random.fraction() * (excess + ceiling * span.degree) < excess) {
+        return row.position(back.start + random.below(back.degree));
+      }
+      const int64_t position = span.start + random.below(span.degree);
+      if (random.fraction() * ceiling < weight(last, graph_.id(position))) return position;
+    }
+    if (shorter == span.degree) return weigh_all(random, last, span);
+
+    // The edges to `last` and its neighbours cut the row into runs of equal weight.
+    std::vector<int64_t> cuts{0, back.start, back.start + back.degree, span.degree};
+    for (int64_t i = 0, start = graph_.span(last).start; i < shorter; ++i) {
+      const Span run = row.find(graph_.id(start + i));
+      cuts.insert(cuts.end(), {run.start, run.start + run.degree});
+    }
+    std::ranges::sort(cuts);
+    cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+    std::vector<double> sums(cuts.size());
+    const auto weight_at = [&](int64_t i) {
+      return (cuts[i + 1] - cuts[i]) * weight(last, row.id(cuts[i]));
+    };
+    int64_t run;
+    draw_weighted(random, cuts.size() - 1, weight_at, 1, sums.data(), nullptr, &run);
+    return row.position(cuts[run] + random.below(cuts[run + 1] - cuts[run]));
+  }
+
+  int64_t weigh_all(Random& random, int64_t last, Span span) {
     std::vector<double> sums(span.degree);
     const auto weight_at = [&](int64_t i) { return weight(last, graph_.id(span.start + i)); };
     int64_t drawn;
@@ -92,7 +166,9 @@ class Walker {
   const WalkJob& job_;
   const Adjacency& graph_;
   std::vector<uint8_t> order_;  // of each long row
-  double back_, near_, away_;   // the largest is 1
+  std::unordered_map<int64_t, std::vector<int64_t>> sorted_rows_;
+  std::mutex mutex_;           // for those
+  double back_, near_, away_;  // the largest is 1
 };
 
 }  // namespace

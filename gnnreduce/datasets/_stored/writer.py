@@ -19,6 +19,7 @@ from torch_geometric.data import Data
 
 from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.errors import BadIndexError
+from gnnreduce._base.pyg_data import with_edge_index
 from gnnreduce._core import build_side, check_range
 from gnnreduce.datasets._attributes import Kind, attribute_kinds, is_dense, square_error
 from gnnreduce.datasets._files import DatasetError, reading
@@ -55,6 +56,7 @@ def store(data: Data, folder: str | os.PathLike[str], *, parts: int = 1) -> None
         parts: Cuts the graph with METIS for this many processes, and renumbers the nodes so that
             each part's rows lie together. `node_ids` tells which node is where.
     """
+    given, data = data, with_edge_index(data)
     if not isinstance(data, Data) or data.edge_index is None:
         raise DatasetError(f"only one graph, a Data, can be stored; got {type(data).__name__}")
     if type(parts) is not int or not 1 <= parts <= max(data.num_nodes, 1):
@@ -72,6 +74,7 @@ def store(data: Data, folder: str | os.PathLike[str], *, parts: int = 1) -> None
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     kept = {*writer.attributes, *_DESCRIPTION, "edge_index", "node_ids", "num_nodes"}
+    kept |= set() if data is given else {"adj_t"}
     if left_out := [name for name in data.to_dict() if name not in kept]:
         logging.getLogger("gnnreduce").warning(
             f"left out of {folder}: {', '.join(left_out)}; only tensors with a row for each node "

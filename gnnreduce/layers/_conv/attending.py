@@ -1,7 +1,7 @@
 """What the attention layers share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -110,7 +110,10 @@ class Attending(Convolution):
         weights = result.weights(plan, self._dropout_in_force)
         if not is_sparse(edge_index):
             return out, (edge_index_of(plan, self._is_reversed), weights)
-        assert isinstance(edge_index, Tensor)
+        if not isinstance(edge_index, Tensor):
+            sizes = plan.num_targets, plan.num_sources
+            entries, kind = edge_index_of(plan, reverse=True), cast(Any, type(edge_index))
+            return out, kind.from_edge_index(entries, weights, sizes, not self.add_self_loops)
         entries, shape = edge_index_of(plan, reverse=True), edge_index.shape[:2]
         order = (entries[0] * shape[1] + entries[1]).argsort(stable=True)
         if edge_index.layout == torch.sparse_coo:

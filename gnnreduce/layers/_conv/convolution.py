@@ -55,7 +55,7 @@ class Convolution(MessagePassing):
         own = self.__dict__
         return (
             self._is_customised
-            or self._is_observed(edge_index)
+            or self._is_observed()
             or "message" in own
             or "aggregate" in own
             or "update" in own

@@ -18,6 +18,7 @@ from gnnreduce.layers._edges import (
     check_edge_values,
     checked_weight,
     for_pyg,
+    fused_weights,
 )
 
 
@@ -31,7 +32,7 @@ class GINConv(pyg.GINConv, Convolution):
             return super().forward(x, for_pyg(edge_index), size)
         x = as_pair(x)
         plan, values = self._plan_between(edge_index, x, size)
-        weight = checked_weight(values if self.fuse else None, plan)
+        weight = checked_weight(fused_weights(self, edge_index, values), plan)
         return through(self.nn, _add_own(self, self._aggregated(plan, x[0], weight), x[1]))
 
 

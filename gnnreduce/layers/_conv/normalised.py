@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.typing import SparseTensor
 
 from gnnreduce._base.checks import check_memory
 from gnnreduce._base.errors import BadTypeError, BadValueError
@@ -44,7 +45,7 @@ class Normalised(Convolution):
             raise BadTypeError(f"x is a {type(x).__name__}; expected a tensor")
         check_memory("x", x)
         plan, values = self._plan_between(edge_index, (x, None))
-        weight = edge_weight if values is None else values
+        weight = values if is_sparse(edge_index) else edge_weight
         return plan, None if weight is None else checked_weight(weight, plan)
 
     def _normalised(
@@ -59,11 +60,13 @@ class Normalised(Convolution):
                 f"edge_index joins {plan.num_sources} sources to {plan.num_targets} targets; "
                 "expected as many of each, to normalise by their degrees"
             )
-        loops = (
-            Loops(loop_weight, weight is not None and is_sparse(edge_index))
-            if self.add_self_loops
-            else None
-        )
+        loops = None
+        if self.add_self_loops and isinstance(edge_index, SparseTensor):
+            loops = Loops(loop_weight, False, replaces=True)
+            if weight is None and loop_weight != 1:
+                weight = torch.ones(plan.num_edges, device=x.device)
+        elif self.add_self_loops:
+            loops = Loops(loop_weight, weight is not None and is_sparse(edge_index))
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         return normalised(plan, weight, loops, dtype)
 
@@ -77,6 +80,8 @@ class Normalised(Convolution):
         if (cached is None and not self.cached) or isinstance(edge_index, InParts):
             return self._normalised(x, edge_index, edge_weight, loop_weight)
         weights: Any = edge_index if is_sparse(edge_index) else edge_weight
+        if isinstance(weights, SparseTensor):
+            weights = weights.storage.value()
         if isinstance(weights, Tensor) and (weights.requires_grad or is_differentiated(weights)):
             # Weights that are being learned change, whatever the caller has promised.
             self._cached_edge_index = None

@@ -37,7 +37,7 @@ class RGCNConv(pyg.RGCNConv, Convolution):
             left = torch.arange(self.in_channels_l, device=self.weight.device)
         own = left if own is None else own
         plan, values = self._plan_between(edge_index, (left, own))
-        if edge_type is None and values is not None:
+        if values is not None and (edge_type is None or not isinstance(edge_index, Tensor)):
             edge_type = values.long()
         checks.check_index("edge_type", edge_type, left)
         assert edge_type is not None

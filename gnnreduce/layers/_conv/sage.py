@@ -6,7 +6,16 @@ from torch_geometric import nn as pyg
 
 from gnnreduce.layers._conv.convolution import Convolution
 from gnnreduce.layers._dense import through
-from gnnreduce.layers._edges import Adjacency, Features, Size, as_pair, checked_weight, for_pyg
+from gnnreduce.layers._edges import (
+    Adjacency,
+    Features,
+    Size,
+    as_pair,
+    checked_weight,
+    for_pyg,
+    fused_weights,
+    is_sparse,
+)
 
 
 class SAGEConv(pyg.SAGEConv, Convolution):
@@ -26,8 +35,7 @@ class SAGEConv(pyg.SAGEConv, Convolution):
         if self.project:
             neighbours = through(self.lin, neighbours).relu()
         plan, values = self._plan_between(edge_index, (neighbours, own), size)
-        # PyG weights by a sparse matrix's values only where it has a fused product.
-        weight = checked_weight(values if self.fuse else None, plan)
+        weight = checked_weight(fused_weights(self, edge_index, values), plan)
         root = (self.lin_r, own) if self.root_weight and own is not None else None
         out = self._mapped_aggregate(self.lin_l, plan, neighbours, weight, root=root)
         return functional.normalize(out, dim=-1) if self.normalize else out
@@ -49,7 +57,7 @@ class GraphConv(pyg.GraphConv, Convolution):
             return super().forward(x, for_pyg(edge_index), edge_weight, size)
         x = as_pair(x)
         plan, values = self._plan_between(edge_index, x, size)
-        if values is not None and (self.fuse or edge_weight is None):
+        if is_sparse(edge_index) and (self.fuse or edge_weight is None):
             edge_weight = values
         weight = checked_weight(edge_weight, plan)
         root = None if x[1] is None else (self.lin_root, x[1])

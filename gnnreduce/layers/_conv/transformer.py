@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
+from torch_geometric.typing import SparseTensor
 
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._core import attend
@@ -65,6 +66,8 @@ class TransformerConv(pyg.TransformerConv, Attending):
             out = self._with_skip(out, through(self.lin_skip, own))
         elif out.requires_grad:
             out = out.clone()  # The kernel's gradient needs its result, and callers write to ours.
+        if with_weights and isinstance(edge_index, SparseTensor):
+            return out, edge_index.set_value(result.weights(plan), layout="coo")
         return (out, (for_pyg(edge_index), result.weights(plan))) if with_weights else out
 
     def _with_skip(self, out: Tensor, skip: Tensor) -> Tensor:

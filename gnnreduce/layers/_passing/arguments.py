@@ -15,6 +15,7 @@ from gnnreduce.layers._edges import (
     Size,
     find_plan,
     for_pyg,
+    is_sparse,
     note_rows,
     stated_sizes,
 )
@@ -106,9 +107,9 @@ class Arguments:
         if name in ("index", "edge_index_i", "edge_index_j"):
             return self.plan.ends()[name != "edge_index_j"].to(torch.int64, copy=True)
         if name == "edge_index":
-            return for_pyg(self.edge_index) if self.values is None else None
+            return None if is_sparse(self.edge_index) else for_pyg(self.edge_index)
         if name == "adj_t":
-            return None if self.values is None else self.edge_index
+            return self.edge_index if is_sparse(self.edge_index) else None
         if name == "size":
             return self.size
         if name == "ptr":

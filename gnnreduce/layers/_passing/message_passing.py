@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric import nn as pyg
-from torch_geometric.typing import SparseTensor
 
 from gnnreduce._base import checks
 from gnnreduce._base.errors import BadValueError
@@ -110,7 +109,7 @@ class MessagePassing(pyg.MessagePassing):
     @recorded
     def propagate(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Sends `message` along each edge, and gives `update` of each target's `aggregate`."""
-        if self._is_observed(edge_index) or self.decomposed_layers > 1 or self._fuses(edge_index):
+        if self._is_observed() or self.decomposed_layers > 1 or self._fuses(edge_index):
             return pyg.MessagePassing.propagate(
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
             )
@@ -128,7 +127,7 @@ class MessagePassing(pyg.MessagePassing):
     @recorded
     def edge_updater(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
         """Gives `edge_update` for each edge, whose parameters are filled like `message`'s."""
-        if self._is_observed(edge_index):
+        if self._is_observed():
             return pyg.MessagePassing.edge_updater(
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
             )
@@ -161,8 +160,8 @@ class MessagePassing(pyg.MessagePassing):
     def __prepare_scriptable__(self) -> Any:
         return disguised(self)
 
-    def _is_observed(self, edge_index: Any) -> bool:
-        """Whether PyG's own path must run, for an explainer, a hook or a torch_sparse matrix."""
+    def _is_observed(self) -> bool:
+        """Whether PyG's own path must run, for an explainer or a hook."""
         return bool(
             self._explain
             or self._propagate_forward_pre_hooks
@@ -175,7 +174,6 @@ class MessagePassing(pyg.MessagePassing):
             or self._message_and_aggregate_forward_hooks
             or self._edge_update_forward_pre_hooks
             or self._edge_update_forward_hooks
-            or isinstance(edge_index, SparseTensor)
         )
 
     def _by_row(self, values: dict[str, Any]) -> dict[str, Any]:

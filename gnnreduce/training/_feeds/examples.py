@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data, HeteroData
 
+from gnnreduce._base.pyg_data import with_edge_index
 from gnnreduce._base.ranges import ranges, starts_of
 from gnnreduce.datasets._stored.reader import stored_checksum, stored_facts
 from gnnreduce.ops import Graph
@@ -31,6 +32,7 @@ class Examples:
             if self.collection and iterable and not isinstance(data, HeteroData)
             else [data]
         )
+        graphs = [with_edge_index(graph) for graph in graphs]
         if not graphs or not all(isinstance(g, Data) and g.edge_index is not None for g in graphs):
             raise TrainingError(
                 "data must be a PyG Data with an edge_index, or a sequence of them, as "
