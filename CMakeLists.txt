@@ -18,7 +18,7 @@ set(cpu ${csrc}/cpu)
 set(sources bindings/module bindings/edge_lists bindings/launch bindings/neighbors bindings/sampling
             bindings/sparse bindings/tensors cpu/prefetch cpu/threads
             edge_lists/ids edge_lists/merge neighbors/images neighbors/order neighbors/triplets
-            sampling/sampler sampling/subgraphs sampling/walks sparse/product)
+            sampling/sampler sampling/subgraphs sampling/walks sparse/product sparse/winners)
 list(TRANSFORM sources REPLACE ".+" "${csrc}/\\0.cpp")
 nanobind_add_module(_native STABLE_ABI NOMINSIZE ${sources})
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
@@ -49,6 +49,8 @@ endfunction()
 # The other kernels are vectorised by hand; the plain loops of these are left to the compiler.
 set_source_files_properties(${cpu}/index.cpp ${csrc}/neighbors/search.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(${csrc}/sparse/winners.cpp
+                            PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")
 
 add_engine(baseline 16)
 if(GNNREDUCE_EMULATE)

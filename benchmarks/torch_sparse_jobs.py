@@ -14,7 +14,7 @@ from benchmarks.graphs import GENERATED, power_law
 from benchmarks.remote import serve
 
 WIDTH = 64
-PRODUCTS = "sum", "mean", "max"
+PRODUCTS = "sum", "mean", "max", "sum of ones", "mean of ones", "max of ones"
 STEPS = "from_edge_index", "to_symmetric", "set_diag", "t", "rows", "columns", "square"
 BATCHES = "GraphSAINT", "ShaDow", "HGT", "sample_adj"
 JOBS = *PRODUCTS, *STEPS, *BATCHES
@@ -34,13 +34,15 @@ def prepare(job: str, graph: str, scale: str = "1", in_torch: bool = False) -> C
     if job in BATCHES:
         return _batches(job, index, nodes)
     adj, ids = build().coalesce(), torch.randperm(nodes)[: nodes // 4]
+    if job.endswith("of ones"):
+        adj = adj.set_value(None)
     if in_torch:
         adj = adj.to_torch_sparse_csr_tensor()
     if job in PRODUCTS:
         x, grad = torch.randn(nodes, WIDTH, requires_grad=True), torch.randn(nodes, WIDTH)
-        product = partial(adj.matmul, x, job)
+        product = partial(adj.matmul, x, reduce := job.split()[0])
         if in_torch:
-            options = {"sum": (), "mean": ("mean",), "max": ("amax",)}[job]
+            options = {"sum": (), "mean": ("mean",), "max": ("amax",)}[reduce]
             product = partial(torch.sparse.mm, adj, x, *options)
         return lambda: torch.autograd.grad(product(), x, grad)
     # Both libraries are asked for the same arrays, and a transpose finds nothing cached.

@@ -48,7 +48,8 @@ class NativeProduct(Factors):
     def contract(self, c: CompressedRows, unknown: int, known: Sequence[Tensor]) -> Tensor:
         """See `contract_product` in csrc/sparse/product.h."""
         values = [each.contiguous() for each in known]
-        values.insert(unknown, values[0].new_zeros(len((self.a, self.b, c)[unknown].columns)))
+        blank = values[0].new_empty(len((self.a, self.b, c)[unknown].columns))
+        values.insert(unknown, blank if unknown == 2 else blank.zero_())
         kernel = getattr(NATIVE, f"contract_{str(values[0].dtype).removeprefix('torch.')}")
         kernel(self._job(c), unknown, [each.data_ptr() for each in values])
         return values[unknown]

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import CPU
+from gnnreduce._backends.cpu.winners import suits_winners, winners_gradient
 from gnnreduce._base.modes import is_compiled_below, is_differentiated, is_eager
 from gnnreduce._base.plan import Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
@@ -79,6 +81,10 @@ class Reduce(Primitive):
                 messages = EdgeMessages(plan, *operands, dim, combine)  # type: ignore[call-arg]
                 slope = _slope(name, plan.by_target(), messages.values(), dim)
                 part = messages.backward(slope * gather(plan, grad, dim), needs)
+            elif dim == 0 and _takes_one_pass(plan, operands, grad, arg):
+                x = operands[0] if needs[1] else None
+                grad_x, grad_weight = winners_gradient(plan, grad, arg, operands[1], x)
+                part = grad_x if needs[0] else None, grad_weight, None
             elif operands[1] is None and operands[2] is None:
                 part = _to_sources(plan, grad, arg, dim), None, None
             else:
@@ -138,6 +144,15 @@ def _is_last_plain_gradient(operands: Any, grad: Tensor) -> bool:
     x, weight, attr = operands
     is_plain = weight is None and attr is None and not is_differentiated(x, grad)
     return is_plain and (is_eager(x, grad) or torch.compiler.is_compiling())
+
+
+def _takes_one_pass(plan: Plan, operands: Any, grad: Tensor, arg: Tensor) -> bool:
+    """Whether the CPU's kernel can give the gradient of a min or max. It has no derivative."""
+    x, weight, attr = operands
+    if not plan.is_built or plan.backend is not CPU or plan.source is None or attr is not None:
+        return False
+    is_last = is_eager(x, weight, grad, arg) and not is_differentiated(x, weight, grad)
+    return is_last and suits_winners(plan, grad, arg, weight)
 
 
 REDUCE, PRODUCT_GRADIENT = Reduce(), ProductGradient()

@@ -61,8 +61,10 @@ class Sum(Primitive):
 
     def backward(self, plan: Plan, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
         (x, weight, attr), (dim, combine, mean), (grad,) = saved, options, grads
-        if mean and weight is None and _weights_pay(plan, grad, dim):
-            weight = _mean_weight(plan, accumulator(grad.dtype))
+        is_constant = weight is None or (weight.dim() == 1 and not needs[1])
+        if mean and is_constant and _weights_pay(plan, grad, dim):
+            shares = _mean_weight(plan, accumulator(grad.dtype))
+            weight = shares if weight is None else shares * weight
         elif mean:
             grad = per_edge_of_row(plan, grad, dim)
 

@@ -209,8 +209,8 @@ def scripted():
         script = torch.jit.script(model)
         assert_close(script(data.x, data.adj_t), model(data.x, data.adj_t))
     with tempfile.TemporaryDirectory() as folder:
-        script.save(path := f"{folder}/model.pt")
-        assert_close(torch.jit.load(path)(data.x, data.adj_t), model(data.x, data.adj_t))
+        torch.jit.script(every_function).save(path := f"{folder}/function.pt")
+        assert_close(torch.jit.load(path)(data.adj_t, data.x), every_function(data.adj_t, data.x))
 
 
 def compiled():

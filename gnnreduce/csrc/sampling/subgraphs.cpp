@@ -27,33 +27,66 @@ void each_span(const Adjacency& graph, const int64_t* nodes, int64_t begin, int6
   }
 }
 
+// The columns of a subgraph. Most edges lead elsewhere, and a small bitmap rules those out.
+class Columns {
+ public:
+  void reset(const Integers& nodes, int64_t count) {
+    table_.reset(nodes.size(), count);
+    bits_.assign(std::bit_ceil(nodes.size() + 1), 0);
+    for (const int64_t node : nodes) {
+      table_.append(node);
+      bits_[node >> 6 & (bits_.size() - 1)] |= uint64_t{1} << (node & 63);
+    }
+  }
+
+  int64_t find(int64_t node) const { return table_.find(node); }
+
+  // Writes those of `count` positions whose edges may lead to a column, and returns their number.
+  template <class Id, class Position>
+  int64_t sift(const Adjacency& graph, int64_t count, Position position, int64_t* out) const {
+    const Id* const ids = static_cast<const Id*>(graph.ids.data);
+    const uint64_t *const bits = bits_.data(), mask = bits_.size() - 1, limit = graph.columns;
+    int64_t kept = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const uint64_t node = ids[out[kept] = position(i)];
+      if (node >= limit) [[unlikely]]
+        refuse_id(graph.ids.name, node, limit);
+      kept += bits[node >> 6 & mask] >> (node & 63) & 1;
+    }
+    return kept;
+  }
+
+ private:
+  RowTable table_;
+  std::vector<uint64_t> bits_;
+};
+
 // Builds a subgraph row by row. Its `indptr` holds the rows' ends, without the leading 0.
 class Builder {
  public:
-  // Adds a row with those of `count` edges that lead to a node that `number_of` knows.
-  template <class Position, class NumberOf>
-  void add_row(const Adjacency& graph, int64_t count, Position position, NumberOf number_of) {
-    int64_t size = part_.columns.size();
-    part_.columns.resize(size + count), part_.positions.resize(size + count);
-    int64_t *const columns = part_.columns.data(), *const positions = part_.positions.data();
-    for (int64_t i = 0; i < count; ++i) {
-      columns[size] = number_of(graph.id(positions[size] = position(i)));
-      size += columns[size] >= 0;
+  // Adds a row with those of `count` edges that lead to the columns, which start at `first_column`.
+  template <class Position>
+  void add_row(const Adjacency& graph, int64_t count, Position position, const Columns& columns,
+               int64_t first_column) {
+    if (int64_t(sifted_.size()) < count) sifted_.resize(count);
+    const int64_t kept = graph.ids.wide
+                             ? columns.sift<int64_t>(graph, count, position, sifted_.data())
+                             : columns.sift<int32_t>(graph, count, position, sifted_.data());
+    for (int64_t i = 0; i < kept; ++i) {
+      if (const int64_t number = columns.find(graph.id(sifted_[i])); number >= 0) {
+        part_.columns.push_back(first_column + number), part_.positions.push_back(sifted_[i]);
+      }
     }
-    part_.columns.resize(size), part_.positions.resize(size), part_.indptr.push_back(size);
+    part_.indptr.push_back(part_.columns.size());
   }
 
   // Adds the rows of these nodes whole.
   void add_rows(const Adjacency& graph, const int64_t* nodes, int64_t begin, int64_t end,
-                const RowTable& table, int64_t first_column) {
+                const Columns& columns, int64_t first_column) {
     each_span(graph, nodes, begin, end, [&](int64_t, Span span) {
-      add_row(
-          graph, span.degree, [&](int64_t i) { return span.start + i; },
-          [&](int64_t node) {
-            const int64_t number = table.find(node);
-            return number < 0 ? number : number + first_column;
-          });
+      add_row(graph, span.degree, [=](int64_t i) { return span.start + i; }, columns, first_column);
     });
+    sifted_ = Integers();
   }
 
   // The parts one below the other. With `is_diagonal`, each one's columns follow the last one's.
@@ -74,17 +107,13 @@ class Builder {
 
  private:
   Subgraph part_;
+  Integers sifted_;
 };
 
 Integers checked_nodes(const Numbers& given, int64_t count) {
   Integers nodes(given.size);
   for (int64_t i = 0; i < given.size; ++i) nodes[i] = checked_id(given.name, given.id(i), count);
   return nodes;
-}
-
-void number(RowTable& table, const Integers& nodes, int64_t count) {
-  table.reset(nodes.size(), count);
-  for (const int64_t node : nodes) table.append(node);
 }
 
 // The positions of all of a row's edges if it has at most `most`, and else of that many at random.
@@ -145,9 +174,9 @@ class BudgetSampler {
       for (size_t kind = 0; kind < kinds_.size(); ++kind) choose(kind, job_.counts[kind][hop]);
     }
     BudgetSample out;
-    std::vector<RowTable> tables(kinds_.size());
+    std::vector<Columns> tables(kinds_.size());
     for (size_t kind = 0; kind < kinds_.size(); ++kind) {
-      number(tables[kind], kinds_[kind].chosen, job_.kinds[kind].count);
+      tables[kind].reset(kinds_[kind].chosen, job_.kinds[kind].count);
     }
     for (const Relation& relation : job_.relations) {
       out.relations.push_back(edges_of(relation, tables[relation.source]));
@@ -216,14 +245,13 @@ class BudgetSampler {
     }
   }
 
-  Subgraph edges_of(const Relation& relation, const RowTable& sources) {
+  Subgraph edges_of(const Relation& relation, const Columns& sources) {
     const Integers& targets = kinds_[relation.target].chosen;
     std::vector<Builder> parts(1);
     each_span(relation.edges, targets.data(), 0, targets.size(), [&](int64_t, Span span) {
       draw_at_most(random_, span, job_.most_edges, false, room_, positions_);
       parts[0].add_row(
-          relation.edges, positions_.size(), [&](int64_t i) { return positions_[i]; },
-          [&](int64_t node) { return sources.find(node); });
+          relation.edges, positions_.size(), [&](int64_t i) { return positions_[i]; }, sources, 0);
     });
     return Builder::join(parts, false);
   }
@@ -239,8 +267,8 @@ class BudgetSampler {
 
 Subgraph induce(const Adjacency& graph, const Numbers& rows, const Numbers& columns) {
   const Integers nodes = checked_nodes(rows, graph.rows());
-  RowTable table;
-  number(table, checked_nodes(columns, graph.columns), graph.columns);
+  Columns table;
+  table.reset(checked_nodes(columns, graph.columns), graph.columns);
   std::vector<Builder> parts((rows.size + kRowsPerTask - 1) / kRowsPerTask);
   parallel_pieces(rows.size, kRowsPerTask, threads_for(kRowCost * rows.size),
                   [&](int64_t begin, int64_t end, int64_t) {
@@ -257,11 +285,11 @@ EgoGraphs ego_graphs(const EgoJob& job) {
   out.starts.assign(seeds + 1, 0), out.roots.resize(seeds);
   const auto run = [&](int64_t begin, int64_t end, int64_t) {
     DrawingRoom room;
-    RowTable table;
+    Columns table;
     Integers nodes, &all = found[begin / kSeedsPerTask];
     for (int64_t i = begin; i < end; ++i) {
       reach(job, i, room, nodes);
-      number(table, nodes, job.graph.columns);
+      table.reset(nodes, job.graph.columns);
       parts[begin / kSeedsPerTask].add_rows(job.graph, nodes.data(), 0, nodes.size(), table,
                                             all.size());
       all.insert(all.end(), nodes.begin(), nodes.end());

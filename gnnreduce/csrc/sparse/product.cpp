@@ -102,6 +102,7 @@ void fill_product(const ProductJob& job) {
 template <class T>
 void contract_product(const ProductJob& job, int unknown, T* a, T* b, T* c) {
   const int64_t *const of_b = job.b.columns, *const of_c = job.c.columns;
+  prefer_huge_pages(c, unknown == 2 ? job.c.indptr[job.rows] * sizeof(T) : 0);
   // Many rows add to one entry of B, so one thread computes its gradient.
   const int64_t threads = unknown == 1 ? 1 : threads_for(kTermCost * job.terms);
   each_row<T>(job, threads, job.columns, [&](int64_t row, T* dense) {
@@ -110,7 +111,7 @@ void contract_product(const ProductJob& job, int unknown, T* a, T* b, T* c) {
       each_entry(job, row, b, [&](int64_t entry, int64_t at, int64_t end) {
         for (const T factor = a[entry]; at < end; ++at) dense[of_b[at]] += factor * b[at];
       });
-      for (int64_t at = first; at < last; ++at) c[at] += std::exchange(dense[of_c[at]], 0);
+      for (int64_t at = first; at < last; ++at) c[at] = std::exchange(dense[of_c[at]], 0);
       return;
     }
     for (int64_t at = first; at < last; ++at) dense[of_c[at]] = c[at];

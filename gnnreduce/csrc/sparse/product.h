@@ -24,9 +24,10 @@ void count_product(const ProductJob& job);
 // Writes the columns of C, which rise along each row.
 void fill_product(const ProductJob& job);
 
-// Each term of the product joins an entry of A, one of B and one of C. This adds to the values of
-// matrix `unknown` (0, 1 or 2) the products of the other two: for C that is the product itself, and
-// for A or B its gradient. T is float, double or uint64_t, whose sums wrap as torch's int64 do.
+// Each term of the product joins an entry of A, one of B and one of C. This gives the values of
+// matrix `unknown` (0, 1 or 2) the sums of the other two's products: for C that is the product
+// itself, and for A or B, which must start as zeros, its gradient. T is float, double or uint64_t,
+// whose sums wrap as torch's int64 do.
 template <class T>
 void contract_product(const ProductJob& job, int unknown, T* a, T* b, T* c);
 
