@@ -21,7 +21,7 @@ assert CPU.engine.__file__.startswith(sys.argv[1]), CPU.engine.__file__
 sys.exit(pytest.main(sys.argv[2:]))
 ' "$site" -q --capture=sys -k "not composed" \
   tests/ops/test_{properties,attention,cases,memory,range}.py tests/core/test_{derivatives,maps}.py \
-  tests/backends/test_kernels.py tests/backends/cpu tests/sampling \
+  tests/backends/test_kernels.py tests/backends/cpu tests/sampling tests/sparse \
   tests/neighbors/test_{search,periodic,clusters}.py \
   tests/fusion/test_{elementary,dtypes,direct}.py \
   tests/fusion/test_random_programs.py::test_{a_layer,each_instruction_set} \

@@ -11,6 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gnnreduce._base.checks import check_choice
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.extension import NATIVE
+from gnnreduce._base.memory import check_fits
 from gnnreduce._base.torch_private import never_traced, version_of
 from gnnreduce._core.sides import check_range
 from gnnreduce._sampling.arrays import UNKNOWN_COUNT, Arrays, as_numbers
@@ -86,6 +87,9 @@ def draw(
             raise BadValueError(f"num_neighbors{each.label} holds {least}; expected -1 or more")
         edges = indptr, arrays.ids(names[1] + each.label, each.sources), counts[each.source]
         fanouts = [*each.fanouts, *[0] * (hops - len(each.fanouts))]
+        if replace and hops:
+            draws = seeds[each.target][1] * fanouts[0]
+            check_fits("the first hop would draw {} edges", draws, 24, none.device)
         weight = arrays.numbers("edge_weight" + each.label, each.weight, len(each.sources))
         source = kinds[each.source]
         if each.time is not None and source.time is not None:

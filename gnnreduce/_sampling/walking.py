@@ -9,6 +9,7 @@ from torch import Tensor
 from gnnreduce._base.checks import number, size
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.extension import NATIVE
+from gnnreduce._base.memory import check_fits
 from gnnreduce._sampling.arrays import Arrays, new_seed
 
 
@@ -24,6 +25,7 @@ def walks(
         _bias("p", p),
         _bias("q", q),
     )
+    check_fits("the walks would have {} steps", len(start) * steps, 16, torch.device("cpu"))
     nodes = torch.empty(len(start), steps + 1, dtype=torch.int64, device="cpu")
     positions = nodes.new_empty(len(start), steps)
     arrays.call(NATIVE.walk, *job, new_seed(), nodes.data_ptr(), positions.data_ptr())

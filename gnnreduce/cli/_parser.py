@@ -131,7 +131,7 @@ def build_parser() -> argparse.ArgumentParser:
     store.add_argument("--parts", metavar="N", type=int, default=1, help="cut it for N processes")
     store.add_argument("--seed", metavar="N", type=int, default=0, help="seeds the split")
 
-    run = command("run", "run a script unchanged, with torch_scatter, torch_cluster and pyg_lib")
+    run = command("run", "run a script unchanged, with stand-ins for PyG's add-ons")
     _add_flags(run, _RUN_FLAGS)
     run.add_argument("script", metavar="SCRIPT")
     run.add_argument("args", metavar="ARGS", nargs=argparse.REMAINDER).required = False

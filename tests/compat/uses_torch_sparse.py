@@ -195,7 +195,7 @@ def every_function(a: SparseTensor, x: Tensor) -> list[Tensor]:
     b = torch_sparse.cat([torch_sparse.index_select(b, 0, ids), torch_sparse.narrow(b, 0, 2, 2)], 0)
     c = SparseTensor.from_edge_index(torch.stack([ids, ids]).flip(1)).to_symmetric()
     c = torch_sparse.cat([c, torch_sparse.saint_subgraph(a, ids)[0]], (0, 1)).coalesce()
-    drawn = torch_sparse.sample_adj(a, ids, -1)[1]
+    drawn = torch_sparse.sample_adj(a, ids, -1)[1] + torch_sparse.sample(a, 2).size(1)
     return [torch_sparse.matmul(b, x, "max"), torch_sparse.sum(b, 0), c.to_dense(), drawn]
 
 

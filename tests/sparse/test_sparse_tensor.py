@@ -135,6 +135,28 @@ def test_derivatives(default_device, monkeypatch):
     assert_close(torch.func.grad(loss)(*inputs), torch.autograd.grad(loss(*inputs), inputs)[0])
 
 
+@pytest.mark.parametrize("reduce", ["min", "max", "mean"])
+@pytest.mark.parametrize("has_values", [False, True])
+def test_gradients_at_a_hub_with_repeated_entries(reduce, has_values, set_threads):
+    torch.manual_seed(5)
+    row, col = torch.randint(3000, (12_000,)), torch.randint(40, (12_000,)) % 20
+    a = SparseTensor(row, None, col * (col > 9), None, (3000, 25))
+    (row, col, _), value = a.coo(), torch.rand(12_000, dtype=torch.float64).requires_grad_()
+    x, grad = torch.randn(25, 19).double().requires_grad_(), torch.randn(3000, 19).double()
+    terms, inputs = x[col] * value[:, None] if has_values else x[col], (x, value)[: 1 + has_values]
+    name, index = "mean" if reduce == "mean" else f"a{reduce}", row[:, None].expand_as(terms)
+    dense = torch.zeros_like(grad).scatter_reduce(0, index, terms, name, include_self=False)
+    expected, found = torch.autograd.grad(dense, inputs, grad), []
+    for threads in 1, 3:
+        set_threads(threads)
+        out = a.set_value(value if has_values else None).matmul(x, reduce)
+        found.append(torch.autograd.grad(out, inputs, grad))
+    assert_close(found[0], expected)
+    assert_close(*found, rtol=0, atol=0)
+    constant = a.set_value(value.detach() if has_values else None).matmul(x, reduce)
+    assert_close(torch.autograd.grad(constant, x, grad), expected[:1])
+
+
 def test_rows_that_are_declared_sorted_keep_their_order():
     row, col, value = torch.tensor([[0, 0, 0, 1], [2, 0, 2, 1], [1, 2, 4, 8]])
     a = SparseTensor(row, None, col, value, is_sorted=True)
@@ -211,6 +233,9 @@ def test_what_cannot_fit_is_refused_with_its_size(monkeypatch):
         (lambda: matrix @ matrix.T, "about 40,000,000,000 entries"),
         (lambda: star.t()[leaves * 0], "40,000,000,000 entries"),
         (lambda: star.to_symmetric().to_dense(), "40,000,000,000 elements"),
+        (lambda: star.sample_adj(leaves, 10**4, True), "2,000,000,000 edges"),
+        (lambda: star.sample(10**4), "2,000,000,000 columns"),
+        (lambda: star.random_walk(leaves, 10**4), "2,000,000,000 steps"),
     ]:
         with pytest.raises(MemoryError, match=size + ".*there are 3.0 GB"):
             call()

@@ -11,7 +11,7 @@ namespace gnnreduce {
 namespace {
 
 constexpr int64_t kRowsPerTask = 512, kSeedsPerTask = 16, kRowCost = 256, kLookAhead = 8;
-constexpr int64_t kMostDraws = int64_t{1} << 28;
+constexpr int64_t kMostDraws = int64_t{1} << 26;
 
 // Calls visit(i, span) for nodes[i], from `begin` to `end`, and asks for the next rows' memory.
 template <class Visit>
@@ -148,7 +148,7 @@ void reach(const EgoJob& job, int64_t index, DrawingRoom& room, Integers& nodes)
         job.graph.indptr.prefetch(nodes.emplace_back(job.graph.id(position)));
       }
       if (int64_t(nodes.size()) > kMostDraws) {
-        throw std::length_error("a seed draws over 2**28 edges; lower depth or num_neighbors");
+        throw std::length_error("a seed draws over 2**26 edges; lower depth or num_neighbors");
       }
     }
     if (job.fanout < 0) drop_repeats(last);

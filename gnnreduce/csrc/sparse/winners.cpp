@@ -5,30 +5,24 @@
 #include <vector>
 
 #include "../cpu/failures.h"
+#include "../cpu/prefetch.h"
 
 namespace gnnreduce {
 namespace {
 
-constexpr int64_t kSourcesPerTask = 256, kBlockEdges = 2048, kLookAhead = 6, kLineBytes = 64;
-
-template <class T>
-void prefetch_row(const T* row, int64_t width) {
-  const int64_t bytes = std::min<int64_t>(width * sizeof(T), 8 * kLineBytes);
-  for (int64_t at = 0; at < bytes; at += kLineBytes) {
-    __builtin_prefetch(reinterpret_cast<const char*>(row) + at);
-  }
-}
+constexpr int64_t kSourcesPerTask = 256, kBlockEdges = 2048, kMostPrefetched = 128;
 
 // Writes the gradient that a source gets from the edges at these positions.
 template <class T>
 void add_block(const WinnersJob<T>& job, int64_t source, int64_t at, int64_t end,
                T* __restrict out) {
   const int64_t width = job.width, last = job.indptr[job.sources] - 1;
+  const int64_t lead = std::min(width, kMostPrefetched);
   std::fill_n(out, width, T{0});
   for (; at < end; ++at) {
-    const int64_t soon = std::min(at + kLookAhead, last), target = job.targets[at];
-    prefetch_row(job.winners + job.targets[soon] * width, width);
-    prefetch_row(job.grad + job.targets[soon] * width, width);
+    const int64_t soon = std::min(at + kAhead / 2, last), target = job.targets[at];
+    prefetch(job.winners + job.targets[soon] * width, lead * sizeof(int32_t));
+    prefetch(job.grad + job.targets[soon] * width, lead * sizeof(T));
     if (job.weight && job.order) __builtin_prefetch(job.weight + job.order[soon]);
     if (!job.weight && at > job.indptr[source] && job.targets[at - 1] == target) continue;
     const int32_t label = !job.weight ? source : job.order ? job.order[at] : at;

@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._base.checks import size
 from gnnreduce._base.errors import BadValueError
+from gnnreduce._base.memory import check_fits
 from gnnreduce._core import sort_entries
 from gnnreduce._sampling import (
     EVERY_EDGE,
@@ -55,6 +57,13 @@ def induced(rowptr: Tensor, col: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor,
     return indptr, columns, positions
 
 
+@scriptable("sparse_sample(Tensor rowptr, Tensor col, Tensor ids, int count) -> Tensor")
+def _columns_of(rowptr: Tensor, col: Tensor, ids: Tensor, count: int) -> Tensor:
+    count = size("num_neighbors", count)
+    check_fits("the sample would have {} columns", len(ids) * count, 32, col.device)
+    return random_walk(rowptr, col, ids.repeat_interleave(count), 1)[:, 1].reshape(len(ids), count)
+
+
 def _square_pointers(src: SparseStorage) -> Tensor:
     """The samplers number rows and columns alike, so each column needs a row."""
     rowptr, missing = src.rowptr(), src.sparse_size(1) - src.sparse_size(0)
@@ -67,8 +76,7 @@ def sample(src: SparseStorage, num_neighbors: int, subset: Tensor | None) -> Ten
     ids = torch.arange(rows, device=col.device)
     if subset is not None:
         ids = entries.ids_below("subset", subset, rows, col)
-    start = ids.repeat_interleave(num_neighbors)
-    return random_walk(_square_pointers(src), col, start, 1)[:, 1].reshape(len(ids), num_neighbors)
+    return _columns_of(_square_pointers(src), col, ids, num_neighbors)
 
 
 def sample_adj(
