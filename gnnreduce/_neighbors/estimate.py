@@ -1,8 +1,9 @@
-"""Refuses a search whose result cannot fit in memory, from a sample of its queries."""
+"""Refuses a search whose result cannot fit in memory, from a sample of its points."""
 
 import math
 
 import torch
+from torch import Tensor
 
 from gnnreduce._backends import backend_for
 from gnnreduce._backends.interface import Search
@@ -10,8 +11,9 @@ from gnnreduce._base.memory import check_fits, fits
 
 # A pair's two ids, and its place in the lists that the kernels fill first.
 PAIR_BYTES = 20
-# The first sample costs a few percent of a large search. The second is only for a suspicious one.
-_FIRST_QUERIES, _MOST_QUERIES, _MOST_SAMPLED_PAIRS = 16, 1024, 2**22
+# The first sample costs about a millisecond. The second is only for a suspicious one.
+_FIRST_QUERIES, _SECOND_QUERIES = 64, 512
+_FEWEST_POINTS, _MOST_THINNING = 2**14, 256
 
 
 def check_result_fits(job: Search, pair_bytes: int, advice: str) -> None:
@@ -23,22 +25,27 @@ def check_result_fits(job: Search, pair_bytes: int, advice: str) -> None:
     if fits(pairs * pair_bytes, device):
         return
     if not math.isinf(job.limit):
-        pairs = _estimate(job, _FIRST_QUERIES)
-        if fits(8 * pairs * pair_bytes, device):
+        if fits(8 * _estimate(job, _FIRST_QUERIES) * pair_bytes, device):
             return
-        affordable = int(_MOST_SAMPLED_PAIRS * queries / pairs)
-        pairs = _estimate(job, max(min(affordable, _MOST_QUERIES), 2 * _FIRST_QUERIES))
+        pairs = min(pairs, _estimate(job, _SECOND_QUERIES))
     check_fits("the search would find about {} pairs", pairs, pair_bytes, device, advice)
 
 
-def _estimate(job: Search, count: int) -> float:
-    """The queries are evenly spaced, so the verdict is always the same."""
-    queries = len(job.y)
-    rows = ((torch.arange(count, device="cpu") * 2 + 1) * queries // (2 * count)).unique()
-    some = job._replace(
-        y=job.y[rows.to(job.y.device)],
-        ptr_y=torch.searchsorted(rows, job.ptr_y),
-        own=None,
-        own_first=False,
+def _estimate(job: Search, queries: int) -> float:
+    """The number of pairs, from a search among some of the points by some of the queries."""
+    x, ptr_x = _some(job.x, job.ptr_x, max(_FEWEST_POINTS, len(job.x) // _MOST_THINNING))
+    y, ptr_y = _some(job.y, job.ptr_y, queries)
+    thinning = len(job.x) / len(x)
+    some = Search(x, y, ptr_x, ptr_y, math.ceil(job.most / thinning), job.limit, None, False, 0)
+    return backend_for(x.device).search(some).shape[1] * thinning * len(job.y) / len(y)
+
+
+def _some(points: Tensor, ptr: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """One row from each of `count` equal stretches, always the same one; and their pointers."""
+    if len(points) <= count:
+        return points, ptr
+    offsets = torch.randint(
+        len(points), (count,), generator=torch.Generator().manual_seed(count), device="cpu"
     )
-    return backend_for(job.x.device).search(some).shape[1] / len(rows) * queries
+    rows = (torch.arange(count, device="cpu") * len(points) + offsets) // count
+    return points.index_select(0, rows.to(points.device)), torch.searchsorted(rows, ptr)

@@ -14,7 +14,7 @@ namespace {
 
 // A thread takes this many walks in step, so that their cache misses overlap.
 constexpr int64_t kWalksInStep = 32;
-constexpr int64_t kStepCost = 64, kLongestScan = 32;
+constexpr int64_t kStepCost = 64, kLongestScan = 32, kTriesAtHub = 8;
 
 class Walker {
  public:
@@ -110,14 +110,14 @@ class Walker {
     if (last < 0 || span.degree == 1 || (job_.p == 1 && job_.q == 1)) {
       return span.start + random.below(span.degree);
     }
-    for (int64_t tries = 0; tries < std::min(span.degree, kLongestScan); ++tries) {
+    const bool is_hub = span.degree > kLongestScan;
+    for (int64_t tries = is_hub ? kTriesAtHub : span.degree; tries > 0; --tries) {
       const int64_t position = span.start + random.below(span.degree), next = graph_.id(position);
       const double mark = random.fraction();
       const bool is_plain = next != last && (mark < near_) == (mark < away_);
       if (mark < (is_plain ? near_ : weight(last, next))) return position;
     }
-    return span.degree > kLongestScan ? choose_at_hub(random, last, node)
-                                      : weigh_all(random, last, span);
+    return is_hub ? choose_at_hub(random, last, node) : weigh_all(random, last, span);
   }
 
   // Where a few edges have most of the weight, nearly every proposal is refused. So the edges back
