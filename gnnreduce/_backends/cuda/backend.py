@@ -23,7 +23,8 @@ class CudaBackend(NativeBackend):
 
     def __init__(self, device: Device) -> None:
         super().__init__(CudaEngine(device))
-        self._streams, self.runs_triton = device.streams, device.runs_triton
+        self._streams = device.streams
+        self.load_triton = device.load_triton if device.runs_triton else None
 
     def streams(self, tensor: Tensor) -> Streams:
         return self._streams
@@ -38,6 +39,10 @@ class CudaBackend(NativeBackend):
             distinct = 0 if is_pointer else min(size or count, count)
             packed.append((ids_of(ids), ids.stride(0), ids_of(copy), distinct))
         return self.engine.scan(packed, count)
+
+    def confirm_unchanged(self, tensor: Tensor, copies: Sequence[Tensor], role: str) -> bool:
+        self.engine.assert_unchanged(tensor, copies, role)
+        return True
 
     def group(self, ids: Tensor, size: int, is_sorted: bool) -> tuple[Tensor, Tensor | None]:
         return group_by_sorting(ids, size, is_sorted)

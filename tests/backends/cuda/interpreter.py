@@ -1,7 +1,7 @@
 """Runs a generated kernel on CPU memory, in Triton's interpreter, from its launch's own integers.
 
-Triton expects TRITON_INTERPRET to be set before it is imported, and then compiles nothing. The tests
-do both in one process, so this drives the interpreter itself, as the pinned version has it.
+Triton expects TRITON_INTERPRET to be set before it is imported, and then compiles nothing. The
+tests do both in one process, so this drives the interpreter itself, as the pinned version has it.
 """
 
 import threading
@@ -18,6 +18,7 @@ from gnnreduce._backends.cuda.triton_compiler import names_defined_by
 
 _LOCK = threading.Lock()  # The interpreter patches the language's modules.
 _BUILDER = interpreter.interpreter_builder
+_OPTIONS = interpreter.InterpreterOptions(allowed_dot_input_precisions=("tf32", "bf16x6"))
 _INTEGERS = {"i32": np.int32, "i64": np.int64}
 
 
@@ -76,6 +77,7 @@ def interpreted(kernel):
                 (JITFunction, "__call__", _call),
                 (interpreter, "_convert_float", _converted),
                 (_BUILDER, "create_dot", _dot),
+                (_BUILDER, "options", _OPTIONS),
                 (_BUILDER, "create_barrier", lambda: None),
             ):
                 stack.enter_context(mock.patch.object(owner, name, new))

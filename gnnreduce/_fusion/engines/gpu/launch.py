@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnreduce._backends import backend_for
 from gnnreduce._base.memo import outside_inference, remember
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._base.torch_private import address_to_read
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.engines.gpu.columns import power_of_two
 from gnnreduce._fusion.engines.gpu.source import Source, sides_read, source_for, tensors_read
-from gnnreduce._fusion.engines.gpu.tiles import Settings
+from gnnreduce._fusion.engines.gpu.tiles import TileSettings
 from gnnreduce._fusion.graph.program import EdgeProgram
 
 # These decide how sums round, so they are the same on every GPU.
@@ -29,18 +30,22 @@ def candidates(
     strides: dict[int, tuple[int, ...]],
     dtype: torch.dtype,
     precision: str,
-) -> list[tuple[Settings, Source]]:
+) -> list[tuple[TileSettings, Source]]:
     """The tiles to try, the best first. The later ones need less shared memory."""
 
-    def written(lanes: int, widest: int, warps: int, **more: Any) -> tuple[Settings, Source]:
-        settings = Settings(lanes, widest, warps, dtype, precision)._replace(**more)
+    def written(lanes: int, widest: int, warps: int, **more: Any) -> tuple[TileSettings, Source]:
+        settings = TileSettings(lanes, widest, warps, dtype, precision)._replace(**more)
         return settings, source_for(program, side, is_sorted, strides, settings)
 
     first = written(64, 64, 4)
     if "tl.dot" in first[1].kernel.source:
         if "dot" in TUNING:
             return [written(**TUNING["dot"])]
-        return [first, written(16, 32, 4)]
+        words = first[1].live_columns * dtype.itemsize // 4
+        has_outer = any(goal.kind == "outer" for goal in program.goals)
+        if has_outer or words > 400:
+            return [written(16, 64, 8), written(16, 32, 8)]
+        return [written(32 if words <= 200 else 16, 64, 4, flips=True), written(16, 32, 8)]
     if "plain" in TUNING:
         return [written(**TUNING["plain"])]
     words = written(16, 128, 4)[1].live_columns * dtype.itemsize // 4
@@ -54,15 +59,17 @@ class Pass:
         self,
         program: EdgeProgram,
         side: int | None,
-        settings: Settings,
+        settings: TileSettings,
         source: Source,
-        gpu: Any,
+        device: torch.device,
     ) -> None:
         self.program, self.side, self.lanes, self.source = program, side, settings.lanes, source
         self.sides, self.tensors = sides_read(program), tensors_read(program)
-        self.launch = gpu.load_triton(source.kernel)
+        load = backend_for(device).load_triton
+        assert load is not None
+        self.launch = load(source.kernel)
         self.table = outside_inference(
-            lambda: torch.tensor([*source.table, 0], dtype=torch.int32, device=gpu.device)
+            lambda: torch.tensor([*source.table, 0], dtype=torch.int32, device=device)
         )
         self.shapes = [
             [program.steps[at].width // goal.groups for at in goal.values] for goal in program.goals

@@ -15,7 +15,7 @@ import torch
 
 from gnnreduce._backends.cuda.triton_compiler import TritonKernel
 from gnnreduce._fusion.engines.gpu.columns import Columns, padded
-from gnnreduce._fusion.engines.gpu.tiles import Lowering, Settings, Tile, tile
+from gnnreduce._fusion.engines.gpu.tiles import Lowering, Tile, TileSettings, tile
 from gnnreduce._fusion.graph.program import EdgeProgram, Goal, as_graph
 from gnnreduce._fusion.graph.values import in_order
 
@@ -60,18 +60,19 @@ def source_for(
     side: int | None,
     is_sorted: bool,
     strides: dict[int, tuple[int, ...]],
-    settings: Settings,
+    settings: TileSettings,
 ) -> Source:
     """For a program of opcodes, whose goals reduce to `side` or to no side.
 
     The parameters are the edges, the run, the table, the grouped order, the ids of each side in
     `sides_read` in that order, each tensor in `tensors_read`, and each goal's results.
     """
-    return _Writer(program, side, is_sorted, strides, settings).source()
+    return _KernelWriter(program, side, is_sorted, strides, settings).source()
 
 
 def sides_read(program: EdgeProgram) -> list[int]:
-    return sorted({each.side for each in (*program.steps, *program.goals)} - {None})  # type: ignore[attr-defined, type-var]
+    sides = {step.side for step in program.steps} | {goal.side for goal in program.goals}
+    return sorted(side for side in sides if side is not None)
 
 
 def tensors_read(program: EdgeProgram) -> dict[int, str]:
@@ -79,14 +80,14 @@ def tensors_read(program: EdgeProgram) -> dict[int, str]:
     return {step.tensor: step.op for step in program.steps if step.tensor is not None}
 
 
-class _Writer:
+class _KernelWriter:
     def __init__(
         self,
         program: EdgeProgram,
         side: int | None,
         is_sorted: bool,
         strides: dict[int, tuple[int, ...]],
-        settings: Settings,
+        settings: TileSettings,
     ) -> None:
         self.program, self.side, self.is_sorted, self.settings = program, side, is_sorted, settings
         values, goals = as_graph(program)
@@ -95,7 +96,7 @@ class _Writer:
         self.before: list[str] = []
         self.each_turn: list[Tile] = []
         self.after: list[Tile] = []
-        self.carried_words, self.carries_in_memory = 0, False
+        self.carried_words, self.carries_in_memory = 0.0, False
         # Each goal is taken as soon as it can be, which lets go of its values early.
         for at in sorted(range(len(goals)), key=lambda at: max(program.goals[at].values)):
             self._add(goals[at], at)
@@ -288,7 +289,7 @@ def _statements(roots: list[Tile], prefix: str) -> tuple[list[str], int]:
     names: dict[Any, str] = {}  # by tile, and by expression
     spans: dict[str, list[int]] = {}  # a name's size, its line, and the last line that reads it
     statements = set(roots)
-    for each in in_order(roots):  # type: ignore[arg-type, var-annotated]
+    for each in in_order(roots):
         args = [names[arg] for arg in each.args]
         text = each.text.format(*args)
         if each in statements:
