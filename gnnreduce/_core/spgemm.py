@@ -129,5 +129,6 @@ class _Contraction(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
         (first, second), (of_first, of_second) = ctx.saved_tensors, tangents[3:]
-        contract = partial(_contract, *ctx.job)
+        product, c, unknown = ctx.job
+        contract = partial(_contract, product, c, unknown)
         return contract((of_first, second)) + contract((first, of_second))

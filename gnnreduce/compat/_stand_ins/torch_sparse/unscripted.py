@@ -38,10 +38,13 @@ class Unscripted:
             )
         return self.spmm(other, reduce) if isinstance(other, Tensor) else self.spspmm(other, reduce)
 
-    __add__: Any = add
-    __mul__: Any = mul
-    __radd__, __rmul__ = add, mul
-    __matmul__ = matmul
+    __radd__, __rmul__, __matmul__ = add, mul, matmul
+
+    def __add__(self: Any, other: Any) -> Any:
+        return self.add(other)
+
+    def __mul__(self: Any, other: Any) -> Any:
+        return self.mul(other)
 
     def __iadd__(self: Any, other: Any) -> Any:
         return self.add(other) if isinstance(other, Unscripted) else self.add_(other)
