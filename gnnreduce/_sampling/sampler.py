@@ -89,7 +89,8 @@ def draw(
         fanouts = [*each.fanouts, *[0] * (hops - len(each.fanouts))]
         if replace and hops:
             draws = seeds[each.target][1] * fanouts[0]
-            check_fits("the first hop would draw {} edges", draws, 24, none.device)
+            advice = "lower its size or its fan-out"
+            check_fits("a batch's first hop would draw {} edges", draws, 24, none.device, advice)
         weight = arrays.numbers("edge_weight" + each.label, each.weight, len(each.sources))
         source = kinds[each.source]
         if each.time is not None and source.time is not None:
