@@ -11,6 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gnnreduce._base.checks import check_choice
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.extension import NATIVE
+from gnnreduce._base.memory import check_fits
 from gnnreduce._base.torch_private import never_traced, version_of
 from gnnreduce._core.sides import check_range
 from gnnreduce._sampling.arrays import UNKNOWN_COUNT, Arrays, as_numbers
@@ -77,9 +78,7 @@ def draw(
     arrays, none = Arrays(), torch.empty(0, dtype=torch.int64, device="cpu")
     seeds = [arrays.ids(names[2] + k.label, none if k.seeds is None else k.seeds) for k in kinds]
     pointers = [arrays.pointers(names[0] + each.label, each.indptr) for each in relations]
-    counts = [UNKNOWN_COUNT] * len(kinds)
-    for each in sorted(relations, key=lambda each: len(each.indptr)):
-        counts[each.target] = len(each.indptr) - 1
+    counts = node_counts(len(kinds), relations)
     hops = max((len(each.fanouts) for each in relations), default=0)
 
     packed, held = [], []
@@ -88,6 +87,10 @@ def draw(
             raise BadValueError(f"num_neighbors{each.label} holds {least}; expected -1 or more")
         edges = indptr, arrays.ids(names[1] + each.label, each.sources), counts[each.source]
         fanouts = [*each.fanouts, *[0] * (hops - len(each.fanouts))]
+        if replace and hops:
+            draws = seeds[each.target][1] * fanouts[0]
+            advice = "lower its size or its fan-out"
+            check_fits("a batch's first hop would draw {} edges", draws, 24, none.device, advice)
         weight = arrays.numbers("edge_weight" + each.label, each.weight, len(each.sources))
         source = kinds[each.source]
         if each.time is not None and source.time is not None:
@@ -116,6 +119,14 @@ def draw(
         [DrawnNodes(tensor(ids.reshape(2, -1) if disjoint else ids), n) for ids, n in nodes],
         [DrawnEdges(tensor(ends.reshape(2, -1)), tensor(at), n) for ends, at, n in edges],
     )
+
+
+def node_counts(kinds: int, relations: Sequence[Relation]) -> list[int]:
+    """The number of nodes of each kind, as far as the pointers tell."""
+    counts = [UNKNOWN_COUNT] * kinds
+    for each in sorted(relations, key=lambda each: len(each.indptr)):
+        counts[each.target] = len(each.indptr) - 1
+    return counts
 
 
 def _rows_in_order(relation: Relation, time: Tensor) -> Tensor:
