@@ -7,6 +7,8 @@ from unittest import mock
 import pytest
 import torch
 from emulator import emulated_backend, serving_cpu_tensors
+from torch_geometric.nn.conv import gcn_conv
+from torch_geometric.utils import add_remaining_self_loops
 
 from gnnreduce._backends import CPU, backend_for
 from gnnreduce._backends.composed.backend import COMPOSED
@@ -47,11 +49,20 @@ def pytest_collection_modifyitems(config, items):
     items[:] = chosen[:: config.getoption("--one-in")]
 
 
+def self_loops_as_on_the_cpu(edge_index, weight, *args):
+    """On a GPU, PyG gives a node the weight of any of its repeated self-loops, and not the last."""
+    found = add_remaining_self_loops(
+        edge_index.cpu(), weight if weight is None else weight.cpu(), *args
+    )
+    return [each if each is None else each.to(edge_index.device) for each in found]
+
+
 def on_backend(name):
     if name == "cuda":
         device = torch.device("cuda", torch.cuda.current_device())
         assert backend_for(device).name == "cuda", "the fallback would hide a fault in the kernels"
-        yield device
+        with mock.patch.object(gcn_conv, "add_remaining_self_loops", self_loops_as_on_the_cpu):
+            yield device
     else:
         with serving_cpu_tensors(COMPOSED if name == "composed" else emulated_backend()):
             yield torch.device("cpu")

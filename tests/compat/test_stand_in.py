@@ -43,7 +43,7 @@ def test_scripts_that_import_only_pyg(names):
             "hgt_and_induced loaders_on_adj_t processed_files edge_index_products scripted",
         ),
         pytest.param("uses_torch_sparse.py", "spawned_workers compiled", marks=pytest.mark.slow),
-        ("layers_on_sparse_tensors.py", "every_layer accelerated loaded_and_trained"),
+        ("uses_sparse_tensors.py", "every_layer accelerated loaded_and_trained"),
     ],
 )
 def test_scripts_that_need_torch_sparse(script, names):

@@ -83,16 +83,17 @@ def test_a_hook_on_the_selection_runs():
 @pytest.mark.parametrize("edges", [40, 0])
 def test_clusters_are_pygs(name, edges):
     x, pos, attr = (torch.randn(rows, 3, requires_grad=True) for rows in (NODES, NODES, edges))
-    cluster = torch.randint(3, (NODES,)) * 2 + here(BATCH) * 6
+    batch = here(BATCH)
+    cluster = torch.randint(3, (NODES,)) * 2 + batch * 6
     edge_index = awkward_edges()[:, :edges].contiguous()
 
     def run(library):
         def pooled(x, pos, attr):
-            data = Batch(x=x, pos=pos, edge_index=edge_index, edge_attr=attr, batch=here(BATCH))
+            data = Batch(x=x, pos=pos, edge_index=edge_index, edge_attr=attr, batch=batch)
             rows = getattr(library, f"{name}_x")
             coarse = getattr(library, name)(cluster, data, lambda d: d.update({"x": d.x * 2}))
             parts = [coarse[key] for key in sorted(coarse.keys())]
-            return parts, rows(cluster, x, here(BATCH)), rows(cluster, x, here(BATCH), size=6)
+            return parts, rows(cluster, x, batch), rows(cluster, x, batch, size=6)
 
         return outcome(None, (x, pos, attr), None, pooled)
 

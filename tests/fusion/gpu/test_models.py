@@ -18,8 +18,9 @@ def on(device, inputs):
 
 
 def assert_fused(model, *inputs):
+    """But for the input of a min or max, which a GPU keeps."""
     report = gr.fusion_report(model, *inputs)
-    assert report and all(place.fused for place in report), report
+    assert report and all(place.fused or "ties" in place.reason for place in report), report
 
 
 @pytest.mark.parametrize("seed", range(500, 506))

@@ -107,8 +107,9 @@ def ids_along(index: Any, dim: int, shape: Sequence[int]) -> Tensor:
         line = line if other == dim % index.dim() else line.narrow(other, 0, 1)
     steps = zip(index.shape, line.shape, index.stride(), strict=True)
     if not all(size == own or not step for size, own, step in steps):
-        is_repeated = index.is_cpu and torch.equal(index, line.expand_as(index))
-        require(is_repeated, "its index differs from column to column")
+        require(
+            torch.equal(index, line.expand_as(index)), "its index differs from column to column"
+        )
     return line.reshape(-1)
 
 
