@@ -290,6 +290,11 @@ def saves_result(node: Any) -> bool:
     return hasattr(type(node), "_saved_result")
 
 
+def is_product(node: Any) -> bool:
+    """Whether the autograd node is that of a scatter which multiplies."""
+    return getattr(node, "_saved_reduce", None) == "prod"
+
+
 def is_gradient_watched(tensor: Tensor) -> bool:
     return tensor.retains_grad or bool(tensor._backward_hooks)
 

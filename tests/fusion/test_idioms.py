@@ -154,6 +154,26 @@ def test_a_network_of_one_end_runs_on_the_nodes(work):
     assert_alike(found, derivatives(model, x, ends))
 
 
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda m, i, out: out.scatter_reduce_(
+            0, i[:, None].expand_as(m), m, "amax", include_self=False
+        ),
+        lambda m, i, out: m.view(NODES, K, -1).amin(1),
+    ],
+)
+def test_a_min_or_max_that_is_returned_has_a_fused_gradient(reduce):
+    model = Model(lambda self, x, j, i: reduce(x[j] * x[i], i, torch.zeros_like(x)))
+    ours, (x, ends) = gr.accelerate(copy.deepcopy(model)), graph()
+    assert_alike(derivatives(ours, x, ends), derivatives(model, x, ends))
+    out = ours(x.requires_grad_(), ends)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        out.sum().backward()
+    shapes = (shape for event in profile.events() for shape in event.input_shapes)
+    assert max(torch.Size(shape).numel() for shape in shapes) < EDGES * WIDTH
+
+
 def _with_edge_state(layers, reduces):
     def code(self, x, j, i):
         state = x[j] * x[i]

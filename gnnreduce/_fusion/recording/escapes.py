@@ -5,10 +5,13 @@ from typing import Any
 
 from torch import Tensor
 
-from gnnreduce._base.torch_private import is_sole_owner, saves_result, swap_contents
+from gnnreduce._base.torch_private import is_product, is_sole_owner, saves_result, swap_contents
 from gnnreduce._fusion.recording.deferred import Contents, Deferred
 from gnnreduce._fusion.recording.taps import with_history_of
 from gnnreduce._fusion.recording.tensors import DeferredTensors, age
+
+# The autograd nodes that save their result only to compare it, which has no derivative.
+_ONLY_COMPARE = "Relu", "LeakyRelu", "Amax", "Amin", "ScatterReduce", "IndexReduce"
 
 
 def make_plain(
@@ -64,7 +67,8 @@ def _is_read_by_its_derivative(tensor: Deferred) -> bool:
     """As a result of `tanh` is. A second derivative by it then has a term that a program, which
     computes the result again, would pass on to the step's input."""
     node = tensor.grad_fn
-    return saves_result(node) and not type(node).__name__.startswith(("Relu", "LeakyRelu"))
+    is_only_compared = type(node).__name__.startswith(_ONLY_COMPARE) and not is_product(node)
+    return saves_result(node) and not is_only_compared
 
 
 def _replace_family(
