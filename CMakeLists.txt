@@ -16,7 +16,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(csrc gnnreduce/csrc)
 set(cpu ${csrc}/cpu)
 set(sources bindings/module bindings/edge_lists bindings/launch bindings/neighbors bindings/sampling
-            bindings/sparse bindings/tensors cpu/prefetch cpu/threads
+            bindings/sparse bindings/tensors cpu/runtime/prefetch cpu/runtime/threads
             edge_lists/ids edge_lists/merge neighbors/images neighbors/order neighbors/triplets
             sampling/sampler sampling/subgraphs sampling/walks sparse/product sparse/winners)
 list(TRANSFORM sources REPLACE ".+" "${csrc}/\\0.cpp")
@@ -33,8 +33,9 @@ endif()
 # Compiles the kernels into the namespace `name`. Add the lowest instruction set first: of inline
 # library functions that several of them use, the linker keeps the first copy.
 function(add_engine name vector_bytes)
-  set(kernels additive aggregate attention dense elements engine index pairwise polynomial program
-              unsorted_sum)
+  set(kernels attention/additive reductions/aggregate attention/attention dense reductions/elements
+              engine reductions/index reductions/pairwise fusion/polynomial fusion/program
+              reductions/unsorted_sum)
   list(TRANSFORM kernels REPLACE ".+" "${cpu}/\\0.cpp")
   add_library(${name} OBJECT ${kernels} ${csrc}/neighbors/farthest.cpp ${csrc}/neighbors/search.cpp)
   target_compile_definitions(${name} PRIVATE GNNREDUCE_ISA=${name}
@@ -48,7 +49,7 @@ function(add_engine name vector_bytes)
 endfunction()
 
 # The other kernels are vectorised by hand; the plain loops of these are left to the compiler.
-set_source_files_properties(${cpu}/index.cpp ${csrc}/neighbors/search.cpp
+set_source_files_properties(${cpu}/reductions/index.cpp ${csrc}/neighbors/search.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
 set_source_files_properties(${csrc}/sparse/winners.cpp
                             PROPERTIES COMPILE_OPTIONS "-fopenmp-simd;-fno-trapping-math")

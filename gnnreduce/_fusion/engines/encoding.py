@@ -1,4 +1,4 @@
-"""Turns an edge program into the steps of csrc/cpu/program.h.
+"""Turns an edge program into the steps of csrc/cpu/fusion/program.h.
 
 Gathers, slices and broadcasts are no steps: they only say where a step finds its rows. Elementwise
 operations of one width join in a chain, which stays open until another step needs a value of it.

@@ -1,4 +1,4 @@
-"""Runs an edge program on the CPU, in csrc/cpu/program.cpp."""
+"""Runs an edge program on the CPU, in csrc/cpu/fusion/program.cpp."""
 
 from array import array
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Evaluates sparse polynomials in csrc/cpu/polynomial.cpp, with derivatives of every order.
+"""Evaluates sparse polynomials in csrc/cpu/fusion/polynomial.cpp, with derivatives of every order.
 
 A *table* is a matrix with a row for each variable or result, and a column for each point.
 """

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "../cpu/threads.h"
+#include "../cpu/runtime/threads.h"
 #include "../edge_lists/ids.h"
 #include "../edge_lists/merge.h"
 

@@ -9,8 +9,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "../cpu/engine.h"
-#include "../cpu/polynomial.h"
-#include "../cpu/threads.h"
+#include "../cpu/fusion/polynomial.h"
+#include "../cpu/runtime/threads.h"
 #include "bindings.h"
 
 namespace nb = nanobind;

@@ -2,8 +2,8 @@
 // gradients. All the products of a job take a few rows at a time, so memory is read once.
 
 #include "engine.h"
-#include "multiply.h"
-#include "threads.h"
+#include "runtime/threads.h"
+#include "vectors/multiply.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

@@ -1,8 +1,8 @@
 // The kernels of one instruction set. The module picks an Engine when it is imported.
 #pragma once
 
+#include "fusion/program.h"
 #include "jobs.h"
-#include "program.h"
 
 namespace gnnreduce {
 

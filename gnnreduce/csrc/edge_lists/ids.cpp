@@ -11,7 +11,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "../cpu/threads.h"
+#include "../cpu/runtime/threads.h"
 
 namespace gnnreduce {
 namespace {

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "../cpu/threads.h"
+#include "../cpu/runtime/threads.h"
 
 namespace gnnreduce {
 namespace {

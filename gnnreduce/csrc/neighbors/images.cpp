@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "../cpu/failures.h"
+#include "../cpu/runtime/failures.h"
 #include "jobs.h"
 
 namespace gnnreduce {

@@ -6,7 +6,7 @@
 #include <array>
 #include <bit>
 
-#include "../cpu/simd.h"
+#include "../cpu/vectors/simd.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 

@@ -5,7 +5,7 @@
 #include <bit>
 #include <numeric>
 
-#include "../cpu/threads.h"
+#include "../cpu/runtime/threads.h"
 #include "../sampling/random.h"
 
 namespace gnnreduce {

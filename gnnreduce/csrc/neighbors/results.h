@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "../cpu/memory.h"
-#include "../cpu/threads.h"
+#include "../cpu/runtime/threads.h"
+#include "../cpu/vectors/memory.h"
 #include "jobs.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {

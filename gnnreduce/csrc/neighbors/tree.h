@@ -2,7 +2,7 @@
 // The tree is implicit. Node n of level 0 has leaves 8n to 8n + 7, and so on up to one root.
 #pragma once
 
-#include "../cpu/failures.h"
+#include "../cpu/runtime/failures.h"
 #include "lanes.h"
 #include "order.h"
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "../cpu/threads.h"
+#include "../cpu/runtime/threads.h"
 #include "jobs.h"
 
 namespace gnnreduce {

@@ -6,7 +6,7 @@
 
 #include <limits>
 
-#include "../cpu/failures.h"
+#include "../cpu/runtime/failures.h"
 #include "choice.h"
 #include "row_table.h"
 

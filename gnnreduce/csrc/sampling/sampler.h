@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "../cpu/threads.h"
+#include "../cpu/runtime/threads.h"
 #include "adjacency.h"
 
 namespace gnnreduce {

@@ -3,7 +3,7 @@
 
 #include "subgraphs.h"
 
-#include "../cpu/failures.h"
+#include "../cpu/runtime/failures.h"
 #include "choice.h"
 #include "row_table.h"
 

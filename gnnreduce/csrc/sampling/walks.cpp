@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "../cpu/failures.h"
+#include "../cpu/runtime/failures.h"
 #include "random.h"
 
 namespace gnnreduce {

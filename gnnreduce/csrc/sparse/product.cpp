@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "../cpu/failures.h"
+#include "../cpu/runtime/failures.h"
 
 namespace gnnreduce {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "../cpu/failures.h"
-#include "../cpu/prefetch.h"
+#include "../cpu/runtime/failures.h"
+#include "../cpu/runtime/prefetch.h"
 
 namespace gnnreduce {
 namespace {

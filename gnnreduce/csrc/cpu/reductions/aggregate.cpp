@@ -1,8 +1,8 @@
 // Covers an aggregate job's columns with tiles and runs them. Only the shapes that pay are
 // instantiated: the choices here set the build time.
 
+#include "../engine.h"
 #include "aggregate_tile.h"
-#include "engine.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

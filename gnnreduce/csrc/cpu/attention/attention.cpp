@@ -7,9 +7,9 @@
 //
 // An additive score comes here only for the gradients that additive.cpp does not give.
 
+#include "../engine.h"
 #include "attention_columns.h"
 #include "attention_heads.h"
-#include "engine.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

@@ -1,8 +1,8 @@
 // The aggregate kernel: one tile of columns of a run of rows, with its accumulators in registers.
 #pragma once
 
-#include "memory.h"
-#include "schedule.h"
+#include "../runtime/schedule.h"
+#include "../vectors/memory.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 

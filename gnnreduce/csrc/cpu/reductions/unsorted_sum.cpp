@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "engine.h"
-#include "memory.h"
+#include "../engine.h"
+#include "../vectors/memory.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

@@ -3,12 +3,12 @@
 
 #include <initializer_list>
 
-#include "memory.h"
-#include "schedule.h"
+#include "../runtime/schedule.h"
+#include "../vectors/memory.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 
-#include "../attention.h"
+#include "../../attention.h"
 
 // Calls step<lanes>(head) for vectors that cover the heads without overlapping.
 template <class A, class Step>

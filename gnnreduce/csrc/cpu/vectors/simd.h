@@ -13,7 +13,7 @@
 #include <immintrin.h>
 #endif
 
-#include "jobs.h"
+#include "../jobs.h"
 
 #define GNNREDUCE_INLINE inline __attribute__((always_inline))
 #define GNNREDUCE_LAMBDA __attribute__((always_inline))
@@ -188,6 +188,6 @@ GNNREDUCE_INLINE Vec<Lane<V>, 4> sum_lanes_of_four(const V (&v)[4]) {
   }
 }
 
-#include "../reducers.h"
+#include "../../reducers.h"
 
 }  // namespace gnnreduce::GNNREDUCE_ISA

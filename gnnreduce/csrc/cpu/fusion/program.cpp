@@ -4,8 +4,8 @@
 #include <numeric>
 #include <vector>
 
-#include "engine.h"
-#include "threads.h"
+#include "../engine.h"
+#include "../runtime/threads.h"
 #include "tile.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {

@@ -4,9 +4,9 @@
 
 #include "polynomial.h"
 
-#include "engine.h"
-#include "simd.h"
-#include "threads.h"
+#include "../engine.h"
+#include "../runtime/threads.h"
+#include "../vectors/simd.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

@@ -1,8 +1,8 @@
 // How the attention kernels read and write whole rows.
 #pragma once
 
-#include "dots.h"
-#include "schedule.h"
+#include "../runtime/schedule.h"
+#include "../vectors/dots.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 

@@ -1,8 +1,8 @@
 // Kernels with one result per edge: gather, and operations on an edge's two ends.
 
-#include "dots.h"
-#include "engine.h"
-#include "threads.h"
+#include "../engine.h"
+#include "../runtime/threads.h"
+#include "../vectors/dots.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

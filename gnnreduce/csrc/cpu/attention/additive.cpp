@@ -9,10 +9,10 @@
 
 #include <bit>
 
+#include "../engine.h"
 #include "additive_heads.h"
 #include "additive_sums.h"
 #include "attention_heads.h"
-#include "engine.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

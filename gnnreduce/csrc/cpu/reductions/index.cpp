@@ -2,9 +2,9 @@
 
 #include <mutex>
 
-#include "engine.h"
-#include "simd.h"
-#include "threads.h"
+#include "../engine.h"
+#include "../runtime/threads.h"
+#include "../vectors/simd.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

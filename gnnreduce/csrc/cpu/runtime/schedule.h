@@ -1,7 +1,7 @@
 // Shares the rows of a graph among threads by edges, cutting long rows into blocks.
 #pragma once
 
-#include "simd.h"
+#include "../vectors/simd.h"
 #include "threads.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {

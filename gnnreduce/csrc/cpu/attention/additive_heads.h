@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "memory.h"
+#include "../vectors/memory.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 

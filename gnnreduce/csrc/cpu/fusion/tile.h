@@ -9,7 +9,7 @@
 
 namespace gnnreduce::GNNREDUCE_ISA {
 
-#include "../attention.h"
+#include "../../attention.h"
 
 // Calls visit<lanes>(k) for whole vectors, and then for narrower ones, up to exactly `count`.
 template <class T, class Visit>

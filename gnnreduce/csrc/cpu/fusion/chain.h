@@ -2,8 +2,8 @@
 // through all the links in registers, so that only what other steps need is written to memory.
 #pragma once
 
-#include "elementary.h"
-#include "multiply.h"
+#include "../vectors/elementary.h"
+#include "../vectors/multiply.h"
 #include "program.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {

@@ -1,9 +1,9 @@
 // Scatter and gather with no sorting, for an index that differs from column to column or a width
 // too narrow to repay a sort. Sums are kept in doubles, in place of the blocks of a long row.
 
-#include "engine.h"
-#include "memory.h"
-#include "threads.h"
+#include "../engine.h"
+#include "../runtime/threads.h"
+#include "../vectors/memory.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
 namespace {

@@ -1,7 +1,7 @@
 // Loads that widen elements to their accumulator, and stores that round back to nearest even.
 #pragma once
 
-#include "prefetch.h"
+#include "../runtime/prefetch.h"
 #include "simd.h"
 
 namespace gnnreduce::GNNREDUCE_ISA {
