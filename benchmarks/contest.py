@@ -14,7 +14,7 @@ from torch import Tensor
 import gnnreduce as gr
 from benchmarks.graphs import Edges, Missing
 from benchmarks.timing import Call
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 
 OURS = "gnnreduce"
 

@@ -29,7 +29,7 @@ def _gin(graphs: list, device: torch.device) -> dict[str, Call]:
     from torch_geometric.loader import DataLoader
 
     import gnnreduce.layers
-    from gnnreduce._core import cache
+    from gnnreduce._core.planning import cache
 
     # Collating is the loader's work and the same for both, so it is done in advance.
     batches = [batch.to(device) for batch in DataLoader(graphs, 128, shuffle=True)]

@@ -12,6 +12,7 @@ from types import ModuleType
 
 # Under `gnnreduce`: the module then, the module now, and the names, as `then=now` if changed.
 _MOVED = (
+    ("_core.cache", "_core.planning.cache", "clear_cache"),
     ("compat._accelerate_readouts", "compat._saved_hooks", "_enter=migrate _leave=migrate"),
     ("compat._readouts", "compat._saved_hooks", "_enter=migrate _leave=migrate"),
     ("compat._readouts", "compat._saved_hooks", "_WithoutHooks=MigratingForScript"),

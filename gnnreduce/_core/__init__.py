@@ -5,10 +5,11 @@ These names are all that the layers, the sparse matrices, the datasets, training
 
 # ruff: noqa: F401
 from gnnreduce._backends import is_captured
-from gnnreduce._core.attending import Attended, attend
-from gnnreduce._core.calculus import COMBINES
-from gnnreduce._core.chunks import Chunk, Chunks, chunks_of
-from gnnreduce._core.compressed import (
+from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
+from gnnreduce._core.dense.perceptron import perceptron
+from gnnreduce._core.dense.products import LARGEST_WEIGHT, kind_for_kernel
+from gnnreduce._core.planning.chunks import Chunk, Chunks, chunks_of
+from gnnreduce._core.planning.compressed import (
     check_pointers,
     check_sorted_ids,
     group_ids,
@@ -17,21 +18,9 @@ from gnnreduce._core.compressed import (
     sort_entries,
     take,
 )
-from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
-from gnnreduce._core.dense.perceptron import perceptron
-from gnnreduce._core.dense.products import LARGEST_WEIGHT, kind_for_kernel
-from gnnreduce._core.differences import differences_are_large
-from gnnreduce._core.loops import by_target_without_loops, with_self_loops
-from gnnreduce._core.normalise import Loops, is_isolated, loop_weights, normalised
-from gnnreduce._core.opaque_operators import (
-    define_opaque,
-    fake_id_of_each,
-    fake_ids,
-    opaque,
-    unknown_size,
-)
-from gnnreduce._core.operands import message_operands
-from gnnreduce._core.plans import (
+from gnnreduce._core.planning.loops import by_target_without_loops, with_self_loops
+from gnnreduce._core.planning.normalise import Loops, is_isolated, loop_weights, normalised
+from gnnreduce._core.planning.plans import (
     at_least,
     at_most,
     compressed_plan,
@@ -44,10 +33,21 @@ from gnnreduce._core.plans import (
     size_of,
     uncached_plan,
 )
-from gnnreduce._core.primitive import build_plan, is_primitive_node, unbuilt_plan
-from gnnreduce._core.reductions import extreme, reduce_many, reduce_one
-from gnnreduce._core.relations import Relations
-from gnnreduce._core.sides import assert_none, build_edges, build_side, check_range
-from gnnreduce._core.softmaxes import softmax
-from gnnreduce._core.spgemm import sparse_product
-from gnnreduce._core.sums import SUM, counts, dot, gather, total
+from gnnreduce._core.planning.relations import Relations
+from gnnreduce._core.planning.sides import assert_none, build_edges, build_side, check_range
+from gnnreduce._core.primitives.attending import Attended, attend
+from gnnreduce._core.primitives.calculus import COMBINES
+from gnnreduce._core.primitives.differences import differences_are_large
+from gnnreduce._core.primitives.operands import message_operands
+from gnnreduce._core.primitives.reductions import extreme, reduce_many, reduce_one
+from gnnreduce._core.primitives.softmaxes import softmax
+from gnnreduce._core.primitives.spgemm import sparse_product
+from gnnreduce._core.primitives.sums import SUM, counts, dot, gather, total
+from gnnreduce._core.registration.opaque_operators import (
+    define_opaque,
+    fake_id_of_each,
+    fake_ids,
+    opaque,
+    unknown_size,
+)
+from gnnreduce._core.registration.primitive import build_plan, is_primitive_node, unbuilt_plan

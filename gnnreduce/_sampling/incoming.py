@@ -9,8 +9,8 @@ from torch import Tensor
 from gnnreduce._backends import CPU
 from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.modes import is_differentiated, is_eager
-from gnnreduce._core.plans import edge_plan
-from gnnreduce._core.sides import build_side, check_bounds, check_range
+from gnnreduce._core.planning.plans import edge_plan
+from gnnreduce._core.planning.sides import build_side, check_bounds, check_range
 from gnnreduce._sampling.sampler import Kind, Relation, draw
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnreduce._base.checks import check_index, size
 from gnnreduce._base.errors import BadIndexError, BadValueError
-from gnnreduce._core.sides import check_range
+from gnnreduce._core.planning.sides import check_range
 from gnnreduce._sampling.arrays import as_numbers
 
 

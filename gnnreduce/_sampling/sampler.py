@@ -13,7 +13,7 @@ from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.extension import NATIVE
 from gnnreduce._base.memory import check_fits
 from gnnreduce._base.torch_private import never_traced, version_of
-from gnnreduce._core.sides import check_range
+from gnnreduce._core.planning.sides import check_range
 from gnnreduce._sampling.arrays import UNKNOWN_COUNT, Arrays, as_numbers
 
 EVERY_EDGE = -1

@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnreduce._base.checks import integer, size
 from gnnreduce._base.extension import NATIVE
 from gnnreduce._base.torch_private import never_traced
-from gnnreduce._core.compressed import pointers_to_ids
+from gnnreduce._core.planning.compressed import pointers_to_ids
 from gnnreduce._sampling.arrays import UNKNOWN_COUNT, Arrays, new_seed
 from gnnreduce._sampling.sampler import Kind, Relation, node_counts
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from gnnreduce._core import inlining  # noqa: F401 (registers a rule)
-from gnnreduce._core.cache import clear_cache
+from gnnreduce._core.planning.cache import clear_cache
+from gnnreduce._core.registration import inlining  # noqa: F401 (registers a rule)
 from gnnreduce.ops import _splines  # noqa: F401 (saved models call its operators)
 from gnnreduce.ops._attention import dot_attention, gat_attention, gatv2_attention
 from gnnreduce.ops._clusters import graclus_cluster, grid_cluster, random_walk

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from gnnreduce._base import checks
 from gnnreduce._base.checks import check_rows
-from gnnreduce._core.attending import OPERAND_NAMES, attend
-from gnnreduce._core.plans import plan_of
+from gnnreduce._core.planning.plans import plan_of
+from gnnreduce._core.primitives.attending import OPERAND_NAMES, attend
 from gnnreduce.ops._graph import Graph
 from gnnreduce.ops._script import scriptable
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from gnnreduce._backends import CPU
 from gnnreduce._base.checks import check_index, check_rows, size
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.opaque_operators import fake_id_of_each, opaque, unknown_size
-from gnnreduce._core.plans import size_of
-from gnnreduce._core.sides import check_range
+from gnnreduce._core.planning.plans import size_of
+from gnnreduce._core.planning.sides import check_range
+from gnnreduce._core.registration.opaque_operators import fake_id_of_each, opaque, unknown_size
 from gnnreduce._neighbors import voxels
 from gnnreduce._sampling import walking
 

@@ -11,8 +11,8 @@ from gnnreduce._base import checks
 from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
-from gnnreduce._core.plans import Planned, edge_plan, size_of
-from gnnreduce._core.sides import build_edges
+from gnnreduce._core.planning.plans import Planned, edge_plan, size_of
+from gnnreduce._core.planning.sides import build_edges
 from gnnreduce.ops import _convert
 
 _FORMAT_VERSION = 1

@@ -7,10 +7,10 @@ from gnnreduce._base.checks import check_index, check_real, check_tensor
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.reductions import EXTREMES
 from gnnreduce._base.tensors import DTYPES, accumulator, along
-from gnnreduce._core.elements import SCATTER_ELEMENTS
-from gnnreduce._core.plans import index_plan
-from gnnreduce._core.reductions import extreme, reduce_one
-from gnnreduce._core.sums import counts, gather
+from gnnreduce._core.planning.plans import index_plan
+from gnnreduce._core.primitives.elements import SCATTER_ELEMENTS
+from gnnreduce._core.primitives.reductions import extreme, reduce_one
+from gnnreduce._core.primitives.sums import counts, gather
 from gnnreduce.ops._grouping import ByElement, Grouping
 
 

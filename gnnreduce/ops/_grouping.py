@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.plans import (
+from gnnreduce._core.planning.plans import (
     at_least,
     in_range,
     index_plan,

@@ -3,7 +3,7 @@
 import torch
 
 from gnnreduce._base.errors import BadTypeError
-from gnnreduce._core.standard import FORMS
+from gnnreduce._core.registration.standard import FORMS
 
 
 def lower(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:

@@ -9,7 +9,12 @@ from torch import Tensor
 from gnnreduce._backends import backend_for
 from gnnreduce._base.checks import check_choice, check_rows, checked_edge_index
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core.opaque_operators import fake_id_of_each, fake_ids, opaque, unknown_size
+from gnnreduce._core.registration.opaque_operators import (
+    fake_id_of_each,
+    fake_ids,
+    opaque,
+    unknown_size,
+)
 from gnnreduce._neighbors import farthest, search
 from gnnreduce._neighbors.clouds import pointers_of
 from gnnreduce._neighbors.periodic import periodic_pairs, shift_dtype

@@ -9,12 +9,12 @@ from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows, checked_edge_index
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.tensors import as_dtype, common_dtype
-from gnnreduce._core.calculus import COMBINES
-from gnnreduce._core.operands import common_row, expand_rows, message_operands
-from gnnreduce._core.plans import index_plan, plan_of
-from gnnreduce._core.reductions import reduce_many, reduce_one
-from gnnreduce._core.softmaxes import softmax
-from gnnreduce._core.sums import PAIRWISE
+from gnnreduce._core.planning.plans import index_plan, plan_of
+from gnnreduce._core.primitives.calculus import COMBINES
+from gnnreduce._core.primitives.operands import common_row, expand_rows, message_operands
+from gnnreduce._core.primitives.reductions import reduce_many, reduce_one
+from gnnreduce._core.primitives.softmaxes import softmax
+from gnnreduce._core.primitives.sums import PAIRWISE
 from gnnreduce.ops._graph import Graph
 from gnnreduce.ops._script import scriptable
 

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from gnnreduce._core.primitive import LIBRARY
-from gnnreduce._core.script_source import scripts_as_operator
+from gnnreduce._core.registration.primitive import LIBRARY
+from gnnreduce._core.registration.script_source import scripts_as_operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 

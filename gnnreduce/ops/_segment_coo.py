@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from gnnreduce._base import checks
-from gnnreduce._core.sides import SORTED_ROLE
+from gnnreduce._core.planning.sides import SORTED_ROLE
 from gnnreduce.ops._grouped import (
     extreme_into,
     extreme_of_groups,

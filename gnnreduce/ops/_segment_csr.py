@@ -8,8 +8,8 @@ from gnnreduce._base import checks
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.reductions import EXTREMES
-from gnnreduce._core.plans import in_range, size_of
-from gnnreduce._core.sides import assert_none
+from gnnreduce._core.planning.plans import in_range, size_of
+from gnnreduce._core.planning.sides import assert_none
 from gnnreduce.ops._grouped import extreme_of_groups, gather_groups, reduce_groups, segment_dim
 from gnnreduce.ops._grouping import Grouping, by_pointer
 from gnnreduce.ops._script import scriptable

@@ -6,7 +6,7 @@ from torch import Tensor
 from gnnreduce._base.checks import check_floating, check_index, check_tensor, integer
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.tensors import accumulator, common_dtype
-from gnnreduce._core.splines import weighted
+from gnnreduce._core.primitives.splines import weighted
 from gnnreduce.ops._script import scriptable
 
 # The pieces of the uniform B-spline of each degree, as polynomials from the constant term up.

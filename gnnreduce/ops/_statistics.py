@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gnnreduce._base import checks
-from gnnreduce._core.reductions import statistic
-from gnnreduce._core.softmaxes import softmax
+from gnnreduce._core.primitives.reductions import statistic
+from gnnreduce._core.primitives.softmaxes import softmax
 from gnnreduce.ops._grouped import group_sizes
 from gnnreduce.ops._scatter import ARGUMENTS, scatter_groups
 from gnnreduce.ops._script import scriptable

@@ -9,7 +9,7 @@ from oracle import assert_close
 
 import gnnreduce as gr
 from gnnreduce._base import plan as plans
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 24, 33, 40, 47, 56, 64, 65, 80, 96, 111, 128, 131]
 HUB = 4200  # More than two blocks.

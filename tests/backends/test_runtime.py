@@ -14,7 +14,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import gnnreduce as gr
 from gnnreduce._backends import CPU
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 
 
 def skewed(nodes, edges):

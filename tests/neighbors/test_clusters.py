@@ -11,7 +11,7 @@ from scipy.interpolate import BSpline
 from torch_geometric.utils import grid, to_undirected
 
 import gnnreduce as gr
-from gnnreduce._core import splines
+from gnnreduce._core.primitives import splines
 from gnnreduce._sampling.partition import metis
 from gnnreduce.ops._splines import spline_basis, spline_weighting
 

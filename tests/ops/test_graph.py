@@ -13,7 +13,7 @@ import torch
 from oracle import assert_close
 
 import gnnreduce as gr
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 
 
 def summed(x, edge_index):

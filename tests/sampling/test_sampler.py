@@ -14,7 +14,7 @@ from torch_geometric.nn import SAGEConv
 from torch_geometric.utils import k_hop_subgraph
 
 import gnnreduce
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 from gnnreduce._sampling.incoming import Incoming
 from gnnreduce.datasets import NeighborLoader, block_model, load, power_law
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._core import counts
-from gnnreduce._core.sides import derived_side
+from gnnreduce._core.planning.sides import derived_side
 
 _MOST_IN_FLOAT32 = 2048
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gnnreduce as gr
-from gnnreduce._core import cache, plans
+from gnnreduce._core.planning import cache, plans
 
 CALLS = {
     "scatter_sum": lambda c: gr.scatter_sum(c.src, c.index, c.dim, dim_size=c.size),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import gnnreduce as gr
 from gnnreduce._backends.cpu import choice
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 
 
 @given(

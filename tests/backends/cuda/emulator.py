@@ -25,7 +25,7 @@ from gnnreduce._backends.cuda import launch as cuda_launch
 from gnnreduce._backends.cuda import source as cuda_source
 from gnnreduce._backends.cuda.backend import CudaBackend
 from gnnreduce._base.streams import Streams
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 
 HERE = Path(__file__).parent
 CPU = torch.device("cpu")

@@ -15,7 +15,7 @@ from gnnreduce._backends.cuda import source
 from gnnreduce._backends.cuda.compiler import Compiler, CudaError
 from gnnreduce._backends.cuda.source import Program, program_for
 from gnnreduce._base import plan as plans
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the NVRTC wheels are for Linux")
 

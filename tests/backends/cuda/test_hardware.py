@@ -14,7 +14,7 @@ from workloads import LAYOUTS, NODES, assert_same_bits, hub_graph, training_inpu
 import gnnreduce as gr
 from gnnreduce import layers
 from gnnreduce._backends import backend_for
-from gnnreduce._core import cache
+from gnnreduce._core.planning import cache
 from gnnreduce.cli._doctor import run_doctor
 
 pytestmark = pytest.mark.gpu

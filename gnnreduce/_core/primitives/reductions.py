@@ -13,11 +13,15 @@ from gnnreduce._base.modes import is_compiled_below, is_differentiated, is_eager
 from gnnreduce._base.plan import Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
 from gnnreduce._base.tensors import accumulator, along, as_dtype, resized
-from gnnreduce._core.calculus import WrittenMessages, add
-from gnnreduce._core.elements import GATHER_ELEMENTS, SCATTER_ELEMENTS, SCATTER_TO_SOURCES
-from gnnreduce._core.primitive import Primitive, Tensors
-from gnnreduce._core.softmaxes import softmax
-from gnnreduce._core.sums import SUM, EdgeMessages, gather, per_edge_of_row, total
+from gnnreduce._core.primitives.calculus import WrittenMessages, add
+from gnnreduce._core.primitives.elements import (
+    GATHER_ELEMENTS,
+    SCATTER_ELEMENTS,
+    SCATTER_TO_SOURCES,
+)
+from gnnreduce._core.primitives.softmaxes import softmax
+from gnnreduce._core.primitives.sums import SUM, EdgeMessages, gather, per_edge_of_row, total
+from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 _ARG_DTYPES = {0: None, 32: torch.int32, 64: torch.int64}
 

@@ -12,10 +12,10 @@ from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import NARROW_LIMIT, BuiltSide, Plan, RawPlan, Side
 from gnnreduce._base.torch_private import assume
-from gnnreduce._core.cache import find_sides
-from gnnreduce._core.primitive import define_operator, unbuilt_plan
-from gnnreduce._core.sides import build_side, check_range, refuse_captured_size
-from gnnreduce._core.standard import call_operator
+from gnnreduce._core.planning.cache import find_sides
+from gnnreduce._core.planning.sides import build_side, check_range, refuse_captured_size
+from gnnreduce._core.registration.primitive import define_operator, unbuilt_plan
+from gnnreduce._core.registration.standard import call_operator
 
 
 def index_plan(index: Tensor, size: int | None, role: str = "index") -> Plan:

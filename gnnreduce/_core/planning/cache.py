@@ -25,7 +25,7 @@ from gnnreduce._backends.interface import equals_copies
 from gnnreduce._base.extension import NATIVE
 from gnnreduce._base.plan import BuiltSide
 from gnnreduce._base.torch_private import owner_of, version_of
-from gnnreduce._core.sides import build_sides
+from gnnreduce._core.planning.sides import build_sides
 
 # On the CPU, two to an edge_index; a heterogeneous model has one of those for each edge type.
 MOST_ENTRIES = 128

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from gnnreduce._backends import backend_for
-from gnnreduce._core.plans import uncached_plan
-from gnnreduce._core.primitive import Primitive, Tensors
-from gnnreduce._core.sides import check_range
-from gnnreduce._core.sums import total
+from gnnreduce._core.planning.plans import uncached_plan
+from gnnreduce._core.planning.sides import check_range
+from gnnreduce._core.primitives.sums import total
+from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 # The numbers in a step's largest temporary, which then stays in a CPU's cache.
 _STEP_NUMBERS = {"cpu": 2**18}

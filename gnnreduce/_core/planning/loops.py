@@ -9,11 +9,11 @@ from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import BuiltSide, Plan
 from gnnreduce._base.streams import WARM_UP, refuse_capture
-from gnnreduce._core.plans import edge_plan, index_plan
-from gnnreduce._core.primitive import build_plan, define_operator, unbuilt_plan
-from gnnreduce._core.sides import build_edges, derived_side
-from gnnreduce._core.standard import call_operator
-from gnnreduce._core.sums import gather
+from gnnreduce._core.planning.plans import edge_plan, index_plan
+from gnnreduce._core.planning.sides import build_edges, derived_side
+from gnnreduce._core.primitives.sums import gather
+from gnnreduce._core.registration.primitive import build_plan, define_operator, unbuilt_plan
+from gnnreduce._core.registration.standard import call_operator
 
 # A plan with sources as an operator's first arguments.
 ENDS_SCHEMA = "Tensor target, Tensor source, SymInt num_targets, SymInt num_sources"

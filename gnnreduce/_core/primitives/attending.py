@@ -13,8 +13,8 @@ from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, as_dtype, common_dtype
-from gnnreduce._core.attention import ATTENTION
-from gnnreduce._core.softmaxes import softmax
+from gnnreduce._core.primitives.attention import ATTENTION
+from gnnreduce._core.primitives.softmaxes import softmax
 
 # The public names of value, query, key and attr, by score.
 OPERAND_NAMES = {

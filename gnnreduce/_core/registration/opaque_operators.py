@@ -9,8 +9,8 @@ from torch import Tensor
 
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.torch_private import never_traced
-from gnnreduce._core.primitive import LIBRARY, define_operator
-from gnnreduce._core.script_source import scripts_as_operator
+from gnnreduce._core.registration.primitive import LIBRARY, define_operator
+from gnnreduce._core.registration.script_source import scripts_as_operator
 
 F = TypeVar("F", bound=Callable[..., Any])
 Fake = Callable[..., Any]

@@ -10,9 +10,9 @@ from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import WARM_UP, refuse_capture
 from gnnreduce._base.tensors import DTYPES, along, resized
-from gnnreduce._core.elements import GATHER_ELEMENTS
-from gnnreduce._core.sides import build_side
-from gnnreduce._core.sums import gather
+from gnnreduce._core.planning.sides import build_side
+from gnnreduce._core.primitives.elements import GATHER_ELEMENTS
+from gnnreduce._core.primitives.sums import gather
 
 
 class Chunk(NamedTuple):

@@ -10,8 +10,8 @@ from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, along, pad_like, resized
-from gnnreduce._core.calculus import WrittenMessages, add, combine_tangent, sum_like
-from gnnreduce._core.primitive import Primitive, Tensors
+from gnnreduce._core.primitives.calculus import WrittenMessages, add, combine_tangent, sum_like
+from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 
 class Gather(Primitive):

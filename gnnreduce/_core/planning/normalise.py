@@ -13,13 +13,13 @@ from gnnreduce._base.memo import recall, remember
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import is_capturing
-from gnnreduce._core.cache import note_captured, trusted_version
-from gnnreduce._core.loops import ENDS_SCHEMA, built_from_ends, flat_ends, with_self_loops
-from gnnreduce._core.primitive import define_operator
-from gnnreduce._core.reductions import reduce_one
-from gnnreduce._core.sides import assert_none
-from gnnreduce._core.standard import call_operator
-from gnnreduce._core.sums import PAIRWISE, counts, total
+from gnnreduce._core.planning.cache import note_captured, trusted_version
+from gnnreduce._core.planning.loops import ENDS_SCHEMA, built_from_ends, flat_ends, with_self_loops
+from gnnreduce._core.planning.sides import assert_none
+from gnnreduce._core.primitives.reductions import reduce_one
+from gnnreduce._core.primitives.sums import PAIRWISE, counts, total
+from gnnreduce._core.registration.primitive import define_operator
+from gnnreduce._core.registration.standard import call_operator
 
 
 class Loops(NamedTuple):

@@ -29,9 +29,9 @@ from gnnreduce._base.torch_private import (
     forward_gradients,
     forward_mode_level,
 )
-from gnnreduce._core.cache import find_sides
-from gnnreduce._core.sides import side_that_owns
-from gnnreduce._core.standard import call_operator
+from gnnreduce._core.planning.cache import find_sides
+from gnnreduce._core.planning.sides import side_that_owns
+from gnnreduce._core.registration.standard import call_operator
 
 LIBRARY = torch.library.Library("gnnreduce", "DEF")
 # An operator may wait for a GPU to check its index, so a compiler must keep it out of CUDA graphs.

@@ -13,10 +13,10 @@ from torch import Tensor
 from gnnreduce._base.plan import POINTER_ROLES
 from gnnreduce._base.tensors import along, resized
 from gnnreduce._base.torch_private import FunctionalTensorMode
-from gnnreduce._core.primitive import LIBRARY, define_operator
-from gnnreduce._core.sides import check_range
-from gnnreduce._core.standard import call_operator
-from gnnreduce._core.sums import GATHER
+from gnnreduce._core.planning.sides import check_range
+from gnnreduce._core.primitives.sums import GATHER
+from gnnreduce._core.registration.primitive import LIBRARY, define_operator
+from gnnreduce._core.registration.standard import call_operator
 
 
 def _zero_if_in_range(index: Tensor, limit: int, role: str) -> Tensor:

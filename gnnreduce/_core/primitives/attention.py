@@ -13,10 +13,10 @@ from gnnreduce._base.modes import is_differentiated
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, resized
 from gnnreduce._base.torch_private import is_legacy_batched
-from gnnreduce._core.calculus import add
-from gnnreduce._core.primitive import Primitive, Tensors
-from gnnreduce._core.softmaxes import centred, softmax
-from gnnreduce._core.sums import PAIRWISE, dot, gather, total
+from gnnreduce._core.primitives.calculus import add
+from gnnreduce._core.primitives.softmaxes import centred, softmax
+from gnnreduce._core.primitives.sums import PAIRWISE, dot, gather, total
+from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 _OPERANDS = "Tensor value, Tensor query, Tensor key, Tensor? attr, Tensor? vector, Tensor? seed"
 _OPTIONS = "int dim, str score, float factor, float dropout"

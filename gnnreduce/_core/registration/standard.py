@@ -18,7 +18,7 @@ from gnnreduce._base.modes import needs_standard_operators
 from gnnreduce._base.plan import POINTER_ROLES
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS
 from gnnreduce._base.tensors import accumulator, pad_like, resized
-from gnnreduce._core.calculus import COMBINES, add
+from gnnreduce._core.primitives.calculus import COMBINES, add
 
 FORMS: dict[str, Callable[..., Any]] = {}  # by operator, with its arguments
 

@@ -14,9 +14,9 @@ from gnnreduce._base.memory import check_fits, fits
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.ranges import ranges, sizes_of, starts_of
 from gnnreduce._base.tensors import accumulator, common_dtype
-from gnnreduce._core.compressed import check_pointers, take
-from gnnreduce._core.plans import in_range, uncached_plan
-from gnnreduce._core.sums import total
+from gnnreduce._core.planning.compressed import check_pointers, take
+from gnnreduce._core.planning.plans import in_range, uncached_plan
+from gnnreduce._core.primitives.sums import total
 
 Product = NativeProduct | BlockedProduct
 # Row pointers, columns, and scalar values or None for ones.

@@ -10,9 +10,9 @@ from torch import Tensor
 from gnnreduce._backends import CPU, backend_for
 from gnnreduce._base.errors import BadIndexError, BadValueError
 from gnnreduce._base.modes import is_differentiated, is_eager
-from gnnreduce._core.plans import in_range, uncached_plan
-from gnnreduce._core.sides import build_side, check_bounds
-from gnnreduce._core.sums import gather
+from gnnreduce._core.planning.plans import in_range, uncached_plan
+from gnnreduce._core.planning.sides import build_side, check_bounds
+from gnnreduce._core.primitives.sums import gather
 
 
 def take(values: Tensor, positions: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.primitive import Primitive, Tensors
-from gnnreduce._core.sums import gather, total
+from gnnreduce._core.primitives.sums import gather, total
+from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 
 class Softmax(Primitive):

@@ -11,11 +11,11 @@ from gnnreduce._base.memo import Memo, remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.streams import is_capturing
-from gnnreduce._core.cache import note_captured
-from gnnreduce._core.loops import private_plan
-from gnnreduce._core.plans import in_range, index_plan
-from gnnreduce._core.sides import build_side
-from gnnreduce._core.sums import counts, gather
+from gnnreduce._core.planning.cache import note_captured
+from gnnreduce._core.planning.loops import private_plan
+from gnnreduce._core.planning.plans import in_range, index_plan
+from gnnreduce._core.planning.sides import build_side
+from gnnreduce._core.primitives.sums import counts, gather
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from gnnreduce._backends import backend_for
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import resized
-from gnnreduce._core.primitive import Primitive, Tensors
-from gnnreduce._core.sides import check_range
+from gnnreduce._core.planning.sides import check_range
+from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 
 class ScatterElements(Primitive):

@@ -1,0 +1,1 @@
+"""Makes the plans of indices, pointers and graphs, and finds them again."""

@@ -1,0 +1,1 @@
+"""Each primitive operation with its derivatives."""

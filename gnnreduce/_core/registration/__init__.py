@@ -1,0 +1,1 @@
+"""Makes our operators known to autograd, torch.compile, export and TorchScript."""
