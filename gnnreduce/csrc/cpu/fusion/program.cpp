@@ -237,7 +237,7 @@ class Run {
           const auto stays = (kLargest ? value <= best : value >= best) | (best != best);
           store_raw(bests + k, F(stays ? best : value));
           if constexpr (kFirst) {
-            store(seconds + k, J(stays & (second >= 0) ? second : J{} + edge));
+            store(seconds + k, J((stays & (second >= 0)) ? second : J{} + edge));
           } else {
             store(seconds + k, J(value == best ? second + 1 : stays ? second : J{} + 1));
           }

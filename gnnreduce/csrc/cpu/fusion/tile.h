@@ -191,7 +191,7 @@ struct Tile {
         auto best = load<L>(from + k);
         for (int64_t time = 1; time < times; ++time) {
           const auto value = load<L>(from + time * inner + k);
-          best = (value <= best) | (best != best) ? best : value;
+          best = ((value <= best) | (best != best)) ? best : value;
         }
         store(to + k, best);
       });

@@ -60,6 +60,9 @@ GNNREDUCE_INLINE V sqrt(V x) {
 #elif defined(__AVX2__)
   if constexpr (kIsSingle<V>) return _mm256_sqrt_ps(x);
   if constexpr (!kIsSingle<V>) return _mm256_sqrt_pd(x);
+#elif defined(__aarch64__) && GNNREDUCE_VECTOR_BYTES == 16
+  if constexpr (kIsSingle<V>) return vsqrtq_f32(x);
+  if constexpr (!kIsSingle<V>) return vsqrtq_f64(x);
 #else
   for (int i = 0; i < kLanes<V>; ++i) x[i] = std::sqrt(x[i]);
   return x;

@@ -7,8 +7,13 @@
 
 namespace gnnreduce::GNNREDUCE_ISA {
 
+#if defined(__aarch64__) || GNNREDUCE_VECTOR_BYTES == 64
+constexpr int kVectorRegisters = 32;
+#else
+constexpr int kVectorRegisters = 16;
+#endif
 // A block of sums fills three quarters of the registers.
-constexpr int kBlockRows = 6, kBlockVectors = GNNREDUCE_VECTOR_BYTES == 64 ? 4 : 2;
+constexpr int kBlockRows = 6, kBlockVectors = kVectorRegisters / 8;
 template <class T>
 constexpr int kPanelColumns = kBlockVectors * kFull<T>;
 
