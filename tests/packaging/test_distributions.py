@@ -1,7 +1,7 @@
 """Builds the committed tree as a user's pip would, and runs it from outside the checkout.
 
-These tests compile the extension twice and install two releases of torch: they need a package index
-and about 8 GB of disk. To run them a few at a time, name an empty folder in
+These tests compile the extension twice and install three releases of torch: they need a package
+index and about 12 GB of disk. To run them a few at a time, name an empty folder in
 GNNREDUCE_PACKAGING_FOLDER: the clone, the wheel and the environments are kept there and used again.
 """
 
@@ -142,15 +142,19 @@ def test_a_plain_install_of_the_wheel_runs_the_commands(installed):
     assert installed.run("gnnreduce", "predict", "model.pt", "graph").count("\n") == 35
 
 
-def check_operators(environment, clone, version):
-    """Runs a copy of the operator tests that has no source tree beside it."""
-    assert environment.evaluate("torch", "torch.__version__").split("+")[0] == version
+def run_tests(environment, clone, *folders):
+    """Runs a copy of some tests that has no source tree beside it."""
     environment.install(*TEST_TOOLS)
     shutil.copytree(clone / "tests", environment.folder / "tests", dirs_exist_ok=True)
     for name in ("conftest.py", "pyproject.toml"):
         shutil.copy(clone / name, environment.folder)
-    report = environment.run("pytest", "-q", "tests/ops", "tests/core", "tests/sampling")
-    print(f"torch {version}: {report.splitlines()[-1]}")
+    report = environment.run("pytest", "-q", *(f"tests/{folder}" for folder in folders))
+    print(f"{environment.folder.name}: {report.splitlines()[-1]}")
+
+
+def check_operators(environment, clone, version):
+    assert environment.evaluate("torch", "torch.__version__").split("+")[0] == version
+    run_tests(environment, clone, "ops", "core", "sampling")
 
 
 def test_the_wheel_passes_the_operator_tests(installed, clone):
@@ -161,6 +165,18 @@ def test_the_same_wheel_passes_them_under_another_torch(scratch, wheel, clone):
     assert OTHER_TORCH.split(".")[:2] != TORCH.split(".")[:2]
     environment = Environment(scratch / "second", f"torch=={OTHER_TORCH}", wheel)
     check_operators(environment, clone, OTHER_TORCH)
+    shutil.rmtree(environment.folder)
+
+
+def test_the_lowest_versions_that_we_allow_work(scratch, wheel, clone):
+    declared = re.search(
+        r"^dependencies = \[(.*?)^]", (clone / "pyproject.toml").read_text(), re.M | re.S
+    )
+    lowest = [f"{name}=={version}" for name, version in re.findall(r'"(.+)>=(.+)"', declared[1])]
+    assert len(lowest) == declared[1].count(",")
+    environment = Environment(scratch / "lowest", *lowest, wheel)
+    check_training(environment)
+    run_tests(environment, clone, "ops", "sparse", "sampling", "datasets", "cli", "stored")
     shutil.rmtree(environment.folder)
 
 
