@@ -9,7 +9,7 @@ PACKAGES := $(shell find gnnreduce -name __init__.py)
 # Two workers keep two cores busy; idle pool threads must sleep, or they starve the other worker.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -q -n 2
 
-.PHONY: train test test-slow test-gpu gpu-report sanitize lint format bench build compiler clean
+.PHONY: train test test-slow test-arm test-gpu gpu-report sanitize lint format docs bench build compiler clean
 
 train: build  ## Train a node classifier; pass options as ARGS="cora --runs 10"
 	$(BIN)/gnnreduce train $(ARGS)
@@ -29,6 +29,12 @@ test-gpu: compiler  ## The report's tests in one process, with pytest's options 
 
 sanitize: build  ## The operator tests under AddressSanitizer and UBSan (Linux, GCC)
 	PATH="$(BIN):$$PATH" tests/sanitize.sh $(ARGS)
+
+test-arm: build  ## The kernels for aarch64, under qemu (Debian)
+	PATH="$(BIN):$$PATH" tests/arm/run.sh $(ARGS)
+
+docs: build  ## The site, in build/docs; a warning fails
+	$(BIN)/python -m sphinx -q --fail-on-warning --fresh-env docs build/docs
 
 bench: build
 	$(BIN)/python -m benchmarks $(ARGS)

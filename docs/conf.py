@@ -1,0 +1,16 @@
+"""Sphinx's settings. `make docs` builds the site into build/docs."""
+
+project = "gnnreduce"
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+default_role = "literal"  # Docstrings mark code with single backticks, as Markdown does.
+myst_heading_anchors = 3
+
+autodoc_member_order = "bysource"
+autodoc_inherit_docstrings = False  # A layer would otherwise show the text of PyG's.
+autodoc_typehints = "none"
+napoleon_use_ivar = True
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_title = project
+html_show_copyright = html_show_sphinx = html_copy_source = False
