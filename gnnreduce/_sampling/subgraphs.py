@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gnnreduce._base.checks import integer, size
 from gnnreduce._base.extension import NATIVE
+from gnnreduce._base.memory import check_fits, fits
 from gnnreduce._base.torch_private import never_traced
 from gnnreduce._core.compressed import pointers_to_ids
 from gnnreduce._sampling.arrays import UNKNOWN_COUNT, Arrays, new_seed
@@ -15,6 +16,9 @@ from gnnreduce._sampling.sampler import Kind, Relation, node_counts
 
 # As in torch_sparse, HGT reads at most this many of a node's edges of one type.
 _MOST_EDGES = 50
+# A node or an edge of an ego graph is two ids, which are held twice while the graphs are joined.
+_EGO_BYTES = 32
+_PROBED_SEEDS = 5
 
 
 class Subgraph(NamedTuple):
@@ -49,9 +53,18 @@ def ego_graphs(
 ) -> tuple[Subgraph, Tensor, Tensor, Tensor]:
     """ShaDow's subgraphs as one; the node in each row; each seed's first row, and its own."""
     arrays = Arrays()
-    job = arrays.square(indptr, col), arrays.ids("idx", seeds), size("depth", depth)
-    options = integer("num_neighbors", fanout), bool(replace), new_seed()
-    edges, *rest = arrays.call(NATIVE.ego_graphs, *job, *options)
+    graph, ids = arrays.square(indptr, col), arrays.ids("idx", seeds)
+    options = size("depth", depth), integer("num_neighbors", fanout), bool(replace), new_seed()
+    most, cpu = len(seeds) * (len(indptr) + len(col)), torch.device("cpu")
+    if len(seeds) > 16 * _PROBED_SEEDS and not fits(most * _EGO_BYTES, cpu):
+        # The median of a few seeds' sizes, so that one hub does not refuse a batch that fits.
+        probed = seeds[:: len(seeds) // _PROBED_SEEDS][:_PROBED_SEEDS]
+        job = graph, arrays.ids("idx", probed), *options
+        (pointers, *_), _, firsts, _ = arrays.call(NATIVE.ego_graphs, *job)
+        each = int(torch.from_numpy(firsts + pointers[firsts]).diff().median())
+        what = "a batch's subgraphs would have about {} nodes and edges"
+        check_fits(what, each * len(seeds), _EGO_BYTES, cpu, "lower its size, depth or fan-out")
+    edges, *rest = arrays.call(NATIVE.ego_graphs, graph, ids, *options)
     nodes, starts, roots = (torch.from_numpy(each).to(col.device) for each in rest)
     return _subgraph(edges, col.device), nodes, starts, roots
 
