@@ -18,6 +18,7 @@ from torch_geometric.utils import stochastic_blockmodel_graph, subgraph
 from torch_sparse import SparseTensor
 from torch_sparse.matmul import spmm_max
 from torch_sparse.tensor import SparseTensor as SameClass
+from torch_sparse.tensor import from_scipy
 
 NODES = 120
 
@@ -48,6 +49,7 @@ def full_batch():
     data = T.ToSparseTensor()(original := communities()).to("cpu")
     data.adj_t = data.adj_t.to_symmetric()
     assert isinstance(data.adj_t, SameClass) and "adj_t=[120, 120, nnz=" in repr(data)
+    assert from_scipy(data.adj_t.to_scipy("csr"), has_value=False) == data.adj_t
     for model in gnn.GCN(8, 16, 2, 3, cached=True), gnn.GraphSAGE(8, 16, 2, 3):
         fit(model, lambda model=model: F.cross_entropy(model(data.x, data.adj_t), data.y))
     assert_close(model(data.x, data.adj_t), model(data.x, original.edge_index))

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from gnnreduce import sparse
 from gnnreduce._backends import products
 from gnnreduce._base import memory
+from gnnreduce._sampling import ego_graphs
 from gnnreduce.compat._stand_ins.torch_sparse import functions, index_value
 from gnnreduce.compat._stand_ins.torch_sparse.tensor import SparseTensor
 
@@ -26,7 +27,7 @@ def random_pair(rows, columns, *width):
 
 
 def check(matrix, dense):
-    row, col, value = matrix.coo()
+    row, col, value = matrix.storage._row, matrix.storage._col, matrix.storage._value
     assert matrix.sizes() == list(dense.shape) and matrix.is_coalesced()
     stored = dense.abs().sum(2) if dense.dim() > 2 else dense
     assert torch.equal(torch.stack([row, col], 1), stored.nonzero())
@@ -168,6 +169,34 @@ def test_rows_that_are_declared_sorted_keep_their_order():
     assert late.set_diag().to_dense().tolist() == [[1, 0, 0], [1, 1, 1], [0, 0, 1]]
 
 
+def test_the_idioms_of_research_code():
+    torch.manual_seed(0)
+    a, dense = random_pair(7, 7)
+    (row, col, value), ids = a.coo(), torch.tensor([1, 4, 5])
+    check(a.saint_subgraph(ids)[0], dense[ids][:, ids])
+    check(a.set_diag(3), dense.clone().fill_diagonal_(3))
+    check(SparseTensor.from_edge_index([row, col], value, (7, 7)), dense)
+    assert_close(index_value.transpose((row, col), value, 7, 7)[1], a.t().storage.value())
+    SparseTensor.from_storage(a.storage).set_value_(None)
+    check(a, dense)
+    counts = a.fill_value(3).long()
+    counts *= torch.full((7, 1), 0.5)
+    check(counts, (dense > 0) * 1.5)
+    wide = a.set_value(value[:, None]).mul_(torch.ones(7, 1, 2))
+    assert_close(wide.to_torch_sparse_csc_tensor().to_dense(), torch.stack([dense] * 2, 2))
+
+
+@pytest.mark.parametrize("of_value", [(), (1,), (4,), (4, 4), (2, 1, 4), (1, 4)])
+@pytest.mark.parametrize("batch", [(), (4,), (1, 4)])
+def test_spmm_of_an_index_broadcasts_its_values(of_value, batch):
+    torch.manual_seed(0)
+    index, x = torch.tensor([[2, 0, 2, 1], [1, 1, 0, 4]]), torch.rand(*batch, 5, 2)
+    for value in torch.rand(of_value), torch.rand(of_value) < 0.5:
+        dense = torch.zeros(*of_value[:-1], 3, 5)
+        dense[..., index[0], index[1]] = value.float()
+        assert_close(index_value.spmm(index, value, 3, 5, x), dense @ x)
+
+
 def test_a_huge_shape_costs_nothing():
     index = torch.tensor([[2**40, 1, 2**40], [2**41, 3, 2**41]])
     found, value = index_value.coalesce(index, torch.ones(3), 2**42, 2**42)
@@ -203,7 +232,14 @@ IDS, A = torch.tensor([1, 0]), SparseTensor.eye(2, 3)
         (lambda: A.set_value(IDS, "dense"), "layout is dense"),
         (lambda: A @ torch.ones(2, 4), r"other has shape \[2, 4\]; expected \[..., 3, width\]"),
         (lambda: A @ A, r"other has shape \[2, 3\]; expected 3 rows"),
-        (lambda: A @ 2, "other is a int"),
+        (lambda: A @ 2, "other is neither a tensor nor a SparseTensor"),
+        (lambda: functions.matmul(A, [[1.0]] * 3), "other is neither"),
+        (lambda: functions.matmul(torch.ones(2, 2), A), "src is not a SparseTensor"),
+        (lambda: functions.cat([A, A.to_dense()], 0), "tensors must hold only SparseTensors"),
+        (lambda: SparseTensor.from_edge_index((IDS, IDS[:1])), r"edge_index\[0\] has 2 rows"),
+        (lambda: SparseTensor.from_edge_index(IDS), r"edge_index has shape \(2,\)"),
+        (lambda: index_value.spmm((IDS, IDS), IDS[:, None], 2, 2, torch.eye(2)), "value has shape"),
+        (lambda: A.set_value(torch.ones(2, 1)).set_diag(IDS), r"values has shape \(2,\)"),
         (lambda: A * torch.ones(3), r"expected \(2, 1\) or \(1, 3\)"),
         (lambda: A.mul_nnz(torch.ones(2, 1, 3)), "other has shape"),
         (lambda: A.matmul(torch.ones(3, 1), "most"), "reduce is 'most'"),
@@ -234,6 +270,10 @@ def test_what_cannot_fit_is_refused_with_its_size(monkeypatch):
         (lambda: star.t()[leaves * 0], "40,000,000,000 entries"),
         (lambda: star.to_symmetric().to_dense(), "40,000,000,000 elements"),
         (lambda: star.sample_adj(leaves, 10**4, True), "2,000,000,000 edges"),
+        (
+            lambda: ego_graphs(*star.to_symmetric().csr()[:2], leaves, 2, -1, False),
+            "nodes and edges",
+        ),
         (lambda: star.sample(10**4), "2,000,000,000 columns"),
         (lambda: star.random_walk(leaves, 10**4), "2,000,000,000 steps"),
     ]:
@@ -246,6 +286,14 @@ def test_many_terms_with_a_small_result_are_not_refused(monkeypatch):
     monkeypatch.setattr(memory, "memory_of", lambda _: 10**6)
     blocks = functions.cat([SparseTensor.from_dense(torch.ones(50, 50))] * 10, (0, 1))
     assert torch.equal((blocks @ blocks).storage.value(), torch.full((25_000,), 50.0))
+
+
+def test_one_large_ego_graph_does_not_refuse_its_batch(monkeypatch):
+    monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
+    monkeypatch.setattr(memory, "memory_of", lambda _: 10**6)
+    leaves = torch.arange(1000)
+    star = SparseTensor(leaves * 0, None, leaves, None, (1000, 1000))
+    assert len(ego_graphs(*star.csr()[:2], leaves, 1, -1, False)[1]) == 1000 + 999
 
 
 def test_parts_and_bands():

@@ -5,6 +5,8 @@ another order to be sorted, as PyG does for edges that are in the order of time.
 """
 
 from collections.abc import Sequence
+from numbers import Number
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,6 +34,26 @@ def id_vector(name: str, ids: Tensor, like: Tensor | None = None) -> Tensor:
         raise BadValueError(f"{name} has shape {tuple(ids.shape)}; expected one dim")
     # PyG's Index would send every later call through the dispatcher.
     return (ids.as_tensor() if hasattr(ids, "as_tensor") else ids).long().contiguous()
+
+
+@scriptable("sparse_index_pair(str name, Tensor index) -> Tensor")
+def index_pair(name: str, index: Tensor) -> Tensor:
+    """A 2 × nnz index. Outside a script it may also come as a row and a column vector."""
+    if isinstance(index, (tuple, list)) and len(index) == 2:
+        row, col = (id_vector(f"{name}[{at}]", ids) for at, ids in enumerate(index))
+        check_row_count(f"{name}[0]", row, len(col), f"element of {name}[1]")
+        return torch.stack([row, col])
+    checks.check_index(name, index)
+    if index.dim() != 2 or len(index) != 2:
+        raise BadValueError(f"{name} has shape {tuple(index.shape)}; expected (2, entries)")
+    return index
+
+
+def of_scipy(matrix: Any) -> tuple[Tensor, Tensor]:
+    """Copies of a SciPy matrix's index and values."""
+    listed = matrix.tocoo()
+    ends = [torch.tensor(ids, dtype=torch.int64) for ids in (listed.row, listed.col)]
+    return torch.stack(ends), torch.tensor(listed.data)
 
 
 @scriptable("sparse_values(Tensor? value, Tensor col) -> Tensor?")
@@ -189,11 +211,16 @@ def set_diag(
     if value is None:
         return row, col, None
     size = len(_structure.diagonal_rows(shape, k)), *value.shape[1:]
-    values = value.new_ones(()) if values is None else values
+    if values is None or isinstance(values, Number):
+        values = value.new_tensor(1 if values is None else values)
     check_tensor("values", values)
-    if not _broadcasts(values, size):
+    if not _expands(values, size):
         raise BadValueError(f"values has shape {tuple(values.shape)}; expected {size}")
     return row, col, take(torch.cat([value, values.to(value).expand(size)]), positions)
+
+
+def _expands(given: Tensor, shape: Sequence[int]) -> bool:
+    return _broadcasts(given, shape) and torch.broadcast_shapes(given.shape, shape) == shape
 
 
 def _broadcasts(given: Tensor, shape: Sequence[int]) -> bool:
@@ -247,7 +274,10 @@ def along_vector(
 
 @scriptable("sparse_combine(Tensor? value, Tensor other, bool adds, bool in_place) -> Tensor")
 def combine(value: Tensor | None, other: Tensor, adds: bool, in_place: bool) -> Tensor:
-    """Sums or products, where no values count as ones. Floating-point values keep their dtype."""
+    """Sums or products, where no values count as ones. Floating-point values keep their dtype.
+
+    `in_place` writes to the values only if they can hold the result.
+    """
     check_tensor("other", other)
     if value is None:
         return other + 1 if adds else other
@@ -255,7 +285,7 @@ def combine(value: Tensor | None, other: Tensor, adds: bool, in_place: bool) -> 
         raise BadValueError(f"other has shape {tuple(other.shape)}; expected {tuple(value.shape)}")
     if value.is_floating_point() and not other.is_complex():
         other = other.to(value.dtype)
-    if in_place:
+    if in_place and torch.result_type(value, other) == value.dtype and _expands(other, value.shape):
         return value.add_(other) if adds else value.mul_(other)
     return value + other if adds else value * other
 

@@ -170,12 +170,12 @@ def sample_adj(
     src: SparseTensor, subset: Tensor, num_neighbors: int, replace: bool = False
 ) -> tuple[SparseTensor, Tensor]:
     storage, nodes = samplers.sample_adj(src.storage, subset, num_neighbors, replace)
-    return src.from_storage(storage), nodes
+    return src._holding(storage), nodes
 
 
 def saint_subgraph(src: SparseTensor, node_idx: Tensor) -> tuple[SparseTensor, Tensor]:
     storage, positions = samplers.saint_subgraph(src.storage, node_idx)
-    return src.from_storage(storage), positions
+    return src._holding(storage), positions
 
 
 # TorchScript compiles the last definition of each name once for each signature before it.
@@ -192,6 +192,7 @@ def matmul(src: SparseTensor, other: SparseTensor, reduce: str = "sum") -> Spars
 
 
 def matmul(src, other, reduce="sum"):
+    entries.require(isinstance(src, SparseTensor), "src is not a SparseTensor")
     if isinstance(other, SparseTensor):
         return src.spspmm(other, reduce)
     else:
@@ -210,7 +211,7 @@ def add(src: SparseTensor, other: SparseTensor) -> SparseTensor:
 
 def add(src, other):
     if isinstance(other, SparseTensor):
-        return src.from_storage(patterns.union(src.storage, other.storage, "sum"))
+        return src._holding(patterns.union(src.storage, other.storage, "sum"))
     else:
         return src.add_nnz(src._along(other))
 
@@ -227,7 +228,7 @@ def mul(src: SparseTensor, other: SparseTensor) -> SparseTensor:
 
 def mul(src, other):
     if isinstance(other, SparseTensor):
-        return src.from_storage(patterns.intersection(src.storage, other.storage))
+        return src._holding(patterns.intersection(src.storage, other.storage))
     else:
         return src.mul_nnz(src._along(other))
 
@@ -248,5 +249,7 @@ def cat(tensors: list[SparseTensor], dim: list[int]) -> SparseTensor:
 
 
 def cat(tensors, dim):
+    for part in tensors:
+        entries.require(isinstance(part, SparseTensor), "tensors must hold only SparseTensors")
     dims = [dim] if isinstance(dim, int) else [each for each in dim]  # noqa: C416
     return SparseTensor(_storage=patterns.cat([each.storage for each in tensors], dims))

@@ -26,7 +26,8 @@ def coalesce(index: Tensor, value: Tensor | None, m: int, n: int, op: str = "add
 
 
 def transpose(index: Tensor, value: Tensor | None, m: int, n: int, coalesced: bool = True) -> Pair:
-    return coalesce(index.flip(0), value, n, m) if coalesced else (index.flip(0), value)
+    turned = entries.index_pair("index", index).flip(0)
+    return coalesce(turned, value, n, m) if coalesced else (turned, value)
 
 
 def eye(m: int, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Pair:
@@ -35,11 +36,28 @@ def eye(m: int, dtype: torch.dtype | None = None, device: torch.device | None = 
 
 @scriptable("sparse_index_spmm(Tensor index, Tensor value, int m, int n, Tensor matrix) -> Tensor")
 def spmm(index: Tensor, value: Tensor, m: int, n: int, matrix: Tensor) -> Tensor:
-    """The product with a matrix of (..., n, width). A vector is taken as one column."""
-    checks.check_rows("matrix", matrix)
+    """The product with a matrix of (..., n, width). A vector is taken as one column.
+
+    `value` is (..., nnz) or one number, and its leading dims broadcast with those of `matrix`.
+    """
+    index = entries.index_pair("index", index)
+    checks.check_rows("matrix", matrix, index)
+    checks.check_tensor("value", value, index)
     matrix = matrix[:, None] if matrix.dim() == 1 else matrix
     if matrix.shape[-2] != n:
         raise BadValueError(f"matrix has shape {tuple(matrix.shape)}; expected (..., {n}, width)")
+    nnz = index.shape[1]
+    value = value.expand(nnz) if value.shape in ((), (1,)) else value
+    batches = zip(value.shape[:-1][::-1], matrix.shape[:-2][::-1], strict=False)
+    if value.shape[-1] != nnz or any(
+        own != other and 1 not in (own, other) for own, other in batches
+    ):
+        expected = *matrix.shape[:-2], nnz
+        raise BadValueError(f"value has shape {tuple(value.shape)}; expected {expected}")
+    if value.dim() > 1:
+        batch = torch.broadcast_shapes(value.shape[:-1], matrix.shape[:-2])
+        value, matrix = value.expand(*batch, -1).movedim(-1, 0), matrix.expand(*batch, -1, -1)
+    value = value.to(matrix.dtype) if value.dtype == torch.bool else value
     sizes = checks.size("m", m), checks.size("n", n)
     plan = edge_plan(checked_edge_index(index, matrix), *sizes).transposed()
     rows, weight, _ = message_operands(plan, matrix.movedim(-2, 0), value, None, "add")
@@ -82,6 +100,4 @@ def to_scipy(index: Tensor, value: Tensor, m: int, n: int) -> Any:
 
 
 def from_scipy(A: Any) -> Pair:
-    listed = A.tocoo()
-    row, col = (torch.tensor(ids, dtype=torch.int64) for ids in (listed.row, listed.col))
-    return torch.stack([row, col]), torch.tensor(listed.data)
+    return entries.of_scipy(A)

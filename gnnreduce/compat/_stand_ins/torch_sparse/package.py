@@ -46,6 +46,8 @@ _OF_INDICES = {
     "convert": "to_torch_sparse from_torch_sparse to_scipy from_scipy",
     **{name: name for name in ("coalesce", "eye", "spadd", "spmm", "spspmm", "transpose")},
 }
+# Methods that programs also import from `torch_sparse.tensor`.
+_ALSO_FUNCTIONS = "from_scipy", "to_scipy", "to", "cpu", "cuda", "share_memory_", "is_shared"
 
 
 def install() -> None:
@@ -69,6 +71,7 @@ def install() -> None:
     for name, own in ("storage", storage), ("tensor", tensor):
         kept = {key: each for key, each in vars(own).items() if not key.startswith("__")}
         members[name] = kept | {"__file__": own.__file__}
+    members["tensor"] |= {name: getattr(tensor.SparseTensor, name) for name in _ALSO_FUNCTIONS}
     package = Package("torch_sparse")
     modules = {name: package.add(name, classes | some) for name, some in members.items()}
     # As in the original, a function hides the module of its name.

@@ -15,7 +15,12 @@ def derived(
     value: Tensor | None,
     sizes: tuple[int, int],
 ) -> SparseStorage:
-    """A storage of entries that are known to be sorted and in range."""
+    """A storage of entries that are known to be sorted and in range.
+
+    It always has the row ids, as many programs read `storage._row` in place of `storage.row()`.
+    """
+    if row is None and rowptr is not None:
+        row = entries.to_ids(rowptr, col.numel())
     return SparseStorage(row, rowptr, col, value, sizes, _is_derived=True)
 
 

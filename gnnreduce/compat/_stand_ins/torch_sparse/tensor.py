@@ -35,6 +35,10 @@ class SparseTensor(Unscripted):
 
     @classmethod
     def from_storage(cls, storage: SparseStorage) -> "SparseTensor":
+        """It shares the storage's tensors, but new values for one do not reach the other."""
+        return SparseTensor(None, None, None, None, None, True, True, storage.copy())
+
+    def _holding(self, storage: SparseStorage) -> "SparseTensor":
         return SparseTensor(None, None, None, None, None, True, True, storage)
 
     @staticmethod
@@ -45,9 +49,8 @@ class SparseTensor(Unscripted):
         is_sorted: bool = False,
         trust_data: bool = False,
     ) -> "SparseTensor":
-        message = f"edge_index has shape {list(edge_index.shape)}; expected [2, edges]"
-        require(edge_index.dim() == 2 and edge_index.size(0) == 2, message)
-        return SparseTensor(edge_index[0], None, edge_index[1], edge_attr, sparse_sizes, is_sorted)
+        ids = entries.index_pair("edge_index", edge_index)
+        return SparseTensor(ids[0], None, ids[1], edge_attr, sparse_sizes, is_sorted)
 
     @staticmethod
     def from_dense(mat: Tensor, has_value: bool = True) -> "SparseTensor":
@@ -86,10 +89,10 @@ class SparseTensor(Unscripted):
         return out.fill_cache_() if fill_cache else out
 
     def copy(self) -> "SparseTensor":
-        return self.from_storage(self.storage.copy())
+        return self._holding(self.storage.copy())
 
     def clone(self) -> "SparseTensor":
-        return self.from_storage(self.storage.clone())
+        return self._holding(self.storage.clone())
 
     # Entries.
 
@@ -129,7 +132,7 @@ class SparseTensor(Unscripted):
         return self.storage.is_coalesced()
 
     def coalesce(self, reduce: str = "sum") -> "SparseTensor":
-        return self.from_storage(self.storage.coalesce(reduce))
+        return self._holding(self.storage.coalesce(reduce))
 
     def fill_cache_(self) -> "SparseTensor":
         self.storage.fill_cache_()
@@ -148,10 +151,10 @@ class SparseTensor(Unscripted):
         return self.storage.sparse_size(dim)
 
     def sparse_resize(self, sparse_sizes: tuple[int, int]) -> "SparseTensor":
-        return self.from_storage(self.storage.sparse_resize(sparse_sizes))
+        return self._holding(self.storage.sparse_resize(sparse_sizes))
 
     def sparse_reshape(self, num_rows: int, num_cols: int) -> "SparseTensor":
-        return self.from_storage(self.storage.sparse_reshape(num_rows, num_cols))
+        return self._holding(self.storage.sparse_reshape(num_rows, num_cols))
 
     def sizes(self) -> list[int]:
         return patterns.sizes_of(self.storage)
@@ -216,31 +219,31 @@ class SparseTensor(Unscripted):
     # New patterns.
 
     def t(self) -> "SparseTensor":
-        return self.from_storage(patterns.transposed(self.storage))
+        return self._holding(patterns.transposed(self.storage))
 
     def to_symmetric(self, reduce: str = "sum") -> "SparseTensor":
         """The entries of the matrix and of its transpose, reduced where they meet."""
         row, col, value = self.coo()
         turned = derived(col, None, row, value, (self.sparse_size(1), self.sparse_size(0)))
-        return self.from_storage(patterns.union(self.storage, turned, reduce))
+        return self._holding(patterns.union(self.storage, turned, reduce))
 
     def narrow(self, dim: int, start: int, length: int) -> "SparseTensor":
-        return self.from_storage(patterns.narrow(self.storage, dim, start, length))
+        return self._holding(patterns.narrow(self.storage, dim, start, length))
 
     def select(self, dim: int, idx: int) -> "SparseTensor":
         return self.narrow(dim, idx, 1)
 
     def index_select(self, dim: int, idx: Tensor) -> "SparseTensor":
-        return self.from_storage(patterns.index_select(self.storage, dim, idx))
+        return self._holding(patterns.index_select(self.storage, dim, idx))
 
     def index_select_nnz(self, idx: Tensor, layout: str | None = None) -> "SparseTensor":
-        return self.from_storage(patterns.index_select_nnz(self.storage, idx, layout))
+        return self._holding(patterns.index_select_nnz(self.storage, idx, layout))
 
     def masked_select(self, dim: int, mask: Tensor) -> "SparseTensor":
-        return self.from_storage(patterns.masked_select(self.storage, dim, mask))
+        return self._holding(patterns.masked_select(self.storage, dim, mask))
 
     def masked_select_nnz(self, mask: Tensor, layout: str | None = None) -> "SparseTensor":
-        return self.from_storage(patterns.masked_select_nnz(self.storage, mask, layout))
+        return self._holding(patterns.masked_select_nnz(self.storage, mask, layout))
 
     def permute(self, perm: Tensor) -> "SparseTensor":
         require(self.is_quadratic(), f"the matrix has shape {self.sizes()}; expected a square one")
@@ -253,7 +256,7 @@ class SparseTensor(Unscripted):
         """With `values`, or ones, on the k-th diagonal. A matrix with no values still has none."""
         (row, col, value), (rows, columns) = self.coo(), self.sparse_sizes()
         row, col, value = entries.set_diag(row, col, value, rows, columns, values, k)
-        return self.from_storage(derived(row, None, col, value, (rows, columns)))
+        return self._holding(derived(row, None, col, value, (rows, columns)))
 
     def fill_diag(self, fill_value: float, k: int = 0) -> "SparseTensor":
         value = self.storage.value()
@@ -295,6 +298,7 @@ class SparseTensor(Unscripted):
         return self.mul_nnz_(self._along(other), None)
 
     def _factors(self, other: Tensor) -> Entries:
+        require(isinstance(other, Tensor), "other is neither a tensor nor a SparseTensor")
         columns = self.sparse_size(1)
         if other.dim() == 0 or other.size(max(other.dim() - 2, 0)) != columns:
             require(False, f"other has shape {list(other.shape)}; expected [..., {columns}, width]")
@@ -310,7 +314,7 @@ class SparseTensor(Unscripted):
         require(self.sparse_size(1) == other.sparse_size(0), message)
         a, b, sizes = self.csr(), other.csr(), (self.sparse_size(0), other.sparse_size(1))
         rowptr, col, value = entries.spspmm(a[0], a[1], a[2], b[0], b[1], b[2], sizes[1])
-        return self.from_storage(derived(None, rowptr, col, value, sizes))
+        return self._holding(derived(None, rowptr, col, value, sizes))
 
     def sum(self, dim: int | None = None) -> Tensor:
         return patterns.reduction(self.storage, dim, "sum")
@@ -345,7 +349,7 @@ class SparseTensor(Unscripted):
         return self
 
     def pin_memory(self) -> "SparseTensor":
-        return self.from_storage(self.storage.pin_memory())
+        return self._holding(self.storage.pin_memory())
 
     def is_pinned(self) -> bool:
         return self.storage.is_pinned()
@@ -357,7 +361,7 @@ class SparseTensor(Unscripted):
         return self.storage.col().is_cuda
 
     def to_device(self, device: torch.device, non_blocking: bool = False) -> "SparseTensor":
-        return self.from_storage(self.storage.to_device(device, non_blocking))
+        return self._holding(self.storage.to_device(device, non_blocking))
 
     def device_as(self, tensor: Tensor, non_blocking: bool = False) -> "SparseTensor":
         return self.to_device(tensor.device, non_blocking)
@@ -394,12 +398,16 @@ class SparseTensor(Unscripted):
         )
 
     def to_torch_sparse_csc_tensor(self, dtype: torch.dtype | None = None) -> Tensor:
-        return self.t().to_torch_sparse_csr_tensor(dtype).transpose(0, 1)
+        turned = self.t()
+        (colptr, row, _), value = turned.csr(), turned._values_or_ones(dtype)
+        return torch.sparse_csc_tensor(
+            colptr, row, value, self.sizes(), dtype=value.dtype, device=value.device
+        )
 
     # These come last, as some of their names hide the types that the annotations above use.
 
     def type(self, dtype: torch.dtype, non_blocking: bool = False) -> "SparseTensor":
-        return self.from_storage(self.storage.type(dtype, non_blocking))
+        return self._holding(self.storage.type(dtype, non_blocking))
 
     def bfloat16(self) -> "SparseTensor":
         return self.type(torch.bfloat16, False)

@@ -23,20 +23,16 @@ class Unscripted:
     def add(self: Any, other: Any) -> Any:
         """Adds a column or a row vector to the stored entries, or else another matrix."""
         if isinstance(other, Unscripted):
-            return self.from_storage(patterns.union(self.storage, vars(other)["storage"], "sum"))
+            return self._holding(patterns.union(self.storage, vars(other)["storage"], "sum"))
         return self.add_nnz(self._along(other))
 
     def mul(self: Any, other: Any) -> Any:
         if isinstance(other, Unscripted):
-            return self.from_storage(patterns.intersection(self.storage, vars(other)["storage"]))
+            return self._holding(patterns.intersection(self.storage, vars(other)["storage"]))
         return self.mul_nnz(self._along(other))
 
     def matmul(self: Any, other: Any, reduce: str = "sum") -> Any:
-        if not isinstance(other, (Tensor, Unscripted)):
-            raise BadTypeError(
-                f"other is a {type(other).__name__}; expected a tensor or a SparseTensor"
-            )
-        return self.spmm(other, reduce) if isinstance(other, Tensor) else self.spspmm(other, reduce)
+        return (self.spspmm if isinstance(other, Unscripted) else self.spmm)(other, reduce)
 
     __radd__, __rmul__, __matmul__ = add, mul, matmul
 
@@ -98,10 +94,8 @@ class Unscripted:
 
     @classmethod
     def from_scipy(cls: Any, mat: Any, has_value: bool = True) -> Any:
-        listed = mat.tocoo()
-        row, col = (torch.tensor(ids, dtype=torch.int64) for ids in (listed.row, listed.col))
-        value = torch.tensor(listed.data) if has_value else None
-        out = cls(row, None, col, value, mat.shape[:2])
+        index, value = entries.of_scipy(mat)
+        out = cls.from_edge_index(index, value if has_value else None, mat.shape[:2])
         return out.coalesce() if mat.format == "coo" else out
 
     def to_scipy(self: Any, layout: str | None = None, dtype: torch.dtype | None = None) -> Any:
@@ -157,11 +151,11 @@ class Unscripted:
         self: Any, subset: Tensor, num_neighbors: int, replace: bool = False
     ) -> tuple[Any, Tensor]:
         storage, nodes = samplers.sample_adj(self.storage, subset, num_neighbors, replace)
-        return self.from_storage(storage), nodes
+        return self._holding(storage), nodes
 
     def saint_subgraph(self: Any, node_idx: Tensor) -> tuple[Any, Tensor]:
         storage, positions = samplers.saint_subgraph(self.storage, node_idx)
-        return self.from_storage(storage), positions
+        return self._holding(storage), positions
 
 
 def _indexed(matrix: Any, dim: int, item: Any) -> Any:
