@@ -309,6 +309,7 @@ def loops(constant, x):
         *(writes_to_a_held_tensor, writes_through_a_view, differentiates_by_a_held_tensor),
         *(hooks_a_tensor, switches_autograd, checkpoints, passes_it_to_torchscript, meets_edges),
         *(becomes_data, under_autocast, loops),
+        lambda constant, x: x * torch.numel(input=both(constant, x)),
         lambda constant, x: Doubling.apply(both(constant, x)),
         lambda constant, x: pickle.loads(pickle.dumps(both(constant, x.detach()))) * x,
         lambda constant, x: torch.einsum("njj", first(constant, x)),
@@ -356,6 +357,46 @@ def test_a_model_that_keeps_its_result_is_freed(at_any_cost, runs):
     gc.collect()
     assert runs
     assert [each() for each in references] == [None, None]
+
+
+def test_no_copy_waits_for_the_garbage_collector(at_any_cost, runs):
+    ours = gr.accelerate(Running(both, mostly_zero(4, 4, 4)))
+    gc.collect()
+    gc.disable()
+    try:
+        ours(torch.randn(20, 4, requires_grad=True))
+        left = [each for each in gc.get_objects() if type(each) is recording._Copy]
+    finally:
+        gc.enable()
+    assert runs
+    assert not left
+
+
+@pytest.mark.parametrize("is_worthwhile", [False, True])
+def test_deterministic_mode_and_a_view_after_an_expanded_operand(
+    is_worthwhile, at_any_cost, monkeypatch
+):
+    def function(constant, x):
+        out = x[0, 0].expand(4, 20) * both(constant, x).permute(1, 0)
+        return out.permute(1, 0).view(-1), first(constant, x)
+
+    monkeypatch.setattr(contractions, "is_worthwhile", lambda *_: is_worthwhile)
+    plain, x = Running(function, mostly_zero(4, 4, 4)), torch.randn(20, 4)
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_alike(derivatives(gr.accelerate(copy.deepcopy(plain)), x), derivatives(plain, x))
+    finally:
+        torch.use_deterministic_algorithms(before)
+
+
+def test_a_shared_weights_gradient_is_accurate_at_many_points(at_any_cost, runs):
+    constant, x = torch.zeros(2, 2, 2), torch.full((300_000, 2), 0.1)
+    constant[0, 0, 0], weight = 1, torch.ones(2, requires_grad=True)
+    ours = gr.accelerate(Running(lambda c, x, w: both(c, x) * w, constant))
+    (found,) = torch.autograd.grad(ours(x, weight).sum(), weight)
+    assert runs
+    assert found[0].item() == pytest.approx(3000, rel=5e-6)
 
 
 def test_batched_gradients(at_any_cost, runs):

@@ -65,7 +65,7 @@ class Link:
         self.has_constant: bool = any(each.has_constant for each in operands)
         self.formula: Formula | None = None
         self.constant: Constant | None = None
-        self.replay: Callable[..., Tensor] = self._dense
+        self.replay: Callable[..., Tensor] | None = None  # A constant needs none.
         self.tensor: Tensor | None = None
         self.is_view, self.work = False, 0
 
@@ -79,17 +79,25 @@ class Link:
         if self.tensor is None:
             plan = _Plan(self) if self.formula and self.has_constant and not self.is_view else None
             if plan is not None and plan.is_quicker():
-                self.tensor = plan.run()
+                self.tensor = self._laid_out(plan.run())
+            elif self.replay is None:
+                self.tensor = self._laid_out(self._dense())
             else:
-                self.tensor = self.replay(*(each.computed() for each in self.operands))
+                out = self.replay(*(each.computed() for each in self.operands))
+                # The copy of an expanded operand can give it other strides than the user has seen.
+                is_right = self.is_view or out.stride() == self.strides
+                self.tensor = out if is_right else self._laid_out(out)
             self.operands, self.formula = (), None
         return self.tensor
 
+    def _laid_out(self, values: Tensor) -> Tensor:
+        return values.new_empty_strided(self.shape, self.strides, dtype=self.dtype).copy_(values)
+
     def _dense(self) -> Tensor:
         assert self.constant is not None
-        out = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu").zero_()
-        positions, values = (torch.tensor(each, device="cpu") for each in _entries(self.constant))
-        return out.put_(positions, values.to(self.dtype))
+        out = np.zeros(self.shape)
+        out.put(*_entries(self.constant))
+        return torch.from_numpy(out)
 
 
 class _Factor(NamedTuple):
@@ -207,8 +215,7 @@ class _Plan:
         (out,) = evaluate(
             polynomial, [self._matrix(f, self._rows(f), self.points) for f in factors]
         )
-        out = self._arranged(out, self.results + self.points, self.output).view(self.root.shape)
-        return out.new_empty_strided(self.root.shape, self.root.strides).copy_(out)
+        return self._arranged(out, self.results + self.points, self.output).view(self.root.shape)
 
     def _arranged(self, tensor: Tensor, labels: Labels, wanted: Labels) -> Tensor:
         tensor = tensor.reshape([self.sizes[label] for label in labels])

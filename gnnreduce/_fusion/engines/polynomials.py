@@ -19,6 +19,8 @@ from gnnreduce._base.torch_private import eager_apply, gradients_wanted, never_t
 from gnnreduce._fusion.graph.polynomials import Polynomial
 
 _TERMS_AT_A_TIME = 256
+# A longer sum is taken in halves, which bounds its rounding and the kernel's copy of its terms.
+_LONGEST_SUM = 4096
 
 
 def evaluate(polynomial: Polynomial, tables: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -91,16 +93,22 @@ class _Evaluated(Function):
         return None, *(next(found) if each else None for each in wanted)
 
 
-class _Multiplied(Function):
+def _product(a: Tensor, b: Tensor) -> Tensor:
     """Each row of `a` holds the coefficients of a linear polynomial in the rows of `b`."""
+    rows, depth = a.shape
+    if depth > _LONGEST_SUM:
+        half = depth // 2
+        return _product(a[:, :half], b[:half]).add_(_product(a[:, half:], b[half:]))
+    variables = np.tile(np.arange(1, depth + 1, dtype=np.int32), rows)[:, None]
+    starts = np.arange(rows + 1, dtype=np.int64) * depth
+    return _run(starts, variables, a.cpu(), [b], [depth], [rows])[0]
 
+
+class _Multiplied(Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
         ctx.save_for_backward(a, b)
-        rows, depth = a.shape
-        variables = np.tile(np.arange(1, depth + 1, dtype=np.int32), rows)[:, None]
-        starts = np.arange(rows + 1, dtype=np.int64) * depth
-        return _run(starts, variables, a.cpu(), [b], [depth], [rows])[0]
+        return _product(a, b)
 
     @staticmethod
     @never_traced

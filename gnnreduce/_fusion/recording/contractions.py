@@ -83,9 +83,12 @@ class DeferredContraction(Tensor):
     @private.never_traced
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if kind_of(func) == QUERY and type(args[0]) is cls and args[0].deferred_link.tensor is None:
-            with private.without_subclasses():
-                return func(*args, **kwargs)
+        if kind_of(func) == QUERY and args and type(first := args[0]) is cls:
+            if first.deferred_recorder.has_other_hooks():
+                _release_in_checkpoint(first)
+            elif first.deferred_link.tensor is None:
+                with private.without_subclasses():
+                    return func(*args, **kwargs)
         own = _deferred_in(args, kwargs)
         result = record(own[0].deferred_recorder, func, args, kwargs) if own else NotImplemented
         if result is NotImplemented:
@@ -174,6 +177,14 @@ def release(args: Any, kwargs: dict[str, Any]) -> None:
         make_plain(recorder)
 
 
+def _release_in_checkpoint(tensor: DeferredContraction) -> None:
+    """A checkpoint holds its arguments in C++, and so has deferred ones in its second run too."""
+    make_plain(tensor.deferred_recorder)
+    if type(tensor) is DeferredContraction:
+        real = tensor.deferred_link.computed()
+        _swap(tensor, with_history_of(real, real))
+
+
 def make_plain(recorder: Any, keeps_objects: bool = False) -> None:
     """With `keeps_objects` it only computes them, as an operator may be writing to one."""
     pending = recorder.contractions
@@ -194,10 +205,16 @@ def make_plain(recorder: Any, keeps_objects: bool = False) -> None:
 def _replace(tensor: DeferredContraction) -> None:
     link, is_in_cpp = tensor.deferred_link, tensor.deferred_in_cpp
     plain = with_history_of(tensor, link.computed()) if is_in_cpp else link.computed()
-    if private.swap_contents(tensor, plain):
-        for name in [name for name in vars(tensor) if name.startswith("deferred_")]:
-            vars(plain)[name] = vars(tensor).pop(name)
-        link.tensor = link.tensor if is_in_cpp else tensor
+    if _swap(tensor, plain) and not is_in_cpp:
+        link.tensor = tensor
+
+
+def _swap(tensor: DeferredContraction, plain: Tensor) -> bool:
+    if not private.swap_contents(tensor, plain):
+        return False
+    for name in [name for name in vars(tensor) if name.startswith("deferred_")]:
+        vars(plain)[name] = vars(tensor).pop(name)
+    return True
 
 
 def _extend(recorder: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:

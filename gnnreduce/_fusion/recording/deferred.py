@@ -117,9 +117,11 @@ class Deferred(Tensor):
     @never_traced
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if kind_of(func) == QUERY and getattr(args[0], "deferred_plain", None) is None:
-            with without_subclasses():
-                return func(*args, **kwargs)
+        if kind_of(func) == QUERY and args and type(first := args[0]) is cls:
+            is_waiting = first.deferred_plain is None
+            if is_waiting and not first.deferred_contents.recorder.has_other_hooks():
+                with without_subclasses():
+                    return func(*args, **kwargs)
         with RELEASING:
             own = deferred_in(args, kwargs.values())
             is_plain = not own or any(each.deferred_plain is not None for each in own)

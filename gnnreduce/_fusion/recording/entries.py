@@ -41,7 +41,10 @@ class _SeeingFunctions(TorchFunctionMode):
 
     @private.never_traced
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if is_dynamo_compiling() or func not in _SEEN:
+        is_traced = is_dynamo_compiling()
+        if not is_traced and types and self.recorder.surroundings[0] is not None:
+            types = _types_in_checkpoint(tensors_in(args, (kwargs or {}).values()))
+        if is_traced or func not in _SEEN:
             return func(*args, **kwargs) if kwargs else func(*args)
         kwargs, recorder = kwargs or {}, self.recorder
         if func in CONTRACTIONS or recorder.contractions.tensors:
@@ -62,6 +65,14 @@ class _SeeingFunctions(TorchFunctionMode):
             if result is not NotImplemented:
                 return result
         return func(*args, **kwargs)
+
+
+def _types_in_checkpoint(tensors: list[Tensor]) -> list[type]:
+    """What was deferred outside becomes plain first, so that both runs record the same steps."""
+    for each in tensors:
+        if type(each) in (Deferred, contractions.DeferredContraction):
+            each.dim()  # See `has_other_hooks`.
+    return [*map(type, tensors)]
 
 
 def _may_start(recorder: Recorder, func: Any, args: Any, kwargs: dict[str, Any]) -> bool:

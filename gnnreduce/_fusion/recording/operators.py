@@ -81,6 +81,11 @@ class OperatorRecorder:
     def is_recording(self) -> bool:
         return CURRENT.recorder is self and surroundings() == self.surroundings
 
+    def has_other_hooks(self) -> bool:
+        """As in a checkpoint. Even a query must then make a deferred tensor plain, or code that
+        looks at its class would take another way in the second run than in the first."""
+        return private.saved_tensor_hooks() != self.surroundings[0]
+
     def above_autograd(self, is_elsewhere: bool = False) -> AbstractContextManager[None]:
         """`is_elsewhere` says that the surroundings may have changed."""
         return self._in_own_surroundings() if is_elsewhere else _AboveAutograd(self)
