@@ -18,8 +18,13 @@ def with_edge_index(data: Any) -> Any:
     if isinstance(matrix, Tensor):
         listed = matrix.to_sparse_coo().coalesce()
         (target, source), values = listed.indices(), listed.values()
-    else:
+    elif hasattr(matrix, "coo"):
         target, source, values = matrix.coo()
+    else:
+        raise TypeError(
+            f"data.adj_t is a {type(matrix).__name__}; expected a SparseTensor or a torch tensor, "
+            "or an edge_index beside it"
+        )
     data = copy.copy(data)
     data.edge_index = torch.stack([source, target])
     name = "edge_weight" if values is None or values.dim() == 1 else "edge_attr"

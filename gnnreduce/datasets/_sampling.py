@@ -25,7 +25,7 @@ from gnnreduce._sampling import (
 from gnnreduce.datasets._ahead import in_order
 from gnnreduce.datasets._attributes import attribute_kinds, square_error
 from gnnreduce.datasets._stored.names import Names
-from gnnreduce.datasets._submatrices import Submatrices
+from gnnreduce.datasets._submatrices import DrawnEdges, Submatrices
 
 _LARGEST = 2**63 - 1
 
@@ -63,6 +63,7 @@ class NeighborLoader:
 
     _disjoint, _strategy, _workers = False, "uniform", 0
     _times: Tensor | None = None
+    _has_only_adj_t = False
 
     def __init__(
         self,
@@ -87,7 +88,8 @@ class NeighborLoader:
                 "data is a HeteroData; PyG's NeighborLoader takes it, and runs on our sampler "
                 "after gnnreduce.compat.install()"
             )
-        data = with_edge_index(data)
+        given, data = data, with_edge_index(data)
+        self._has_only_adj_t = data is not given
         if not isinstance(data, Data) or data.edge_index is None:
             raise TypeError(f"data is a {type(data).__name__}; expected a Data with an edge_index")
         if not isinstance(num_neighbors, Sequence | np.ndarray | Tensor):
@@ -135,8 +137,12 @@ class NeighborLoader:
 
     def _sort_attributes(self) -> None:
         data = self._data
-        self._kinds, self._matrices = attribute_kinds(data), {}
+        self._kinds = attribute_kinds(data)
+        self._matrices: dict[str, DrawnEdges | Submatrices] = {}
         for key, kind in self._kinds.items():
+            if key == "adj_t" and self._has_only_adj_t:
+                self._matrices[key] = DrawnEdges(data[key])
+                continue
             if kind == "pairs" and self._disjoint:
                 raise ValueError(
                     f"data.{key} is a matrix over pairs of nodes, and a disjoint batch repeats "

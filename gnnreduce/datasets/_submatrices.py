@@ -98,6 +98,20 @@ class Submatrices:
         return out
 
 
+class DrawnEdges:
+    """Cuts down an `adj_t` that is a graph's only record of its edges.
+
+    The result has an entry for each draw of an edge, so that a layer sums the same messages from
+    it as from the sample's `edge_index`. In torch's layouts, repeated entries add up.
+    """
+
+    def __init__(self, matrix: Any) -> None:
+        self._rebuild = _entries(matrix)[1]
+
+    def of(self, sample: Sample) -> Any:
+        return self._rebuild(sample.edge_index.flip(0), sample.edges, len(sample.nodes))
+
+
 def _entries(matrix: Any) -> tuple[Tensor, _Rebuild]:
     if isinstance(matrix, Graph):
         return matrix.edge_index, lambda index, _, size: Graph(index.to(matrix.device), size)
@@ -124,6 +138,8 @@ def _entries(matrix: Any) -> tuple[Tensor, _Rebuild]:
         out = torch.sparse_coo_tensor(
             index.to(matrix.device), values, shape, check_invariants=False
         )
+        if matrix.layout is torch.strided:
+            return out.to_dense()
         is_compressed = matrix.layout in (torch.sparse_csr, torch.sparse_csc)
         return out.coalesce().to_sparse(layout=matrix.layout) if is_compressed else out.coalesce()
 

@@ -7,6 +7,7 @@ import torch
 from torch_geometric.data import Data
 
 from gnnreduce import Graph
+from gnnreduce.compat._stand_ins.torch_sparse.tensor import SparseTensor
 from gnnreduce.datasets import DatasetError, NeighborLoader, load, store
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
@@ -116,3 +117,25 @@ def test_store_renumbers_both_sides_of_a_dense_matrix_and_names_a_sparse_one(tmp
     assert was.tolist() != ends.tolist() and "adj_t, ppr; only" in caplog.text
     assert torch.equal(mapped.adj, matrix[was][:, was])
     assert torch.equal(mapped.node_table, matrix[was])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [torch.clone, torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr, SparseTensor.from_dense],
+)
+@pytest.mark.parametrize("options", [{"replace": True}, {"disjoint": True}, {"time_attr": "time"}])
+def test_an_adj_t_that_is_the_only_graph_has_every_drawn_edge(form, options):
+    torch.manual_seed(0)
+    weights = torch.rand(12, 12) * (torch.rand(12, 12) < 0.3)
+    data = Data(torch.randn(12, 3), adj_t=form(weights), time=torch.arange(12))
+    batch = batch_of(data, [6, 6], [9, 10, 11], seed=0, **options)
+    expected = torch.zeros(batch.num_nodes, batch.num_nodes)
+    for source, target in batch.edge_index.T:
+        expected[target, source] += weights[batch.n_id[target], batch.n_id[source]]
+    assert expected.any() and type(batch.adj_t) is type(data.adj_t)
+    torch.testing.assert_close(batch.adj_t.to_dense(), expected)
+
+
+def test_an_adj_t_from_numpy_needs_an_edge_index():
+    with pytest.raises(TypeError, match="data.adj_t is a ndarray; expected a SparseTensor"):
+        NeighborLoader(Data(adj_t=np.eye(3), num_nodes=3), [1])
