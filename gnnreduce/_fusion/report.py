@@ -25,21 +25,35 @@ class FusionReport(list[Place]):
 
 
 def fusion_report(model: Callable[..., Any], *inputs: Any, **keywords: Any) -> FusionReport:
-    """Runs a model once, and says for each place in its code what was fused, or why not.
+    """Runs a model once, and reports which lines of its code were fused, and why others were not.
 
-    Give it the model as you run it, accelerated or compiled, with inputs of their real size. The
-    model's buffers and the random state are left as they were.
+    Code is fused when its gathers, its work on the edges and its reduction run together, with no
+    tensor that has a row for each edge. The model's buffers and the random state are left as they
+    were.
 
-    >>> from gnnreduce.layers import MessagePassing
-    >>> class Gated(MessagePassing):
-    ...     def forward(self, x, edge_index):
-    ...         return self.propagate(edge_index, x=x)
-    ...
-    ...     def message(self, x_i, x_j):
-    ...         return x_i.sigmoid() * x_j
-    >>> x, edge_index = torch.randn(1000, 64), torch.randint(1000, (2, 20_000))
-    >>> [place.fused for place in fusion_report(Gated(), x, edge_index)]
-    [True]
+    Args:
+        model: A module or a function, as you run it: accelerated or compiled.
+        *inputs: The model's positional arguments. Give them their real size, since small graphs are
+            not fused.
+        **keywords: The model's keyword arguments.
+
+    Returns:
+        A list that prints as a report. Each item has a `file` and a `line`, whether that line was
+        `fused`, the `reason` if it was not, and the `bytes` that it allocated for tensors with a
+        row for each edge. The list is empty if nothing was recorded, as for the built-in layers
+        that have kernels of their own.
+
+    Example:
+        >>> from gnnreduce.layers import MessagePassing
+        >>> class Gated(MessagePassing):
+        ...     def forward(self, x, edge_index):
+        ...         return self.propagate(edge_index, x=x)
+        ...
+        ...     def message(self, x_i, x_j):
+        ...         return x_i.sigmoid() * x_j
+        >>> x, edge_index = torch.randn(1000, 64), torch.randint(1000, (2, 20_000))
+        >>> [place.fused for place in fusion_report(Gated(), x, edge_index)]
+        [True]
     """
     if not callable(model):
         raise BadTypeError(f"model is a {type(model).__name__}; expected a module or a function")

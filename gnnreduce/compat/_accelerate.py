@@ -44,22 +44,29 @@ _INTERNALS = "_check_input", "_collect", "_index_select", "_lift", "_set_size"
 
 
 def accelerate(model: Model, *, report: bool | Callable[[str, str], object] = False) -> Model:
-    """Makes a model's message passing fast, in place, and returns the model.
+    """Speeds up the message passing of a model, in place.
 
-    Its gathers, its work on the edges and its reductions are fused, however they are written: see
-    `fusion_report`. A PyG layer that has a namesake in `gnnreduce.layers` becomes that. The
-    modules, parameters, hooks and `state_dict` keys stay the same objects, so an optimiser or a
+    A PyG layer that has a class of the same name in `gnnreduce.layers` becomes an instance of that
+    class. In all other code, the gathers, the work on the edges and the reductions are fused where
+    they can be, so that they need no tensor with a row for each edge. `fusion_report` says where
+    that succeeded.
+
+    The modules, parameters, hooks and `state_dict` keys stay the same, so an optimiser or a
     checkpoint keeps working.
 
     Args:
-        model: Any module.
-        report: True prints what became of each of PyG's layers and of your own modules. A function
-            is given that module's name and the same words instead.
+        model: Any `torch.nn.Module`. One with no message passing computes what it did before.
+        report: If True, prints what was done with each of PyG's layers and each of your own
+            modules. A function is instead called with the module's name and that text.
 
-    >>> from torch_geometric.nn import GCNConv
-    >>> conv = accelerate(GCNConv(4, 2), report=True)
-    (model): replaced GCNConv by gnnreduce's
-    aggr_module: replaced SumAggregation by gnnreduce's
+    Returns:
+        The same `model`.
+
+    Example:
+        >>> from torch_geometric.nn import GCNConv
+        >>> conv = accelerate(GCNConv(4, 2), report=True)
+        (model): replaced GCNConv by gnnreduce's
+        aggr_module: replaced SumAggregation by gnnreduce's
     """
     if not isinstance(model, nn.Module):
         raise BadTypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")

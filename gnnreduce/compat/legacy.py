@@ -52,22 +52,85 @@ def _scriptable(function: F) -> F:
 
 @_scriptable
 def scatter_add_(output: Tensor, index: Tensor, input: Tensor, dim: int = 0) -> Tensor:
+    """Adds the sum of each group to `output`, in place.
+
+    Args:
+        output: The tensor to update, with one entry for each group along `dim`.
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+
+    Returns:
+        `output`, in which an empty group is unchanged.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_add_(torch.tensor([10, 10, 10]), index, values)
+        tensor([12, 10, 16])
+    """
     return output.add_(_reduced(output, index, input, dim, "sum"))
 
 
 @_scriptable
 def scatter_sub_(output: Tensor, index: Tensor, input: Tensor, dim: int = 0) -> Tensor:
+    """Subtracts the sum of each group from `output`, in place.
+
+    Args:
+        output: The tensor to update, with one entry for each group along `dim`.
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+
+    Returns:
+        `output`, in which an empty group is unchanged.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_sub_(torch.tensor([10, 10, 10]), index, values)
+        tensor([ 8, 10,  4])
+    """
     return output.sub_(_reduced(output, index, input, dim, "sum"))
 
 
 @_scriptable
 def scatter_mul_(output: Tensor, index: Tensor, input: Tensor, dim: int = 0) -> Tensor:
+    """Multiplies `output` by the product of each group, in place.
+
+    Args:
+        output: The tensor to update, with one entry for each group along `dim`.
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+
+    Returns:
+        `output`, in which an empty group is unchanged.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_mul_(torch.tensor([10, 10, 10]), index, values)
+        tensor([20, 10, 50])
+    """
     return output.mul_(_reduced(output, index, input, dim, "mul"))
 
 
 @_scriptable
 def scatter_div_(output: Tensor, index: Tensor, input: Tensor, dim: int = 0) -> Tensor:
-    """Divides by each entry. Integers round towards zero."""
+    """Divides `output` by the product of each group, in place. Integers round towards zero.
+
+    Args:
+        output: The tensor to update, with one entry for each group along `dim`.
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+
+    Returns:
+        `output`, in which an empty group is unchanged.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_div_(torch.tensor([10, 10, 10]), index, values)
+        tensor([ 5, 10,  2])
+    """
     size = _size(output, index, input, dim)
     checks.check_real("input", input)
     # The divisors' product may overflow their dtype where the quotient does not.
@@ -87,7 +150,22 @@ def scatter_div_(output: Tensor, index: Tensor, input: Tensor, dim: int = 0) -> 
 
 @_scriptable
 def scatter_mean_(output: Tensor, index: Tensor, input: Tensor, dim: int = 0) -> Tensor:
-    """Adds each group's mean."""
+    """Adds the mean of each group to `output`, in place.
+
+    Args:
+        output: The tensor to update, with one entry for each group along `dim`.
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+
+    Returns:
+        `output`, in which an empty group is unchanged.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_mean_(torch.tensor([10, 10, 10]), index, values)
+        tensor([12, 10, 13])
+    """
     return output.add_(_reduced(output, index, input, dim, "mean"))
 
 
@@ -95,7 +173,23 @@ def scatter_mean_(output: Tensor, index: Tensor, input: Tensor, dim: int = 0) ->
 def scatter_max_(
     output: Tensor, index: Tensor, input: Tensor, dim: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """Also gives the winning entry, which may tie with `output`, or -1 if there is none."""
+    """Raises `output` to the largest entry of each group, in place.
+
+    Args:
+        output: The tensor to update, with one entry for each group along `dim`.
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+
+    Returns:
+        `output`, and the position of each group's largest entry. The position is -1 if the group is
+        empty, or if all of its entries are below the old value of `output`.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_max_(torch.tensor([3, 3, 3]), index, values)
+        (tensor([3, 3, 5]), tensor([-1, -1,  2]))
+    """
     return _extreme(output, index, input, dim, "max")
 
 
@@ -103,7 +197,23 @@ def scatter_max_(
 def scatter_min_(
     output: Tensor, index: Tensor, input: Tensor, dim: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """As `scatter_max_`."""
+    """Lowers `output` to the smallest entry of each group, in place.
+
+    Args:
+        output: The tensor to update, with one entry for each group along `dim`.
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+
+    Returns:
+        `output`, and the position of each group's smallest entry. The position is -1 if the group
+        is empty, or if all of its entries are above the old value of `output`.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_min_(torch.tensor([2, 2, 2]), index, values)
+        (tensor([2, 2, 1]), tensor([ 1, -1,  0]))
+    """
     return _extreme(output, index, input, dim, "min")
 
 
@@ -111,6 +221,23 @@ def scatter_min_(
 def scatter_add(
     index: Tensor, input: Tensor, dim: int = 0, size: int | None = None, fill_value: float = 0
 ) -> Tensor:
+    """Adds the sum of each group to `fill_value`.
+
+    Args:
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+        size: The number of groups. By default, it is the largest id plus one.
+        fill_value: The value that each group starts from.
+
+    Returns:
+        A new tensor, in which an empty group is `fill_value`.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_add(index, values)
+        tensor([2, 0, 6])
+    """
     return scatter_add_(_filled(index, input, dim, size, fill_value), index, input, dim)
 
 
@@ -118,6 +245,23 @@ def scatter_add(
 def scatter_sub(
     index: Tensor, input: Tensor, dim: int = 0, size: int | None = None, fill_value: float = 0
 ) -> Tensor:
+    """Subtracts the sum of each group from `fill_value`.
+
+    Args:
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+        size: The number of groups. By default, it is the largest id plus one.
+        fill_value: The value that each group starts from.
+
+    Returns:
+        A new tensor, in which an empty group is `fill_value`.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_sub(index, values)
+        tensor([-2,  0, -6])
+    """
     return scatter_sub_(_filled(index, input, dim, size, fill_value), index, input, dim)
 
 
@@ -125,6 +269,23 @@ def scatter_sub(
 def scatter_mul(
     index: Tensor, input: Tensor, dim: int = 0, size: int | None = None, fill_value: float = 1
 ) -> Tensor:
+    """Multiplies `fill_value` by the product of each group.
+
+    Args:
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+        size: The number of groups. By default, it is the largest id plus one.
+        fill_value: The value that each group starts from.
+
+    Returns:
+        A new tensor, in which an empty group is `fill_value`.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_mul(index, values)
+        tensor([2, 1, 5])
+    """
     return scatter_mul_(_filled(index, input, dim, size, fill_value), index, input, dim)
 
 
@@ -132,6 +293,23 @@ def scatter_mul(
 def scatter_div(
     index: Tensor, input: Tensor, dim: int = 0, size: int | None = None, fill_value: float = 1
 ) -> Tensor:
+    """Divides `fill_value` by the product of each group. Integers round towards zero.
+
+    Args:
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+        size: The number of groups. By default, it is the largest id plus one.
+        fill_value: The value that each group starts from.
+
+    Returns:
+        A new tensor, in which an empty group is `fill_value`.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_div(index, values.float())
+        tensor([0.5000, 1.0000, 0.2000])
+    """
     return scatter_div_(_filled(index, input, dim, size, fill_value), index, input, dim)
 
 
@@ -139,6 +317,23 @@ def scatter_div(
 def scatter_mean(
     index: Tensor, input: Tensor, dim: int = 0, size: int | None = None, fill_value: float = 0
 ) -> Tensor:
+    """Adds the mean of each group to `fill_value`.
+
+    Args:
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+        size: The number of groups. By default, it is the largest id plus one.
+        fill_value: The value that each group starts from.
+
+    Returns:
+        A new tensor, in which an empty group is `fill_value`.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_mean(index, values)
+        tensor([2, 0, 3])
+    """
     return scatter_mean_(_filled(index, input, dim, size, fill_value), index, input, dim)
 
 
@@ -146,9 +341,23 @@ def scatter_mean(
 def scatter_max(
     index: Tensor, input: Tensor, dim: int = 0, size: int | None = None, fill_value: float = 0
 ) -> tuple[Tensor, Tensor]:
-    """
-    >>> scatter_max(torch.tensor([2, 0, 2]), torch.tensor([5, 0, 7]))
-    (tensor([0, 0, 7]), tensor([ 1, -1,  2]))
+    """Finds the largest of each group's entries and `fill_value`.
+
+    Args:
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+        size: The number of groups. By default, it is the largest id plus one.
+        fill_value: The value that each group starts from.
+
+    Returns:
+        The maxima, and their positions as in `scatter_max_`. An empty group gives `fill_value` and
+        -1.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_max(index, values)
+        (tensor([2, 0, 5]), tensor([ 1, -1,  2]))
     """
     return scatter_max_(_filled(index, input, dim, size, fill_value), index, input, dim)
 
@@ -157,6 +366,26 @@ def scatter_max(
 def scatter_min(
     index: Tensor, input: Tensor, dim: int = 0, size: int | None = None, fill_value: float = 0
 ) -> tuple[Tensor, Tensor]:
+    """Finds the smallest of each group's entries and `fill_value`.
+
+    With the default `fill_value` of 0, no result is positive.
+
+    Args:
+        index: The group of each entry, broadcast as in `gnnreduce.scatter`.
+        input: The values.
+        dim: The axis to reduce.
+        size: The number of groups. By default, it is the largest id plus one.
+        fill_value: The value that each group starts from.
+
+    Returns:
+        The minima, and their positions as in `scatter_min_`. An empty group gives `fill_value` and
+        -1.
+
+    Example:
+        >>> index, values = torch.tensor([2, 0, 2]), torch.tensor([1, 2, 5])
+        >>> scatter_min(index, values, fill_value=9)
+        (tensor([2, 9, 1]), tensor([ 1, -1,  0]))
+    """
     return scatter_min_(_filled(index, input, dim, size, fill_value), index, input, dim)
 
 

@@ -103,7 +103,32 @@ def aggregate(module: Any, messages: Messages, dim: int | None = None) -> Tensor
 
 
 class Aggregation(pyg.Aggregation):
-    """The base for an aggregation of your own, whose `self.reduce` runs on our kernels."""
+    """The base class of the aggregations, which reduce each group of rows to one row.
+
+    Pass an aggregation to a layer as `aggr`, or call it yourself as
+    `aggregation(x, index=None, ptr=None, dim_size=None, dim=-2)`:
+
+    - `x` holds the values, usually of shape `(entries, width)`.
+    - `index` gives each entry's group, in any order. Or `ptr` gives the boundaries of consecutive
+      groups, with the shape `(groups + 1,)`. With neither, there is a single group.
+    - `dim_size` is the number of groups. By default, it is the largest id plus one.
+    - `dim` is the axis of `x` along which the entries lie.
+
+    The result has the shape `(groups, width)`, unless the class says otherwise. To write your own
+    aggregation, subclass this class and call `self.reduce` in `forward`.
+
+    Example:
+        >>> class Range(Aggregation):
+        ...     def forward(self, x, index=None, ptr=None, dim_size=None, dim=-2):
+        ...         groups = index, ptr, dim_size, dim
+        ...         return self.reduce(x, *groups, "max") - self.reduce(x, *groups, "min")
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> Range()(x, index).tolist()
+        [[0.0], [0.0], [2.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.Aggregation.html
+    """
 
     def __prepare_scriptable__(self) -> Any:
         return disguised(self)
@@ -117,6 +142,20 @@ class Aggregation(pyg.Aggregation):
         dim: int = -2,
         reduce: str = "sum",
     ) -> Tensor:
+        """Reduces each group with gnnreduce's kernels.
+
+        Args:
+            x: The values, with the entries along `dim`.
+            index: The group of each entry, of shape `(entries,)`.
+            ptr: The boundaries of consecutive groups, in place of `index`.
+            dim_size: The number of groups. By default, it is the largest id plus one.
+            dim: The axis to reduce.
+            reduce: `"sum"`, `"mean"`, `"min"`, `"max"` or `"mul"`.
+
+        Returns:
+            A tensor with one entry for each group along `dim`. An empty group gives 0, or 1 in a
+            product.
+        """
         if x.dtype not in DTYPES:  # Complex or boolean.
             return super().reduce(x, index, ptr, dim_size, dim, reduce)
         return grouped(x, index, ptr, dim_size, dim).reduce(checks.reduction(reduce))
@@ -157,41 +196,111 @@ class _Reduction(_Rule):
 
 
 class SumAggregation(_Reduction, pyg.SumAggregation):
-    """The sum of each group.
+    """The sum of each group, `Σ_j x_j`. An empty group gives 0.
 
-    >>> SumAggregation()(torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])).tolist()
-    [[1.0], [0.0], [6.0]]
+    Call it as `Aggregation` describes.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> SumAggregation()(x, index).tolist()
+        [[1.0], [0.0], [6.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.SumAggregation.html
     """
 
     _reduction = "sum"
 
 
 class MeanAggregation(_Reduction, pyg.MeanAggregation):
-    """The mean of each group, or 0 for an empty one."""
+    """The mean of each group of n entries, `Σ_j x_j / n`. An empty group gives 0.
+
+    Call it as `Aggregation` describes.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> MeanAggregation()(x, index).tolist()
+        [[1.0], [0.0], [3.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.MeanAggregation.html
+    """
 
     _reduction = "mean"
 
 
 class MinAggregation(_Reduction, pyg.MinAggregation):
-    """The least of each group, or 0. The first of a tie takes the whole gradient."""
+    """The minimum of each group, `min_j x_j`, column by column. An empty group gives 0.
+
+    Call it as `Aggregation` describes. In a tie, the first entry takes the whole gradient, whereas
+    PyG splits it.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> MinAggregation()(x, index).tolist()
+        [[1.0], [0.0], [2.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.MinAggregation.html
+    """
 
     _reduction = "min"
 
 
 class MaxAggregation(_Reduction, pyg.MaxAggregation):
-    """The greatest of each group, or 0. The first of a tie takes the whole gradient."""
+    """The maximum of each group, `max_j x_j`, column by column. An empty group gives 0.
+
+    Call it as `Aggregation` describes. In a tie, the first entry takes the whole gradient, whereas
+    PyG splits it.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> MaxAggregation()(x, index).tolist()
+        [[1.0], [0.0], [4.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.MaxAggregation.html
+    """
 
     _reduction = "max"
 
 
 class MulAggregation(_Reduction, pyg.MulAggregation):
-    """The product of each group, or 1 for an empty one."""
+    """The product of each group, `Π_j x_j`. An empty group gives 1.
+
+    Call it as `Aggregation` describes. Unlike in PyG, the result is right even if a partial product
+    overflows, as in `[1e30, 1e30, 0]`.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> MulAggregation()(x, index).tolist()
+        [[1.0], [1.0], [8.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.MulAggregation.html
+    """
 
     _reduction = "mul"
 
 
 class VarAggregation(_Reduction, pyg.VarAggregation):
-    """The biased variance of each group, which keeps its precision far from zero."""
+    """The biased variance of each group, `mean_j (x_j - mean(x))²`. An empty group gives 0.
+
+    Call it as `Aggregation` describes. Unlike in PyG, it stays accurate for values that are far
+    from zero.
+
+    Args:
+        semi_grad: If True, the variance is taken as `mean(x²) - mean(x)²` for the gradient, and
+            only the second term is differentiated.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> VarAggregation()(x, index).tolist()
+        [[0.0], [0.0], [1.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.VarAggregation.html
+    """
 
     _reduction = "var"
 
@@ -203,10 +312,20 @@ class VarAggregation(_Reduction, pyg.VarAggregation):
 
 
 class StdAggregation(_Reduction, pyg.StdAggregation):
-    """The biased standard deviation of each group; as in PyG, 0 for a variance up to 1e-5.
+    """The biased standard deviation of each group, which is the root of `VarAggregation`.
 
-    >>> StdAggregation()(torch.tensor([[10000.0], [10001.0], [10002.0]]))
-    tensor([[0.8165]])
+    Call it as `Aggregation` describes. An empty group gives 0, and as in PyG so does a variance of
+    up to 1e-5. Unlike in PyG, it stays accurate for values that are far from zero.
+
+    Args:
+        semi_grad: As in `VarAggregation`.
+
+    Example:
+        >>> StdAggregation()(torch.tensor([[10000.0], [10001.0], [10002.0]]))
+        tensor([[0.8165]])
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.StdAggregation.html
     """
 
     _reduction = "var"
@@ -218,7 +337,31 @@ class StdAggregation(_Reduction, pyg.StdAggregation):
 
 
 class SoftmaxAggregation(_Rule, pyg.SoftmaxAggregation):
-    """Σ softmax(t · x) · x over each group, column by column (Li et al., 2020)."""
+    """A sum of each group in which the larger values weigh more.
+
+    For each column::
+
+        out = Σ_j softmax_j(t · x_j) · x_j
+
+    This is the mean for t = 0, and approaches the maximum as t grows. An empty group gives 0. Call
+    it as `Aggregation` describes.
+
+    Args:
+        t: The inverse temperature, or its first value if it is learned.
+        learn: Whether to learn `t`.
+        semi_grad: If True, the softmax weights count as constants in the gradient. It cannot be
+            combined with `learn`.
+        channels: The width of `x`, to learn a separate `t` for each column. It needs `learn`.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> SoftmaxAggregation()(x, index).flatten()
+        tensor([1.0000, 0.0000, 3.7616])
+
+    References:
+        - Paper: Li et al. (2020), https://arxiv.org/abs/2006.07739
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.SoftmaxAggregation.html
+    """
 
     def _apply_to(self, messages: Messages) -> Tensor:
         messages = messages.written()
@@ -229,7 +372,31 @@ class SoftmaxAggregation(_Rule, pyg.SoftmaxAggregation):
 
 
 class PowerMeanAggregation(_Rule, pyg.PowerMeanAggregation):
-    """mean(x^p)^(1/p) over each group, clamped before each power unless p is a constant 1."""
+    """The power mean of each group.
+
+    For each column::
+
+        out = clamp(mean_j clamp(x_j)^p)^(1 / p)
+
+    If `p` is the constant 1, nothing is clamped, and an empty group gives 0. Otherwise an empty
+    group gives `clamp_min ** (1 / p)`. Call it as `Aggregation` describes.
+
+    Args:
+        p: The exponent, or its first value if it is learned.
+        learn: Whether to learn `p`.
+        channels: The width of `x`, to learn a separate `p` for each column. It needs `learn`.
+        clamp_min: The lower limit of both clamps.
+        clamp_max: The upper limit of both clamps.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> PowerMeanAggregation(p=2.0)(x, index).flatten()
+        tensor([1.0000, 0.0100, 3.1623])
+
+    References:
+        - Paper: Li et al. (2020), https://arxiv.org/abs/2006.07739
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.PowerMeanAggregation.html
+    """
 
     def _apply_to(self, messages: Messages) -> Tensor:
         if not isinstance(self.p, Tensor) and self.p == 1:
@@ -240,7 +407,29 @@ class PowerMeanAggregation(_Rule, pyg.PowerMeanAggregation):
 
 
 class AttentionalAggregation(_Rule, pyg.AttentionalAggregation):
-    """Σ softmax(gate_nn(x)) · nn(x) over each group (Li et al., 2016)."""
+    """A weighted sum of each group, with weights that a network computes.
+
+    With j running over the group::
+
+        out = Σ_j softmax_j(gate_nn(x_j)) · nn(x_j)
+
+    An empty group gives 0. Call it as `Aggregation` describes.
+
+    Args:
+        gate_nn: The network that scores the entries. It returns one score for each entry, of shape
+            `(entries, 1)`, or one for each column of the values.
+        nn: The network that computes the values, and so sets the width of the result. By default,
+            the values are `x`.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> AttentionalAggregation(torch.nn.Linear(1, 1), torch.nn.Linear(1, 8))(x, index).shape
+        torch.Size([3, 8])
+
+    References:
+        - Paper: Li et al. (2019), https://arxiv.org/abs/1904.12787
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.AttentionalAggregation.html
+    """
 
     def _apply_to(self, messages: Messages) -> Tensor:
         messages = messages.written()
@@ -259,7 +448,30 @@ class AttentionalAggregation(_Rule, pyg.AttentionalAggregation):
 
 
 class MultiAggregation(_Rule, pyg.MultiAggregation):
-    """Several aggregations, combined by `mode`. The plain reductions share one pass."""
+    """Several aggregations of the same groups, combined into one result.
+
+    By default, the results are concatenated along the last axis. An empty group gets what each
+    aggregation gives it. Sums, means, extremes and the like share one pass over the entries. Call
+    it as `Aggregation` describes.
+
+    Args:
+        aggrs: A list of aggregations, as names or modules.
+        aggrs_kwargs: A list with a dict of arguments for each aggregation.
+        mode: How to combine the results. `"cat"` concatenates them, `"proj"` then applies a linear
+            layer, and `"attn"` mixes them by attention. `"sum"`, `"mean"`, `"max"`, `"min"`,
+            `"logsumexp"`, `"std"` and `"var"` reduce across them.
+        mode_kwargs: For `"proj"` and `"attn"`, a dict with `in_channels` and `out_channels`. For
+            `"attn"`, it also has `num_heads`.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> MultiAggregation(["min", "max"])(x, index).tolist()
+        [[1.0, 1.0], [0.0, 0.0], [2.0, 4.0]]
+
+    References:
+        - Paper: Corso et al. (2020), https://arxiv.org/abs/2004.05718
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.MultiAggregation.html
+    """
 
     @wraps(pyg.MultiAggregation.__init__)  # type: ignore[misc]
     def __init__(self, aggrs: Any, *args: Any, **kwargs: Any) -> None:
@@ -281,11 +493,43 @@ class MultiAggregation(_Rule, pyg.MultiAggregation):
 
 
 class DegreeScalerAggregation(_Rule, pyg.DegreeScalerAggregation):
-    """An aggregation times functions of the group's size, side by side (Corso et al., 2020)."""
+    """An aggregation that is multiplied by functions of each group's size, as in `PNAConv`.
+
+    For a group of d entries, with the averages taken over the training data, the scalers are::
+
+        identity         1
+        amplification    log(d + 1) / average(log(d + 1))
+        attenuation      average(log(d + 1)) / log(max(d, 1) + 1)
+        linear           d / average(d)
+        inverse_linear   average(d) / max(d, 1)
+
+    The scaled results are concatenated along the last axis. An empty group stays 0 if `aggr` gives
+    it 0. Call it as `Aggregation` describes.
+
+    Args:
+        aggr: The aggregation, as a name, a module or a list of them.
+        scaler: The name of a scaler, or a list of names.
+        deg: The histogram of the in-degrees in the training data, so that `deg[d]` is the number of
+            nodes with d incoming edges.
+        train_norm: Whether to learn the two averages.
+        aggr_kwargs: The arguments of `aggr`, or a list with those of each aggregation.
+
+    Example:
+        >>> x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+        >>> deg = torch.tensor([0, 0, 5])  # The average degree is 2.
+        >>> DegreeScalerAggregation("max", ["identity", "linear"], deg)(x, index).tolist()
+        [[1.0, 0.5], [0.0, 0.0], [4.0, 4.0]]
+
+    References:
+        - Paper: Corso et al. (2020), https://arxiv.org/abs/2004.05718
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.DegreeScalerAggregation.html
+    """
 
     @wraps(pyg.DegreeScalerAggregation.__init__)  # type: ignore[misc]
-    def __init__(self, aggr: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(in_pygs_words(aggr), *args, **kwargs)
+    def __init__(self, aggr: Any, scaler: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(in_pygs_words(aggr), scaler, *args, **kwargs)
+        # PyG puts `scaler` in a list if `aggr` is a string, whatever `scaler` itself is.
+        self.scaler = [scaler] if isinstance(scaler, str) else scaler
 
     def _apply_to(self, messages: Messages) -> Tensor:
         out = aggregate(self.aggr, messages)
@@ -319,7 +563,30 @@ _SCALERS = ("identity", "amplification", "attenuation", "linear", "inverse_linea
 
 
 class Set2Set(_Rule, pyg.Set2Set):
-    """A readout in which an LSTM attends to each group several times (Vinyals et al., 2016)."""
+    """A readout in which an LSTM attends to each group several times.
+
+    It starts from an `out` of zeros, and repeats for each group::
+
+        query = LSTM(out)
+        out   = query ‖ Σ_j softmax_j(x_j · query) x_j
+
+    The result has the shape `(groups, 2 * in_channels)`. For an empty group, its second half is 0.
+    Call it as `Aggregation` describes.
+
+    Args:
+        in_channels: The width of `x`.
+        processing_steps: The number of repetitions.
+        **kwargs: Arguments of `torch.nn.LSTM`, such as `num_layers`.
+
+    Example:
+        >>> x, batch = torch.randn(5, 4), torch.tensor([0, 0, 0, 1, 1])
+        >>> Set2Set(4, processing_steps=3)(x, batch).shape
+        torch.Size([2, 8])
+
+    References:
+        - Paper: Vinyals et al. (2016), https://arxiv.org/abs/1511.06391
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.aggr.Set2Set.html
+    """
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -39,23 +39,35 @@ def gat_attention(
     dropout: float = 0.0,
     return_weights: bool = False,
 ) -> Any:
-    """Sums each target's incoming values, weighted by the softmax of their edges' scores (GAT).
+    """Computes the attention of a graph attention network (GAT), with no tensor of messages.
 
-    A score is `leaky_relu(src_score[source] + dst_score[target] + edge_score)`.
+    For each head, with j → i running over the incoming edges of target i::
+
+        score_ji = leaky_relu(src_score_j + dst_score_i + edge_score_ji)
+        out_i    = Σ_j softmax_j(score_ji) · value_j
+
+    The backward pass reads the result, so do not change it in place.
 
     Args:
-        value: (sources, heads, width).
-        src_score, dst_score, edge_score: (sources, heads), (targets, heads) and (edges, heads).
-        graph: A `Graph` or a 2 × E `edge_index`.
-        dropout: The share of the weights to drop, by torch's seed. Pass 0 outside training.
-        return_weights: Also return the (edges, heads) weights, after dropout.
+        value: The values, of shape `(sources, heads, width)`.
+        src_score: The sources' part of the scores, of shape `(sources, heads)`.
+        dst_score: The targets' part, of shape `(targets, heads)`.
+        graph: A `Graph`, or an `edge_index` of shape `(2, edges)`.
+        edge_score: The edges' part, of shape `(edges, heads)`.
+        negative_slope: The slope of the leaky ReLU below 0.
+        dropout: The probability of dropping each weight, which follows torch's seed. Pass 0 outside
+            training.
+        return_weights: Whether to also return the attention weights.
 
-    A target with no edges, or whose scores are all -inf, gets zeros. The gradient needs the
-    result, so do not change that in place.
+    Returns:
+        A tensor of shape `(targets, heads, width)`. With `return_weights`, a pair of that and the
+        weights after dropout, of shape `(edges, heads)`. A target gets zeros if it has no incoming
+        edges, or if all their scores are -inf.
 
-    >>> value, scores = torch.tensor([[[2.0]], [[4.0]]]), torch.zeros(2, 1)
-    >>> gat_attention(value, scores, scores, torch.tensor([[0, 1], [1, 1]])).flatten()
-    tensor([0., 3.])
+    Example:
+        >>> value, scores = torch.tensor([[[2.0]], [[4.0]]]), torch.zeros(2, 1)
+        >>> gat_attention(value, scores, scores, torch.tensor([[0, 1], [1, 1]])).flatten()
+        tensor([0., 3.])
     """
     operands = value, dst_score, src_score, edge_score, None
     return _attend(graph, "additive", operands, negative_slope, dropout, return_weights)
@@ -79,10 +91,33 @@ def gatv2_attention(
     dropout: float = 0.0,
     return_weights: bool = False,
 ) -> Any:
-    """As `gat_attention` of the values `src`, with GATv2's scores.
+    """Computes the attention of GATv2. It works like `gat_attention`, with other scores.
 
-    A score is `att · leaky_relu(src[source] + dst[target] + edge_attr)`. `att` is (heads, width),
-    and the others have that shape for each source, target and edge.
+    For each head::
+
+        score_ji = att · leaky_relu(src_j + dst_i + edge_attr_ji)
+        out_i    = Σ_j softmax_j(score_ji) · src_j
+
+    Args:
+        src: The features of the sources, which are also the values, of shape
+            `(sources, heads, width)`.
+        dst: The features of the targets, of shape `(targets, heads, width)`.
+        att: The attention vector of each head, of shape `(heads, width)`.
+        graph: A `Graph`, or an `edge_index` of shape `(2, edges)`.
+        edge_attr: The features of the edges, of shape `(edges, heads, width)`.
+        negative_slope: The slope of the leaky ReLU below 0.
+        dropout: The probability of dropping each weight. Pass 0 outside training.
+        return_weights: Whether to also return the attention weights.
+
+    Returns:
+        A tensor of shape `(targets, heads, width)`, and the weights if they were asked for, as in
+        `gat_attention`. A target with no incoming edges gets zeros.
+
+    Example:
+        >>> x, edge_index = torch.tensor([[[2.0]], [[4.0]]]), torch.tensor([[0, 1], [1, 1]])
+        >>> out, weights = gatv2_attention(x, x, torch.ones(1, 1), edge_index, return_weights=True)
+        >>> out.flatten(), weights.flatten()
+        (tensor([0.0000, 3.7616]), tensor([0.1192, 0.8808]))
     """
     checks.check_tensor("att", att)
     operands = src, dst, src, edge_attr, att
@@ -107,10 +142,31 @@ def dot_attention(
     dropout: float = 0.0,
     return_weights: bool = False,
 ) -> Any:
-    """As `gat_attention`, with the scores `scale * query[target] · key[source]`.
+    """Computes scaled dot-product attention along the edges. It works like `gat_attention`.
 
-    Every row is (heads, width), and `scale` is 1 / sqrt(width) by default. `edge_attr` is added to
-    its edge's key and value.
+    For each head::
+
+        score_ji = scale · query_i · (key_j + edge_attr_ji)
+        out_i    = Σ_j softmax_j(score_ji) · (value_j + edge_attr_ji)
+
+    Args:
+        query: The queries, of shape `(targets, heads, width)`.
+        key: The keys, of shape `(sources, heads, width)`.
+        value: The values, of shape `(sources, heads, width)`.
+        graph: A `Graph`, or an `edge_index` of shape `(2, edges)`.
+        edge_attr: The features of the edges, of shape `(edges, heads, width)`.
+        scale: The factor of the scores. By default, it is `1 / sqrt(width)`.
+        dropout: The probability of dropping each weight. Pass 0 outside training.
+        return_weights: Whether to also return the attention weights.
+
+    Returns:
+        A tensor of shape `(targets, heads, width)`, and the weights if they were asked for, as in
+        `gat_attention`. A target with no incoming edges gets zeros.
+
+    Example:
+        >>> ones, value = torch.ones(2, 1, 1), torch.tensor([[[2.0]], [[4.0]]])
+        >>> dot_attention(ones, ones, value, torch.tensor([[0, 1], [1, 1]])).flatten()
+        tensor([0., 3.])
     """
     return _attend(
         graph, "dot", (value, query, key, edge_attr, None), scale, dropout, return_weights

@@ -48,12 +48,24 @@ def _by_row(row: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
 def grid_cluster(
     pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None
 ) -> Tensor:
-    """The number of each point's voxel, in a grid from `start` to `end`, the first axis fastest.
+    """Assigns each point to a voxel, which is a cell of a regular grid.
 
-    By default the grid spans the points. A point outside it joins the nearest voxel.
+    Args:
+        pos: The points, of shape `(points, dims)`.
+        size: The size of a voxel along each axis, of shape `(dims,)`.
+        start: The lower corner of the grid, of shape `(dims,)`. By default, it is the points'
+            smallest coordinate on each axis.
+        end: The upper corner. By default, it is their largest coordinate on each axis.
 
-    >>> grid_cluster(torch.tensor([[0.0, 0], [11, 9], [2, 8]]), torch.tensor([5.0, 5])).tolist()
-    [0, 5, 3]
+    Returns:
+        The int64 number of each point's voxel, of shape `(points,)`. Voxels are numbered with the
+        first axis changing fastest, and empty ones keep their numbers. A point outside the grid
+        joins the nearest voxel.
+
+    Example:
+        >>> pos = torch.tensor([[0.0, 0.0], [11.0, 9.0], [2.0, 8.0]])
+        >>> grid_cluster(pos, torch.tensor([5.0, 5.0]))
+        tensor([0, 5, 3])
     """
     return voxels.grid_cluster(pos, size, start, end)
 
@@ -71,12 +83,25 @@ def _fake_graclus(row: Tensor, col: Tensor, weight: Any = None, num_nodes: Any =
 def graclus_cluster(
     row: Tensor, col: Tensor, weight: Tensor | None = None, num_nodes: int | None = None
 ) -> Tensor:
-    """Pairs nodes along edges, greedily in a random order; both get the lower of their ids.
+    """Pairs up neighbouring nodes, as a step in coarsening a graph.
 
-    A node takes its heaviest edge to a free node, unless that weighs less than 0.
+    The nodes are visited in a random order, which follows torch's seed. Each one that has no
+    partner yet is paired with a neighbour that has none either.
 
-    >>> graclus_cluster(torch.tensor([0, 1]), torch.tensor([1, 0]), num_nodes=3).tolist()
-    [0, 0, 2]
+    Args:
+        row: The node that each edge starts from, of shape `(edges,)`.
+        col: The node that each edge leads to, of shape `(edges,)`.
+        weight: The weights of the edges, of shape `(edges,)`. A node takes its heaviest edge to a
+            free neighbour, unless that weighs less than 0.
+        num_nodes: The number of nodes. By default, it is the largest id plus one.
+
+    Returns:
+        The int64 cluster of each node, of shape `(num_nodes,)`. A pair is named by the lower of its
+        two ids. A node with no partner, such as one with no edges, keeps its own id.
+
+    Example:
+        >>> graclus_cluster(torch.tensor([0, 1]), torch.tensor([1, 0]), num_nodes=3)
+        tensor([0, 0, 2])
     """
     _check_edges(row, col)
     rowptr, order = _by_row(row, node_count(num_nodes, row=row, col=col))
@@ -127,15 +152,32 @@ def random_walk(
     num_nodes: int | None = None,
     return_edge_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """A walk of `walk_length` steps from each node in `start`, along edges from `row` to `col`.
+    """Takes a random walk from each node in `start`, with node2vec's biases `p` and `q`.
 
-    As in node2vec, a step back weighs 1 / `p`, one to a neighbour of the node before weighs 1, and
-    any other 1 / `q`. A walk stays at a node with no edge. `return_edge_indices` adds each step's
-    edge, or -1 for none: its place among the edges sorted by row and column if `coalesced`, and
-    else among the given ones.
+    A step back to the previous node has the weight `1 / p`, a step to a neighbour of the previous
+    node has the weight 1, and any other step has `1 / q`. The walks follow torch's seed.
 
-    >>> random_walk(torch.tensor([0, 1]), torch.tensor([1, 2]), torch.tensor([0]), 3).tolist()
-    [[0, 1, 2, 2]]
+    Args:
+        row: The node that each edge starts from, of shape `(edges,)`.
+        col: The node that each edge leads to, of shape `(edges,)`.
+        start: The first node of each walk, of shape `(walks,)`.
+        walk_length: The number of steps in each walk.
+        p: The return parameter. A larger one makes a step back less likely.
+        q: The in-out parameter. A larger one keeps a walk closer to where it has been.
+        coalesced: Whether the returned edge ids refer to the edges sorted by row and then by
+            column. If False, they refer to the edges as they were given.
+        num_nodes: The number of nodes. By default, it is the largest id plus one.
+        return_edge_indices: Whether to also return the edge that each step took.
+
+    Returns:
+        The visited nodes, of shape `(walks, walk_length + 1)`, and with `return_edge_indices` the
+        edges, of shape `(walks, walk_length)`. A walk that reaches a node with no outgoing edge
+        stays there, and the edge of such a step is -1.
+
+    Example:
+        >>> row, col = torch.tensor([0, 1]), torch.tensor([1, 2])
+        >>> random_walk(row, col, torch.tensor([0]), 3, return_edge_indices=True)
+        (tensor([[0, 1, 2, 2]]), tensor([[ 0,  1, -1]]))
     """
     nodes, edges = _walk_edges(row, col, start, walk_length, p, q, coalesced, num_nodes)
     if return_edge_indices:

@@ -7,16 +7,26 @@ from gnnreduce._core.registration.standard import FORMS
 
 
 def lower(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
-    """An exported program with standard ATen operators in place of gnnreduce's.
+    """Replaces gnnreduce's operators in an exported program with standard ATen operators.
 
-    It can be saved, compiled by AOTInductor or converted to ONNX, and runs where gnnreduce is not
-    installed.
+    The result can be saved, compiled by AOTInductor or converted to ONNX, and runs where gnnreduce
+    is not installed. The standard operators allocate a message for each edge, as PyG does, so they
+    lack the speed of gnnreduce's kernels.
 
-    >>> from gnnreduce.layers import SAGEConv
-    >>> inputs = torch.ones(3, 4), torch.tensor([[0, 1], [1, 2]])
-    >>> program = torch.export.export(SAGEConv(4, 2), inputs)
-    >>> ["ops.gnnreduce" in each.graph_module.code for each in (program, lower(program))]
-    [True, False]
+    Args:
+        program: The result of `torch.export.export`. It is not changed.
+
+    Returns:
+        A new `ExportedProgram` with the same inputs and outputs.
+
+    Example:
+        >>> from gnnreduce.layers import SAGEConv
+        >>> inputs = torch.ones(3, 4), torch.tensor([[0, 1], [1, 2]])
+        >>> program = torch.export.export(SAGEConv(4, 2), inputs)
+        >>> "ops.gnnreduce" in program.graph_module.code
+        True
+        >>> "ops.gnnreduce" in lower(program).graph_module.code
+        False
     """
     if not isinstance(program, torch.export.ExportedProgram):
         raise BadTypeError(

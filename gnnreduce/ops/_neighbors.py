@@ -57,13 +57,28 @@ def knn(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """For each point of `y`, its `k` nearest in `x`: a row of ids in `y` above one of ids in `x`.
+    """Finds the `k` nearest points of `x` for each point of `y`. The search is exact.
 
-    The nearest comes first, and ties go to the lower id. Where `x` is `y`, a point ranks itself
-    first. Sorted batch vectors keep graphs apart. `num_workers` is ignored: torch's threads work.
+    Args:
+        x: The points to search among, of shape `(points, dims)`, or `(points,)` for one dim.
+        y: The query points, of shape `(queries, dims)`.
+        k: The number of neighbours of each query.
+        batch_x: The graph of each point of `x`, sorted. Only points of one graph are paired.
+        batch_y: The graph of each point of `y`, sorted.
+        cosine: Whether to use the cosine distance instead of the Euclidean one.
+        num_workers: Ignored. The search uses torch's threads.
+        batch_size: The number of graphs. By default, it is the largest graph id plus one.
 
-    >>> knn(torch.tensor([-1.0, 1.0, 5.0]), torch.tensor([0.0, 4.0]), 2).tolist()
-    [[0, 0, 1, 1], [0, 1, 2, 1]]
+    Returns:
+        An int64 tensor of shape `(2, pairs)`, with ids in `y` in row 0 and ids in `x` in row 1. The
+        pairs are sorted by query, and then nearest first. Ties go to the lower id, except that a
+        point ranks itself first where `x` is `y`. If a query's graph has fewer than `k` points in
+        `x`, the query gets all of them, which may be none.
+
+    Example:
+        >>> knn(torch.tensor([-1.0, 1.0, 5.0]), torch.tensor([0.0, 4.0]), 2)
+        tensor([[0, 0, 1, 1],
+                [0, 1, 2, 1]])
     """
     return search.knn(x, y, *_both(x, y, batch_x, batch_y, batch_size), k, cosine)
 
@@ -79,10 +94,27 @@ def knn_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """An edge to each point from its `k` nearest, ranked as by `knn`.
+    """Builds the graph in which each point has an edge from each of its `k` nearest neighbours.
 
-    >>> knn_graph(torch.tensor([0.0, 1.0, 3.0]), 1).tolist()
-    [[1, 0, 1], [0, 1, 2]]
+    Args:
+        x: The points, of shape `(points, dims)`.
+        k: The number of neighbours of each point.
+        batch: The graph of each point, sorted. No edge joins two graphs.
+        loop: Whether a point counts as its own neighbour.
+        flow: With `"source_to_target"`, the neighbours are in row 0 of the result. With
+            `"target_to_source"`, they are in row 1.
+        cosine: Whether to use the cosine distance instead of the Euclidean one.
+        num_workers: Ignored. The search uses torch's threads.
+        batch_size: The number of graphs. By default, it is the largest graph id plus one.
+
+    Returns:
+        An int64 `edge_index` of shape `(2, edges)`, in the order that `knn` describes. A point has
+        fewer than `k` edges, or none, if its graph is too small.
+
+    Example:
+        >>> knn_graph(torch.tensor([0.0, 1.0, 3.0]), 1)
+        tensor([[1, 0, 1],
+                [0, 1, 2]])
     """
     return _graph(x, batch, batch_size, loop, flow, most=search.checked_cap("k", k), cosine=cosine)
 
@@ -103,9 +135,28 @@ def radius(
     batch_size: int | None = None,
     ignore_same_index: bool = False,
 ) -> Tensor:
-    """As `knn`, for all points that are nearer than `r`, or the `max_num_neighbors` nearest.
+    """Finds the points of `x` that are nearer than `r` to each point of `y`.
 
-    With `ignore_same_index`, each point of `y` passes over the point of `x` that has its id.
+    Args:
+        x: The points to search among, of shape `(points, dims)`.
+        y: The query points, of shape `(queries, dims)`.
+        r: The radius. A point at exactly this distance is left out.
+        batch_x: The graph of each point of `x`, sorted. Only points of one graph are paired.
+        batch_y: The graph of each point of `y`, sorted.
+        max_num_neighbors: If given, each query keeps only this many of its nearest neighbours.
+            Unlike in torch_cluster, there is no limit by default.
+        num_workers: Ignored. The search uses torch's threads.
+        batch_size: The number of graphs. By default, it is the largest graph id plus one.
+        ignore_same_index: Whether to leave out the pairs whose two ids are equal.
+
+    Returns:
+        An int64 tensor of shape `(2, pairs)`, with ids in `y` in row 0 and ids in `x` in row 1, in
+        the order that `knn` describes. A query with no neighbours is in no pair.
+
+    Example:
+        >>> radius(torch.tensor([0.0, 1.0, 3.0]), torch.tensor([0.75, 9.0]), 1.0)
+        tensor([[0, 0],
+                [1, 0]])
     """
     pointers = _both(x, y, batch_x, batch_y, batch_size)
     return search.radius(x, y, *pointers, r, max_num_neighbors, 1, ignore_same_index)
@@ -125,10 +176,28 @@ def radius_graph(
     num_workers: int = 1,
     batch_size: int | None = None,
 ) -> Tensor:
-    """As `knn_graph`, for all points that are nearer than `r`, or the `max_num_neighbors` nearest.
+    """Builds the graph in which each point has an edge from every point that is nearer than `r`.
 
-    >>> radius_graph(torch.tensor([0.0, 1.0, 3.0]), 1.5).tolist()
-    [[1, 0], [0, 1]]
+    Args:
+        x: The points, of shape `(points, dims)`.
+        r: The radius. A point at exactly this distance is left out.
+        batch: The graph of each point, sorted. No edge joins two graphs.
+        loop: Whether a point counts as its own neighbour.
+        max_num_neighbors: If given, each point keeps only this many of its nearest neighbours.
+            Unlike in torch_cluster, there is no limit by default.
+        flow: With `"source_to_target"`, the neighbours are in row 0 of the result. With
+            `"target_to_source"`, they are in row 1.
+        num_workers: Ignored. The search uses torch's threads.
+        batch_size: The number of graphs. By default, it is the largest graph id plus one.
+
+    Returns:
+        An int64 `edge_index` of shape `(2, edges)`, in the order that `knn` describes. A point with
+        no neighbours has no edges.
+
+    Example:
+        >>> radius_graph(torch.tensor([0.0, 1.0, 3.0]), 1.5)
+        tensor([[1, 0],
+                [0, 1]])
     """
     most = search.checked_most(max_num_neighbors)
     return _graph(x, batch, batch_size, loop, flow, most=most, r=search.checked_radius(r))
@@ -138,7 +207,24 @@ def radius_graph(
 def nearest(
     x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor | None = None
 ) -> Tensor:
-    """For each point of `x`, the id of the nearest in `y`."""
+    """Finds the nearest point of `y` for each point of `x`.
+
+    Here `x` holds the queries, which is the other way round from `knn`.
+
+    Args:
+        x: The query points, of shape `(queries, dims)`.
+        y: The points to search among, of shape `(points, dims)`.
+        batch_x: The graph of each point of `x`, sorted. Only points of one graph are paired.
+        batch_y: The graph of each point of `y`, sorted.
+
+    Returns:
+        The int64 ids in `y`, of shape `(queries,)`. Ties go to the lower id. A query whose graph
+        has no points in `y` raises a `ValueError`.
+
+    Example:
+        >>> nearest(torch.tensor([0.0, 4.0, 6.0]), torch.tensor([5.0, 1.0]))
+        tensor([1, 0, 0])
+    """
     return search.nearest(x, y, *_both(x, y, batch_x, batch_y))
 
 
@@ -160,13 +246,27 @@ def fps(
     batch_size: int | None = None,
     ptr: Tensor | Sequence[int] | None = None,
 ) -> Tensor:
-    """Farthest-point sampling: a share `ratio` of each graph's ids, rounded up; by default, half.
+    """Picks well-spread points from each graph, by farthest point sampling.
 
-    After the first, each is the point farthest from those before it, or the lowest such id.
-    `ratio` may have a value for each graph, and `ptr` may take the place of `batch`.
+    After the first, each pick is the point that is farthest from all the earlier picks. Ties go to
+    the lower id, and no point is picked twice.
 
-    >>> fps(torch.tensor([0.0, 1.0, 5.0, 9.0]), ratio=0.75, random_start=False).tolist()
-    [0, 3, 2]
+    Args:
+        src: The points, of shape `(points, dims)`.
+        batch: The graph of each point, sorted.
+        ratio: The fraction of each graph's points to pick, above 0 and at most 1. The count is
+            rounded up. It is 0.5 by default, and may be a tensor with a value for each graph.
+        random_start: Whether each graph starts from a random point, instead of its first one.
+        batch_size: The number of graphs. By default, it is the largest graph id plus one.
+        ptr: The boundaries of the graphs, of shape `(graphs + 1,)`, in place of `batch`.
+
+    Returns:
+        The int64 ids of the points, graph by graph and in the order in which they were picked. An
+        empty graph adds none.
+
+    Example:
+        >>> fps(torch.tensor([0.0, 1.0, 5.0, 9.0]), ratio=0.75, random_start=False)
+        tensor([0, 3, 2])
     """
     if ptr is None:
         ptr = _pointers("src", src, batch, batch_size, "batch")
@@ -195,19 +295,32 @@ def periodic_radius_graph(
     pbc: bool | Sequence[bool] | Tensor = True,
     batch: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """An edge to each atom from every image of an atom that is nearer than `r`, and its shift.
+    """Builds the radius graph of atoms in a cell that repeats, such as that of a crystal.
 
-    An edge's vector is `pos[source] + shifts @ cell - pos[target]`, so the shifts, which are whole
-    numbers, have the dtype of `cell`. Edges are sorted by target, and then nearest first.
+    Each atom gets an edge from every periodic image of an atom, itself included, that is nearer
+    than `r`. The vector from an edge's target to that image is
+    `pos[source] + shifts @ cell - pos[target]`.
 
     Args:
-        pos: The atoms, which may lie outside their cell.
-        cell: The lattice vectors as rows: one matrix, or one for each graph.
-        pbc: Whether the axes repeat: one flag, one for each axis, or those for each graph.
+        pos: The atoms, of shape `(atoms, 3)`. They may lie outside their cell.
+        r: The cutoff radius, which may be larger than the cell.
+        cell: The lattice vectors as rows, of shape `(3, 3)`. For a cell for each graph, it is
+            `(graphs, 3, 3)` or `(graphs * 3, 3)`.
+        pbc: Whether the axes repeat. It is one flag, one for each axis, or a tensor of shape
+            `(graphs, 3)`.
+        batch: The graph of each atom, sorted.
 
-    >>> edge_index, shifts = periodic_radius_graph(torch.zeros(1, 3), 1.1, torch.eye(3))
-    >>> edge_index.shape, shifts[0].tolist()
-    (torch.Size([2, 6]), [-1.0, 0.0, 0.0])
+    Returns:
+        The int64 `edge_index` of shape `(2, edges)`, and `shifts` of shape `(edges, 3)`, which are
+        whole numbers in the dtype of `cell`. The edges are sorted by target, and then nearest
+        first. An atom with no neighbours has no edges.
+
+    Example:
+        One atom in a cubic cell has six of its own images as neighbours.
+
+        >>> edge_index, shifts = periodic_radius_graph(torch.zeros(1, 3), 1.1, torch.eye(3))
+        >>> edge_index.shape, shifts[0].tolist()
+        (torch.Size([2, 6]), [-1.0, 0.0, 0.0])
     """
     return periodic_pairs(pos, r, cell, pbc, batch)
 
@@ -224,13 +337,24 @@ def _fake_triplets(edge_index: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 def triplets(
     edge_index: Tensor, num_nodes: int | None = None, shifts: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The ids of the incoming and the outgoing edge of each path k → j → i that does not go back.
+    """Lists the paths k → j → i of two edges, from which a model computes the angle at j.
 
-    A path goes back if k is i and, in a periodic graph, the two edges' `shifts` cancel. Paths are
-    sorted by outgoing edge, and then by incoming edge.
+    A path that goes straight back is left out. That is one where k is i and, in a periodic graph,
+    the shifts of the two edges cancel.
 
-    >>> triplets(torch.tensor([[0, 1, 1], [1, 0, 2]]))
-    (tensor([0]), tensor([2]))
+    Args:
+        edge_index: The edges, of shape `(2, edges)`.
+        num_nodes: The number of nodes. By default, it is the largest id plus one.
+        shifts: The shifts from `periodic_radius_graph`, of shape `(edges, 3)`.
+
+    Returns:
+        Two int64 tensors of shape `(paths,)`, with the ids of the incoming edges k → j and of the
+        outgoing edges j → i. They are sorted by outgoing edge, and then by incoming edge. Both are
+        empty if there is no such path.
+
+    Example:
+        >>> triplets(torch.tensor([[0, 1, 1], [1, 0, 2]]))  # only 0 → 1 → 2
+        (tensor([0]), tensor([2]))
     """
     edge_index = checked_edge_index(edge_index)
     if shifts is not None:

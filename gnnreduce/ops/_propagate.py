@@ -59,23 +59,36 @@ def propagate(
     edge_attr: Tensor | None = None,
     combine: str = "add",
 ) -> Tensor | tuple[Tensor, ...]:
-    """Reduces `edge_weight * combine(x[source], edge_attr)` over each target's incoming edges.
+    """Sends each source's row of `x` along its edges, and reduces what arrives at each target.
+
+    The message of an edge is `edge_weight * combine(x[source], edge_attr)`. The messages are
+    reduced as they are computed, so the forward pass allocates no tensor with a row for each edge.
+    Mixed dtypes are promoted, except that 16-bit features stay 16-bit under autocast.
 
     Args:
-        x: A row for each source, of any trailing shape.
-        graph: A `Graph`, or a 2 × E `edge_index` over the rows of `x`. A bipartite graph needs
-            a `Graph`, which knows its number of targets.
-        reduce: As in `scatter`. A list of reductions gives a tuple, from one pass over the edges.
-        edge_weight, edge_attr: A row for each edge, in the graph's edge order, that broadcasts
-            with the leading axes of a row of `x`: for x of (nodes, heads, width), (edges,),
-            (edges, heads) or (edges, heads, width).
-        combine: `add`, `sub`, `mul` or `div`.
+        x: The features, of shape `(sources, *features)`.
+        graph: A `Graph`, or an `edge_index` of shape `(2, edges)` whose ids are rows of `x`. A
+            bipartite graph must be a `Graph`, which knows its number of targets.
+        reduce: `"sum"`, `"mean"`, `"min"`, `"max"` or `"mul"`, as in `scatter`. A list of them is
+            computed in one pass over the edges.
+        edge_weight: A factor for each edge, in the graph's edge order. It broadcasts from the
+            leading axes, so for an `x` of shape `(nodes, heads, width)` it may be `(edges,)`,
+            `(edges, heads)` or `(edges, heads, width)`.
+        edge_attr: Features for each edge, in any shape that `edge_weight` may have.
+        combine: How `edge_attr` joins the source's row: `"add"`, `"sub"`, `"mul"` or `"div"`.
 
-    Mixed dtypes are promoted, except that under autocast 16-bit features keep theirs.
+    Returns:
+        A tensor of shape `(targets, *features)`, or a tuple of them if `reduce` is a list. A target
+        with no incoming edges gets 0, or 1 in a product.
 
-    >>> x = torch.tensor([[1.0], [2.0], [4.0]])
-    >>> propagate(x, torch.tensor([[0, 1, 2], [2, 2, 0]]), ["sum", "max"])[1].tolist()
-    [[4.0], [0.0], [2.0]]
+    Example:
+        >>> x = torch.tensor([[1.0], [2.0], [4.0]])
+        >>> edge_index = torch.tensor([[0, 1, 2], [2, 2, 0]])  # 0 → 2, 1 → 2 and 2 → 0
+        >>> propagate(x, edge_index, edge_weight=torch.tensor([1.0, 10.0, 0.5])).tolist()
+        [[2.0], [0.0], [21.0]]
+        >>> mean, largest = propagate(x, edge_index, ["mean", "max"])
+        >>> mean.tolist(), largest.tolist()
+        ([[4.0], [0.0], [1.5]], [[4.0], [0.0], [2.0]])
     """
     checks.check_choice("combine", combine, COMBINES)
     several = isinstance(reduce, (list, tuple))
@@ -95,14 +108,27 @@ def propagate(
 
 @scriptable('sddmm(Tensor src, Tensor dst, Tensor graph, str op="dot") -> Tensor')
 def sddmm(src: Tensor, dst: Tensor, graph: Graph | Tensor, op: str = "dot") -> Tensor:
-    """`op(src[source], dst[target])` for each edge, in the graph's edge order.
+    """Computes `op(src[source], dst[target])` for each edge.
 
-    `op` is `add`, `sub`, `mul`, `div` or `dot`, which sums over the last axis and drops it. The
-    rows of `src` and `dst` broadcast together, from their leading axes.
+    The name stands for "sampled dense-dense matrix multiplication": with `op="dot"`, the result
+    holds the entries of `src @ dst.T` at the graph's edges.
 
-    >>> x = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
-    >>> sddmm(x, x, torch.tensor([[0, 1], [1, 1]]))
-    tensor([11., 25.])
+    Args:
+        src: The features of the sources, of shape `(sources, *features)`.
+        dst: The features of the targets, of shape `(targets, *features)`. The rows of `src` and
+            `dst` broadcast together, from their leading axes.
+        graph: A `Graph`, or an `edge_index` of shape `(2, edges)`.
+        op: `"add"`, `"sub"`, `"mul"`, `"div"`, or `"dot"`, which multiplies and then sums over the
+            last axis.
+
+    Returns:
+        A tensor of shape `(edges, *features)` in the graph's edge order, without the last axis for
+        `"dot"`. A graph with no edges gives a tensor with no rows.
+
+    Example:
+        >>> x = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> sddmm(x, x, torch.tensor([[0, 1], [1, 1]]))
+        tensor([11., 25.])
     """
     checks.check_choice("op", op, _PAIR_OPS)
     check_rows("src", src)
@@ -121,12 +147,20 @@ def sddmm(src: Tensor, dst: Tensor, graph: Graph | Tensor, op: str = "dot") -> T
 
 @scriptable("edge_softmax(Tensor scores, Tensor graph) -> Tensor")
 def edge_softmax(scores: Tensor, graph: Graph | Tensor) -> Tensor:
-    """The softmax of per-edge `scores`, of any trailing shape, over each target's incoming edges.
+    """Computes the softmax of the edges' scores over the incoming edges of each target.
 
-    A target whose scores are all -inf gives zeros.
+    Args:
+        scores: Floating-point scores of shape `(edges, *features)`, in the graph's edge order.
+        graph: A `Graph`, or an `edge_index` of shape `(2, edges)`.
 
-    >>> edge_softmax(torch.tensor([0.0, 5.0, 0.0]), torch.tensor([[0, 1, 2], [1, 0, 1]]))
-    tensor([0.5000, 1.0000, 0.5000])
+    Returns:
+        Weights with the shape of `scores`, so a target with no edges has no part in them. If all of
+        a target's scores are -inf, their weights are 0.
+
+    Example:
+        >>> edge_index = torch.tensor([[0, 1, 2], [1, 0, 1]])
+        >>> edge_softmax(torch.tensor([0.0, 5.0, 0.0]), edge_index)
+        tensor([0.5000, 1.0000, 0.5000])
     """
     check_rows("scores", scores)
     checks.check_floating("scores", scores)

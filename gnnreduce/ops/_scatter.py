@@ -68,21 +68,40 @@ def scatter(
     dim_size: int | None = None,
     reduce: str = "sum",
 ) -> Tensor:
-    """Reduces the entries of `src` along `dim` into the groups that `index` names.
+    """Reduces the entries of `src` into the groups that `index` assigns them to.
+
+    For vectors and a sum, `result[i]` is the sum of every `src[j]` with `index[j] == i`. The index
+    may be in any order. The arguments are those of `torch_scatter.scatter`.
 
     Args:
-        src: The values.
-        index: Each entry's group. A 1-D index lies along `dim`; any other is aligned with the
-            leading axes of `src` and broadcast to its shape.
+        src: The values, of any shape.
+        index: The group of each entry, as int64 or int32. A 1-D index lies along `dim`. An index
+            with more dims is aligned with the leading axes of `src` and broadcast to its shape.
         dim: The axis to reduce.
-        out: Joins the reduction and receives the result. A mean adds it but does not count it.
-        dim_size: The number of groups, if there is no `out`. By default, the largest id plus one.
-        reduce: `sum` (`add`), `mean`, `min` (`amin`), `max` (`amax`) or `mul` (`prod`).
+        out: A tensor of the result's shape, which receives the result. Its values join the
+            reduction as one more entry of each group. A mean adds them to the sum, but does not
+            count them.
+        dim_size: The number of groups. By default, it is the largest id plus one. It is ignored if
+            `out` is given.
+        reduce: `"sum"` (or `"add"`), `"mean"`, `"min"` (or `"amin"`), `"max"` (or `"amax"`), or
+            `"mul"` (or `"prod"`).
 
-    An empty group gives 0, or 1 in a product.
+    Returns:
+        A tensor with the shape of `src`, except that it has one entry for each group along `dim`.
+        An empty group gives 0, or 1 in a product. With `out`, it keeps its value there.
 
-    >>> scatter(torch.tensor([1.0, 2.0, 4.0]), torch.tensor([2, 0, 2]), reduce="mean")
-    tensor([2.0000, 0.0000, 2.5000])
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([2, 0, 2])
+        >>> scatter(src, index, reduce="mean")
+        tensor([2.0000, 0.0000, 2.5000])
+
+        To reduce the rows of a matrix, pass `dim=0`.
+
+        >>> scatter(torch.ones(3, 2), index, dim=0, dim_size=4)
+        tensor([[1., 1.],
+                [0., 0.],
+                [2., 2.],
+                [0., 0.]])
     """
     return _scatter(src, index, dim, out, dim_size, reduce)
 
@@ -94,7 +113,23 @@ def scatter_sum(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """`scatter` with a sum."""
+    """Sums each group, as `scatter` does with `reduce="sum"`. Also named `scatter_add`.
+
+    Args:
+        src: The values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis to reduce.
+        out: Values that join the reduction, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        The sums, along `dim`. An empty group gives 0.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([2, 0, 2])
+        >>> scatter_sum(src, index)
+        tensor([2., 0., 5.])
+    """
     return _scatter(src, index, dim, out, dim_size, "sum")
 
 
@@ -108,7 +143,23 @@ def scatter_mul(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """`scatter` with a product."""
+    """Multiplies the entries of each group, as `scatter` does with `reduce="mul"`.
+
+    Args:
+        src: The values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis to reduce.
+        out: Values that join the reduction, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        The products, along `dim`. An empty group gives 1.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([2, 0, 2])
+        >>> scatter_mul(src, index)
+        tensor([2., 1., 4.])
+    """
     return _scatter(src, index, dim, out, dim_size, "mul")
 
 
@@ -119,7 +170,23 @@ def scatter_mean(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> Tensor:
-    """`scatter` with a mean, which rounds down for integers."""
+    """Averages each group, as `scatter` does with `reduce="mean"`.
+
+    Args:
+        src: The values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis to reduce.
+        out: Values that are added to each sum but not counted. It receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        The means, along `dim`. An empty group gives 0. A mean of integers is rounded down.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([2, 0, 2])
+        >>> scatter_mean(src, index)
+        tensor([2.0000, 0.0000, 2.5000])
+    """
     return _scatter(src, index, dim, out, dim_size, "mean")
 
 
@@ -130,7 +197,24 @@ def scatter_min(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """As `scatter_max`, for the smallest entry."""
+    """Finds the smallest entry of each group, and its position.
+
+    Args:
+        src: The values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis to reduce.
+        out: Values that join the reduction, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        The minima and their positions, with ties handled as in `scatter_max`. An empty group gives
+        0 and the position `src.size(dim)`.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([2, 0, 2])
+        >>> scatter_min(src, index)
+        (tensor([2., 0., 1.]), tensor([1, 3, 0]))
+    """
     return _scatter_extreme(src, index, dim, out, dim_size, "min")
 
 
@@ -141,11 +225,22 @@ def scatter_max(
     out: Tensor | None = None,
     dim_size: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Each group's largest entry and its position, which is the first of any ties.
+    """Finds the largest entry of each group, and its position.
 
-    The position is `src.size(dim)` where the group is empty or `out` wins.
+    Args:
+        src: The values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis to reduce.
+        out: Values that join the reduction, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
 
-    >>> scatter_max(torch.tensor([3, 7, 7]), torch.tensor([0, 2, 2]))
-    (tensor([3, 0, 7]), tensor([0, 3, 1]))
+    Returns:
+        The maxima, and their int64 positions along `dim` of `src`. In a tie the first entry wins,
+        and takes the whole gradient. An empty group gives 0. The position is `src.size(dim)` where
+        the group is empty, or where `out` is at least as large as all of its entries.
+
+    Example:
+        >>> scatter_max(torch.tensor([3, 7, 7]), torch.tensor([0, 2, 2]))
+        (tensor([3, 0, 7]), tensor([0, 3, 1]))
     """
     return _scatter_extreme(src, index, dim, out, dim_size, "max")

@@ -61,10 +61,27 @@ def segment_coo(
     dim_size: int | None = None,
     reduce: str = "sum",
 ) -> Tensor:
-    """As `scatter` along dim `index.dim() - 1`, for an index that is sorted along its last axis.
+    """Reduces the entries of `src` into the groups of a sorted index.
 
-    >>> segment_coo(torch.tensor([1, 2, 3]), torch.tensor([0, 0, 2]))
-    tensor([3, 0, 3])
+    This is `scatter` along dim `index.dim() - 1`, so a 1-D index groups the rows of `src`. An index
+    that is not sorted raises a `ValueError`.
+
+    Args:
+        src: The values, of shape `(*batch, entries, *features)`.
+        index: The group of each entry, of shape `(*batch, entries)` and sorted along its last axis.
+            A batch axis of size 1 is broadcast.
+        out: Values that join the reduction as in `scatter`, and the tensor that receives the
+            result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+        reduce: `"sum"`, `"mean"`, `"min"`, `"max"` or `"mul"`, as in `scatter`.
+
+    Returns:
+        A tensor of shape `(*batch, groups, *features)`. An empty group gives 0, or 1 in a product.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 0, 2])
+        >>> segment_coo(src, index, reduce="max")
+        tensor([2., 0., 4.])
     """
     return _segment(src, index, out, dim_size, reduce)
 
@@ -72,7 +89,22 @@ def segment_coo(
 def segment_sum_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> Tensor:
-    """`segment_coo` with a sum."""
+    """Sums each group of a sorted index, as `segment_coo` does. Also named `segment_add_coo`.
+
+    Args:
+        src: The values.
+        index: The group of each entry, sorted along its last axis.
+        out: Values that join the reduction, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        The sums. An empty group gives 0.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 0, 2])
+        >>> segment_sum_coo(src, index)
+        tensor([3., 0., 4.])
+    """
     return _segment(src, index, out, dim_size, "sum")
 
 
@@ -82,30 +114,84 @@ segment_add_coo = segment_sum_coo
 def segment_mean_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> Tensor:
-    """`segment_coo` with a mean."""
+    """Averages each group of a sorted index, as `segment_coo` does with `reduce="mean"`.
+
+    Args:
+        src: The values.
+        index: The group of each entry, sorted along its last axis.
+        out: Values that join the reduction, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        The means. An empty group gives 0.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 0, 2])
+        >>> segment_mean_coo(src, index)
+        tensor([1.5000, 0.0000, 4.0000])
+    """
     return _segment(src, index, out, dim_size, "mean")
 
 
 def segment_min_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """`segment_coo` with a min, and its position as in `scatter_min`."""
+    """Finds the smallest entry of each group of a sorted index. See `segment_coo` for the shapes.
+
+    Args:
+        src: The values.
+        index: The group of each entry, sorted along its last axis.
+        out: Values that join the reduction, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        The minima and their positions, as in `scatter_min`. An empty group gives 0, and the number
+        of entries as its position.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 0, 2])
+        >>> segment_min_coo(src, index)
+        (tensor([1., 0., 4.]), tensor([0, 3, 2]))
+    """
     return _segment_extreme(src, index, out, dim_size, "min")
 
 
 def segment_max_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """`segment_coo` with a max, and its position as in `scatter_max`."""
+    """Finds the largest entry of each group of a sorted index. See `segment_coo` for the shapes.
+
+    Args:
+        src: The values.
+        index: The group of each entry, sorted along its last axis.
+        out: Values that join the reduction, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        The maxima and their positions, as in `scatter_max`. An empty group gives 0, and the number
+        of entries as its position.
+
+    Example:
+        >>> src, index = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 0, 2])
+        >>> segment_max_coo(src, index)
+        (tensor([2., 0., 4.]), tensor([1, 3, 2]))
+    """
     return _segment_extreme(src, index, out, dim_size, "max")
 
 
 def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
-    """The row of `src` that each entry of `index` names, along dim `index.dim() - 1`.
+    """Copies each group's value to its entries, which is the opposite direction to `segment_coo`.
 
-    The index may be in any order.
+    Args:
+        src: The value of each group, of shape `(*batch, groups, *features)`.
+        index: The group of each entry, of shape `(*batch, entries)`. It may be in any order.
+        out: A tensor to overwrite with the result.
 
-    >>> gather_coo(torch.tensor([10, 20]), torch.tensor([0, 0, 1]))
-    tensor([10, 10, 20])
+    Returns:
+        A tensor of shape `(*batch, entries, *features)`. The value of an empty group is not used.
+
+    Example:
+        >>> gather_coo(torch.tensor([10, 20]), torch.tensor([0, 0, 1]))
+        tensor([10, 10, 20])
     """
     return _gather(src, index, out)

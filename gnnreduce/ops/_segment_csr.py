@@ -65,19 +65,45 @@ def _gather(src: Tensor, indptr: Tensor, out: Tensor | None) -> Tensor:
 def segment_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
 ) -> Tensor:
-    """Reduces `src[indptr[i] : indptr[i + 1]]` for each i, along dim `indptr.dim() - 1`.
+    """Reduces consecutive segments of `src`, where segment i is `src[indptr[i] : indptr[i + 1]]`.
 
-    The leading axes of `indptr` broadcast to those of `src`. `out` is overwritten. `reduce` and
-    empty segments are as in `scatter`.
+    The segments lie along dim `indptr.dim() - 1`. Entries that are in no segment are ignored.
 
-    >>> segment_csr(torch.tensor([1, 2, 3]), torch.tensor([0, 2, 2, 3]))
-    tensor([3, 0, 3])
+    Args:
+        src: The values, of shape `(*batch, entries, *features)`.
+        indptr: The boundaries of the segments, of shape `(*batch, segments + 1)`, like the row
+            pointers of a CSR matrix. They must not decrease. A batch axis of size 1 is broadcast.
+        out: A tensor to overwrite with the result. Unlike in `scatter`, its values are not used.
+        reduce: `"sum"`, `"mean"`, `"min"`, `"max"` or `"mul"`, as in `scatter`.
+
+    Returns:
+        A tensor of shape `(*batch, segments, *features)`. An empty segment gives 0, or 1 in a
+        product.
+
+    Example:
+        >>> src, indptr = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 2, 2, 3])
+        >>> segment_csr(src, indptr, reduce="max")
+        tensor([2., 0., 4.])
     """
     return _segment(src, indptr, out, reduce)
 
 
 def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """`segment_csr` with a sum."""
+    """Sums each segment of `src`. Also named `segment_add_csr`.
+
+    Args:
+        src: The values.
+        indptr: The boundaries of the segments, as in `segment_csr`.
+        out: A tensor to overwrite with the result.
+
+    Returns:
+        The sums. An empty segment gives 0.
+
+    Example:
+        >>> src, indptr = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 2, 2, 3])
+        >>> segment_sum_csr(src, indptr)
+        tensor([3., 0., 4.])
+    """
     return _segment(src, indptr, out, "sum")
 
 
@@ -85,31 +111,84 @@ segment_add_csr = segment_sum_csr
 
 
 def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """`segment_csr` with a mean."""
+    """Averages each segment of `src`.
+
+    Args:
+        src: The values.
+        indptr: The boundaries of the segments, as in `segment_csr`.
+        out: A tensor to overwrite with the result.
+
+    Returns:
+        The means. An empty segment gives 0.
+
+    Example:
+        >>> src, indptr = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 2, 2, 3])
+        >>> segment_mean_csr(src, indptr)
+        tensor([1.5000, 0.0000, 4.0000])
+    """
     return _segment(src, indptr, out, "mean")
 
 
 def segment_min_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """`segment_csr` with a min, and its position as in `scatter_min`."""
+    """Finds the smallest entry of each segment of `src`, and its position.
+
+    Args:
+        src: The values.
+        indptr: The boundaries of the segments, as in `segment_csr`.
+        out: A tensor to overwrite with the result.
+
+    Returns:
+        The minima and their positions in `src`, as in `scatter_min`. An empty segment gives 0, and
+        the number of entries as its position.
+
+    Example:
+        >>> src, indptr = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 2, 2, 3])
+        >>> segment_min_csr(src, indptr)
+        (tensor([1., 0., 4.]), tensor([0, 3, 2]))
+    """
     return _segment_extreme(src, indptr, out, "min")
 
 
 def segment_max_csr(
     src: Tensor, indptr: Tensor, out: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """`segment_csr` with a max, and its position as in `scatter_max`."""
+    """Finds the largest entry of each segment of `src`, and its position.
+
+    Args:
+        src: The values.
+        indptr: The boundaries of the segments, as in `segment_csr`.
+        out: A tensor to overwrite with the result.
+
+    Returns:
+        The maxima and their positions in `src`, as in `scatter_max`. An empty segment gives 0, and
+        the number of entries as its position.
+
+    Example:
+        >>> src, indptr = torch.tensor([1.0, 2.0, 4.0]), torch.tensor([0, 2, 2, 3])
+        >>> segment_max_csr(src, indptr)
+        (tensor([2., 0., 4.]), tensor([1, 3, 2]))
+    """
     return _segment_extreme(src, indptr, out, "max")
 
 
 def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """Repeats row i of `src` over the entries `indptr[i]` to `indptr[i + 1]`.
+    """Copies each segment's value to its entries, which is the opposite direction to `segment_csr`.
 
-    Entries in no segment are 0, or stay as they are in `out`.
+    Args:
+        src: The value of each segment, of shape `(*batch, segments, *features)`.
+        indptr: The boundaries of the segments, of shape `(*batch, segments + 1)`.
+        out: A tensor that receives the result, and so sets the number of entries. Without it, that
+            number is the largest boundary.
 
-    >>> gather_csr(torch.tensor([10, 20]), torch.tensor([0, 2, 3]))
-    tensor([10, 10, 20])
+    Returns:
+        A tensor of shape `(*batch, entries, *features)`. The value of an empty segment is not used.
+        Entries that are in no segment are 0, or keep their values in `out`.
+
+    Example:
+        >>> gather_csr(torch.tensor([10, 20]), torch.tensor([0, 2, 3]))
+        tensor([10, 10, 20])
     """
     return _gather(src, indptr, out)
 
@@ -130,18 +209,24 @@ def segment_reduce(
     lengths: Tensor | None = None,
     return_arg: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """Reduces consecutive segments of the rows of `src`.
+    """Reduces consecutive segments of the rows of `src`, given by their offsets or their lengths.
 
     Args:
-        src: The values.
-        offsets: The n + 1 boundaries of n segments.
-        reduce: As in `scatter`.
-        lengths: In place of `offsets`, the segments' lengths, which add up to `len(src)`.
-        return_arg: For min and max, also return the winning row, or -1 for an empty segment.
+        src: The values, of shape `(rows, *features)`.
+        offsets: The boundaries of the segments, of shape `(segments + 1,)`.
+        reduce: `"sum"`, `"mean"`, `"min"`, `"max"` or `"mul"`, as in `scatter`.
+        lengths: The lengths of the segments, of shape `(segments,)`, in place of `offsets`. They
+            must add up to `len(src)`.
+        return_arg: Whether to also return the row of each minimum or maximum.
 
-    >>> segment_reduce(torch.tensor([1, 5, 2]), None, "max", lengths=torch.tensor([2, 0, 1]),
-    ...                return_arg=True)
-    (tensor([5, 0, 2]), tensor([ 1, -1,  2]))
+    Returns:
+        A tensor of shape `(segments, *features)`, and with `return_arg` the int64 rows in the same
+        shape. An empty segment gives 0, or 1 in a product, and the row -1.
+
+    Example:
+        >>> src, lengths = torch.tensor([1, 5, 2]), torch.tensor([2, 0, 1])
+        >>> segment_reduce(src, None, "max", lengths=lengths, return_arg=True)
+        (tensor([5, 0, 2]), tensor([ 1, -1,  2]))
     """
     reduction = checks.reduction(reduce)
     if return_arg and reduction not in EXTREMES:

@@ -66,10 +66,21 @@ def _std(
 def scatter_softmax(
     src: Tensor, index: Tensor, dim: int = -1, dim_size: int | None = None
 ) -> Tensor:
-    """The softmax of `src` within each group. A group that is all -inf gives zeros.
+    """Computes the softmax of `src` within each group. Large values do not overflow.
 
-    >>> scatter_softmax(torch.tensor([0.0, 0.0, 900.0]), torch.tensor([0, 0, 1]))
-    tensor([0.5000, 0.5000, 1.0000])
+    Args:
+        src: The floating-point values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis along which entries are grouped.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        A tensor with the shape of `src`, so an empty group has no part in it. A group whose entries
+        are all -inf gives zeros.
+
+    Example:
+        >>> scatter_softmax(torch.tensor([0.0, 0.0, 900.0]), torch.tensor([0, 0, 1]))
+        tensor([0.5000, 0.5000, 1.0000])
     """
     return _softmax(src, index, dim, dim_size, False)
 
@@ -77,7 +88,22 @@ def scatter_softmax(
 def scatter_log_softmax(
     src: Tensor, index: Tensor, dim: int = -1, eps: float = 1e-12, dim_size: int | None = None
 ) -> Tensor:
-    """The logarithm of `scatter_softmax`. It needs no `eps`, and ignores it."""
+    """Computes the logarithm of `scatter_softmax`, also where the softmax would underflow.
+
+    Args:
+        src: The floating-point values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis along which entries are grouped.
+        eps: Ignored. It is here because torch_scatter has it.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+
+    Returns:
+        A tensor with the shape of `src`, so an empty group has no part in it.
+
+    Example:
+        >>> scatter_log_softmax(torch.tensor([0.0, 900.0, 5.0]), torch.tensor([0, 0, 1]))
+        tensor([-900.,    0.,    0.])
+    """
     return _softmax(src, index, dim, dim_size, True)
 
 
@@ -89,12 +115,22 @@ def scatter_logsumexp(
     dim_size: int | None = None,
     eps: float = 1e-12,
 ) -> Tensor:
-    """log(sum(exp(src))) of each group, with `out` as one more entry. `eps` is ignored.
+    """Computes `log(sum(exp(src)))` over each group. Large values do not overflow.
 
-    An empty group gives 0.
+    Args:
+        src: The floating-point values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis along which entries are grouped.
+        out: One more entry for each group, and the tensor that receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+        eps: Ignored. It is here because torch_scatter has it.
 
-    >>> scatter_logsumexp(torch.tensor([1000.0, 1000.0]), torch.tensor([1, 1]))
-    tensor([   0.0000, 1000.6932])
+    Returns:
+        One value for each group, along `dim`. An empty group gives 0, or keeps its value in `out`.
+
+    Example:
+        >>> scatter_logsumexp(torch.tensor([1000.0, 1000.0]), torch.tensor([1, 1]))
+        tensor([   0.0000, 1000.6932])
     """
     return _logsumexp(src, index, dim, out, dim_size)
 
@@ -107,11 +143,22 @@ def scatter_std(
     dim_size: int | None = None,
     unbiased: bool = True,
 ) -> Tensor:
-    """The standard deviation of each group; 0 for fewer than two entries.
+    """Computes the standard deviation of each group. It stays accurate far from zero.
 
-    `out` is added to the sum of squared deviations, and receives the result.
+    Args:
+        src: The values.
+        index: The group of each entry, broadcast as in `scatter`.
+        dim: The axis to reduce.
+        out: Values that are added to each group's sum of squared deviations, and the tensor that
+            receives the result.
+        dim_size: The number of groups. By default, it is the largest id plus one.
+        unbiased: Whether to divide by n - 1 for a group of n entries, instead of by n.
 
-    >>> scatter_std(torch.tensor([10000.0, 10001.0, 10002.0]), torch.tensor([0, 0, 0]))
-    tensor([1.])
+    Returns:
+        One float for each group, along `dim`. A group that is empty or has one entry gives 0.
+
+    Example:
+        >>> scatter_std(torch.tensor([10000.0, 10001.0, 10002.0]), torch.tensor([0, 0, 0]))
+        tensor([1.])
     """
     return _std(src, index, dim, out, dim_size, unbiased)

@@ -21,9 +21,22 @@ Shape = tuple[int, int]
 def spmatrix(
     indices: Tensor, val: Tensor | None = None, shape: Shape | None = None
 ) -> SparseMatrix:
-    """A matrix from 2 × nnz coordinates, rows first.
+    """Makes a sparse matrix from the coordinates of its entries.
 
-    `val` is (nnz,) or (nnz, D), and ones by default. With no `shape`, the largest ids decide it.
+    Args:
+        indices: The int64 or int32 coordinates, of shape `(2, nnz)`, with the rows first and the
+            columns second. They may be in any order, may repeat, and may be empty.
+        val: The values, of shape `(nnz,)`, or `(nnz, D)` for a vector at each entry. By default,
+            they are ones.
+        shape: The numbers of rows and columns. By default, each is the largest id plus one.
+
+    Returns:
+        A `SparseMatrix` that copies the coordinates and shares `val`.
+
+    Example:
+        >>> spmatrix(torch.tensor([[0, 1], [2, 0]]), torch.tensor([5.0, 7.0])).to_dense()
+        tensor([[0., 0., 5.],
+                [7., 0., 0.]])
     """
     checks.check_index("indices", indices)
     if indices.dim() != 2 or indices.shape[0] != 2:
@@ -34,14 +47,47 @@ def spmatrix(
 def from_coo(
     row: Tensor, col: Tensor, val: Tensor | None = None, shape: Shape | None = None
 ) -> SparseMatrix:
-    """As `spmatrix`, from the entries' rows and columns."""
+    """Makes a sparse matrix from the rows and the columns of its entries, as `spmatrix` does.
+
+    Args:
+        row: The row of each entry, of shape `(nnz,)`.
+        col: The column of each entry, of shape `(nnz,)`.
+        val: The values, of shape `(nnz,)` or `(nnz, D)`. By default, they are ones.
+        shape: The numbers of rows and columns. By default, each is the largest id plus one.
+
+    Returns:
+        A `SparseMatrix` with the entries in the given order.
+
+    Example:
+        >>> from_coo(torch.tensor([0, 1]), torch.tensor([2, 0])).to_dense()
+        tensor([[0., 0., 1.],
+                [1., 0., 0.]])
+    """
     return SparseMatrix(pattern(row, col, shape), val)
 
 
 def from_csr(
     indptr: Tensor, indices: Tensor, val: Tensor | None = None, shape: Shape | None = None
 ) -> SparseMatrix:
-    """The matrix whose row i has entries at the columns `indices[indptr[i] : indptr[i + 1]]`."""
+    """Makes a sparse matrix from compressed sparse rows (CSR).
+
+    Row i has entries in the columns `indices[indptr[i] : indptr[i + 1]]`, so two equal pointers
+    mark an empty row.
+
+    Args:
+        indptr: The row pointers, of shape `(rows + 1,)`, which rise from 0 to `nnz`.
+        indices: The column of each entry, of shape `(nnz,)`.
+        val: The values, of shape `(nnz,)` or `(nnz, D)`. By default, they are ones.
+        shape: The numbers of rows and columns. By default, the largest column is the last.
+
+    Returns:
+        A `SparseMatrix` with the entries in the given order.
+
+    Example:
+        >>> from_csr(torch.tensor([0, 2, 2]), torch.tensor([0, 2])).to_dense()
+        tensor([[1., 0., 1.],
+                [0., 0., 0.]])
+    """
     checks.check_index("indptr", indptr)
     checks.check_index("indices", indices, indptr)
     if indptr.dim() != 1 or indptr.shape[0] == 0 or indices.dim() != 1:
@@ -64,18 +110,65 @@ def from_csr(
 def from_csc(
     indptr: Tensor, indices: Tensor, val: Tensor | None = None, shape: Shape | None = None
 ) -> SparseMatrix:
-    """As `from_csr`, by columns."""
+    """Makes a sparse matrix from compressed sparse columns (CSC).
+
+    Column j has entries in the rows `indices[indptr[j] : indptr[j + 1]]`, so two equal pointers
+    mark an empty column.
+
+    Args:
+        indptr: The column pointers, of shape `(columns + 1,)`, which rise from 0 to `nnz`.
+        indices: The row of each entry, of shape `(nnz,)`.
+        val: The values, of shape `(nnz,)` or `(nnz, D)`. By default, they are ones.
+        shape: The numbers of rows and columns. By default, the largest row is the last.
+
+    Returns:
+        A `SparseMatrix` with the entries in the given order.
+
+    Example:
+        >>> from_csc(torch.tensor([0, 2, 2]), torch.tensor([0, 1])).to_dense()
+        tensor([[1., 0.],
+                [1., 0.]])
+    """
     return from_csr(indptr, indices, val, None if shape is None else checked_shape(shape)[::-1]).T
 
 
 def val_like(mat: SparseMatrix, val: Tensor) -> SparseMatrix:
-    """The pattern of `mat` with other values. What was worked out about the pattern is shared."""
+    """Makes a matrix with the coordinates of `mat` and other values.
+
+    The two share their sorted coordinates, so this is cheaper than making a new matrix.
+
+    Args:
+        mat: The matrix whose coordinates and shape are used.
+        val: The new values, of shape `(nnz,)` or `(nnz, D)`, in the order of `mat.val`.
+
+    Returns:
+        A new `SparseMatrix`.
+
+    Example:
+        >>> val_like(identity((2, 2)), torch.tensor([3.0, 4.0])).to_dense()
+        tensor([[3., 0.],
+                [0., 4.]])
+    """
     checks.check_tensor("val", val)
     return checked("mat", mat)._with(val)
 
 
 def diag(val: Tensor, shape: Shape | None = None) -> SparseMatrix:
-    """A matrix with `val` on its diagonal, square by default."""
+    """Makes a diagonal matrix.
+
+    Args:
+        val: The diagonal, of shape `(n,)` or `(n, D)`.
+        shape: The numbers of rows and columns, of which the smaller must be `n`. By default, the
+            matrix is square.
+
+    Returns:
+        A `SparseMatrix` with `n` entries, for which `is_diag()` is True.
+
+    Example:
+        >>> diag(torch.tensor([3.0, 4.0]), (2, 3)).to_dense()
+        tensor([[3., 0., 0.],
+                [0., 4., 0.]])
+    """
     check_rows("val", val)
     shape = (val.shape[0], val.shape[0]) if shape is None else checked_shape(shape)
     check_row_count("val", val, min(shape), "place on the diagonal")
@@ -86,13 +179,41 @@ def diag(val: Tensor, shape: Shape | None = None) -> SparseMatrix:
 def identity(
     shape: Shape, d: int | None = None, dtype: torch.dtype | None = None, device: Any = None
 ) -> SparseMatrix:
-    """Ones on the diagonal, or vectors of `d` ones."""
+    """Makes a matrix with ones on its diagonal.
+
+    Args:
+        shape: The numbers of rows and columns.
+        d: If given, each entry is a vector of `d` ones.
+        dtype: The dtype of the values. By default, it is torch's default dtype.
+        device: The device of the matrix.
+
+    Returns:
+        A diagonal `SparseMatrix`.
+
+    Example:
+        >>> identity((2, 2)).to_dense()
+        tensor([[1., 0.],
+                [0., 1.]])
+    """
     size = min(checked_shape(shape)), *(() if d is None else (checks.size("d", d),))
     return diag(torch.ones(size, dtype=dtype, device=device), shape)
 
 
 def from_torch_sparse(torch_sparse_tensor: Tensor) -> SparseMatrix:
-    """The matrix of a COO, CSR or CSC tensor. Repeated coordinates are summed."""
+    """Converts one of torch's sparse tensors.
+
+    Args:
+        torch_sparse_tensor: A COO, CSR or CSC tensor with two sparse dims. Repeated coordinates of
+            a COO tensor are summed.
+
+    Returns:
+        A `SparseMatrix` of the same shape.
+
+    Example:
+        >>> A = from_torch_sparse(torch.tensor([[0.0, 5.0], [0.0, 0.0]]).to_sparse())
+        >>> A.shape, A.indices().tolist(), A.val
+        ((2, 2), [[0], [1]], tensor([5.]))
+    """
     tensor = torch_sparse_tensor
     layouts = torch.sparse_coo, torch.sparse_csr, torch.sparse_csc
     if not isinstance(tensor, Tensor) or tensor.layout not in layouts:
@@ -112,7 +233,20 @@ def from_torch_sparse(torch_sparse_tensor: Tensor) -> SparseMatrix:
 
 
 def from_scipy(m: Any) -> SparseMatrix:
-    """The stored entries of a SciPy sparse array or matrix. bool, uint16 and uint32 give int64."""
+    """Converts a SciPy sparse array or matrix.
+
+    Args:
+        m: The matrix, in any of SciPy's formats.
+
+    Returns:
+        A `SparseMatrix` with a copy of the stored entries. Values of dtype bool, uint16 or uint32
+        become int64.
+
+    Example:
+        >>> from scipy.sparse import csr_array
+        >>> from_scipy(csr_array([[0, 5], [0, 0]])).to_dense().tolist()
+        [[0, 5], [0, 0]]
+    """
     graph = Graph.from_scipy(m)
     val = graph.edge_data["weight"]
     if val.dtype in (torch.bool, torch.uint16, torch.uint32):

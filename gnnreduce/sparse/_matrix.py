@@ -25,14 +25,24 @@ Int = int  # Inside the class, `int` is a method.
 
 
 class SparseMatrix:
-    """Values at some coordinates, which may repeat. Make one with `spmatrix`.
+    """A matrix that stores values at some of its coordinates.
 
-    It copies its coordinates and shares its values, which take gradients and may be vectors.
+    Make one with `spmatrix`, `from_coo`, `from_csr`, `from_csc` or `diag`, and not by calling the
+    class. The number of stored entries is called `nnz`, and may be 0. Coordinates may repeat. Each
+    value is a scalar or a vector, and gradients reach the values.
 
-    >>> from gnnreduce.sparse import spmatrix
-    >>> A = spmatrix(torch.tensor([[0, 1, 1], [0, 0, 2]]), torch.tensor([1, 1, 2]), (4, 3))
-    >>> A.sum(0), A.smean(1)
-    (tensor([2, 0, 2]), tensor([1.0000, 1.5000, 0.0000, 0.0000]))
+    The operators `@`, `+`, `-`, `*`, `/` and `**` work as `matmul`, `add`, `sub`, `mul`, `div` and
+    `power` describe. No method changes a matrix in place.
+
+    Example:
+        >>> from gnnreduce import sparse
+        >>> A = sparse.spmatrix(torch.tensor([[0, 1, 1], [0, 0, 2]]), torch.tensor([1, 1, 2]))
+        >>> A.shape, A.nnz, A.row, A.col
+        ((2, 3), 3, tensor([0, 1, 1]), tensor([0, 0, 2]))
+        >>> A.sum(0), A.smean(1)
+        (tensor([2, 0, 2]), tensor([1.0000, 1.5000]))
+        >>> A.float() @ torch.ones(3)
+        tensor([1., 3.])
     """
 
     __array_ufunc__ = None  # So that a NumPy scalar on the left leaves the product to us.
@@ -48,64 +58,101 @@ class SparseMatrix:
 
     @property
     def val(self) -> Tensor:
+        """The stored values, of shape `(nnz,)` or `(nnz, D)`. This is not a copy."""
         return self._val
 
     @property
     def shape(self) -> tuple[Int, Int]:
+        """The numbers of rows and columns."""
         return self._pattern.num_targets, self._pattern.num_sources
 
     @property
     def nnz(self) -> Int:
+        """The number of stored entries, counting repeats and stored zeros."""
         return self._pattern.num_edges
 
     @property
     def dtype(self) -> torch.dtype:
+        """The dtype of the values."""
         return self._val.dtype
 
     @property
     def device(self) -> torch.device:
+        """The device that holds the matrix."""
         return self._val.device
 
     @property
     def row(self) -> Tensor:
+        """A new int64 tensor with the row of each entry, of shape `(nnz,)`."""
         return self.coo()[0]
 
     @property
     def col(self) -> Tensor:
+        """A new int64 tensor with the column of each entry, of shape `(nnz,)`."""
         return self.coo()[1]
 
     def coo(self) -> tuple[Tensor, Tensor]:
-        """The entries' rows and columns."""
+        """Returns the pair `(row, col)`, in the order of `val`."""
         return coordinates(self._pattern)
 
     def indices(self) -> Tensor:
-        """The 2 × nnz coordinates."""
+        """Returns `row` and `col` stacked into a new tensor of shape `(2, nnz)`."""
         return torch.stack(self.coo())
 
     def csr(self) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Row pointers, columns, and each one's place in `val` (None if that is its own)."""
+        """Gives the coordinates as compressed sparse rows (CSR).
+
+        Returns:
+            The row pointers of shape `(rows + 1,)`, the columns of shape `(nnz,)`, and the position
+            in `val` of each of those entries. The positions may be None if the entries are already
+            sorted by row. An empty row has two equal pointers.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> A = sparse.from_coo(torch.tensor([2, 0, 0]), torch.tensor([0, 0, 1]))
+            >>> A.csr()
+            (tensor([0, 2, 2, 3]), tensor([0, 1, 0]), tensor([1, 2, 0]))
+        """
         indptr, order = compressed(self._plan)
         return indptr, self.col if order is None else self.col[order], order
 
     def csc(self) -> tuple[Tensor, Tensor, Tensor | None]:
-        """As `csr`, by columns."""
+        """Returns the column pointers, the rows and the positions in `val`, like `csr`."""
         return self.T.csr()
 
     def is_diag(self) -> bool:
-        """Whether it was made by `diag` or `identity`, or from such a matrix's pattern."""
+        """Returns whether the matrix came from `diag` or `identity`, or shares such coordinates.
+
+        It does not look at the coordinates of a matrix that was made in another way.
+        """
         return self._diagonal
 
     def has_duplicate(self) -> bool:
+        """Returns whether two entries have the same coordinates."""
         return coalesced(self._plan)[0].num_edges != self.nnz
 
     def coalesce(self) -> SparseMatrix:
-        """The matrix with repeated coordinates summed, in row-major order."""
+        """Sums the entries that have the same coordinates.
+
+        Returns:
+            A matrix with distinct coordinates, sorted by row and then by column.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> A = sparse.spmatrix(torch.tensor([[1, 0, 1], [1, 0, 1]]))
+            >>> A.has_duplicate(), A.coalesce().val
+            (True, tensor([1., 2.]))
+        """
         if self._diagonal:
             return self
         distinct, places = coalesced(self._plan)
         return SparseMatrix(distinct, total(places, self._val))
 
     def to_dense(self) -> Tensor:
+        """Returns a tensor of shape `(rows, columns)`, or `(rows, columns, D)` for vector values.
+
+        Repeated coordinates are summed, and it has zeros where nothing is stored.
+        """
         (row, col), (rows, columns) = self.coo(), self.shape
         if not torch.compiler.is_compiling() and rows * columns >= 2**62:
             raise BadValueError(f"the matrix has shape {self.shape}, too large to make dense")
@@ -113,15 +160,31 @@ class SparseMatrix:
         return cells.view(rows, columns, *self._val.shape[1:])
 
     def transpose(self) -> SparseMatrix:
+        """Returns the transposed matrix, which shares `val`. Also named `t`."""
         return SparseMatrix(self._plan.transposed(), self._val, self._diagonal)
 
     t = transpose
 
     @property
     def T(self) -> SparseMatrix:
+        """The transposed matrix, which shares `val`."""
         return self.transpose()
 
     def to(self, device: Any = None, dtype: torch.dtype | None = None) -> SparseMatrix:
+        """Moves the matrix to a device, or converts its values.
+
+        Args:
+            device: The device to move to. A dtype may be given here instead.
+            dtype: The new dtype of the values.
+
+        Returns:
+            A matrix with the same coordinates.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> sparse.identity((2, 2)).to(torch.float64).dtype
+            torch.float64
+        """
         if isinstance(device, torch.dtype):
             device, dtype = None, device
         val = self._val.to(device=device, dtype=dtype)
@@ -131,56 +194,108 @@ class SparseMatrix:
         return SparseMatrix(pattern(row, col, self.shape), val, self._diagonal)
 
     def cpu(self) -> SparseMatrix:
+        """Returns the matrix on the CPU."""
         return self.to("cpu")
 
     def cuda(self) -> SparseMatrix:
+        """Returns the matrix on the current CUDA device."""
         return self.to("cuda")
 
     def float(self) -> SparseMatrix:
+        """Returns the matrix with float32 values."""
         return self.to(torch.float32)
 
     def double(self) -> SparseMatrix:
+        """Returns the matrix with float64 values."""
         return self.to(torch.float64)
 
     def int(self) -> SparseMatrix:
+        """Returns the matrix with int32 values."""
         return self.to(torch.int32)
 
     def long(self) -> SparseMatrix:
+        """Returns the matrix with int64 values."""
         return self.to(torch.int64)
 
     def reduce(self, dim: Int | None = None, rtype: str = "sum") -> Tensor:
-        """Reduces the stored entries: of each column for `dim=0`, each row for 1, or all for None.
+        """Reduces the stored entries, as the function `gnnreduce.sparse.reduce` describes.
 
-        `rtype` is `sum`, `smax`, `smin`, `smean` or `sprod`. With no entries the result is 0.
+        Args:
+            dim: 0 gives a result for each column, 1 for each row, and None one for the whole
+                matrix.
+            rtype: `"sum"`, `"smax"`, `"smin"`, `"smean"` or `"sprod"`.
+
+        Returns:
+            A dense tensor, which is 0 where there are no entries.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> A = sparse.from_coo(torch.tensor([2, 0, 0]), torch.tensor([0, 0, 1]))
+            >>> A.reduce(1, "sum")
+            tensor([2., 0., 1.])
         """
         return _algebra.reduce(self._plan, self._val, dim, rtype)
 
     def sum(self, dim: Int | None = None) -> Tensor:
+        """Returns the sum of the stored entries along `dim`. See `reduce`."""
         return self.reduce(dim, "sum")
 
     def smax(self, dim: Int | None = None) -> Tensor:
+        """Returns the largest of the stored entries along `dim`. See `reduce`."""
         return self.reduce(dim, "smax")
 
     def smin(self, dim: Int | None = None) -> Tensor:
+        """Returns the smallest of the stored entries along `dim`. See `reduce`."""
         return self.reduce(dim, "smin")
 
     def smean(self, dim: Int | None = None) -> Tensor:
+        """Returns the mean of the stored entries along `dim`. See `reduce`."""
         return self.reduce(dim, "smean")
 
     def sprod(self, dim: Int | None = None) -> Tensor:
+        """Returns the product of the stored entries along `dim`. See `reduce`."""
         return self.reduce(dim, "sprod")
 
     def softmax(self, dim: Int = 1) -> SparseMatrix:
-        """The softmax of the stored entries of each row, or for `dim=0` of each column."""
+        """Returns the softmax of the stored entries of each row, or each column if `dim` is 0."""
         checks.check_floating("val", self._val)
         return self._with(softmax(_algebra.along_dim(self._plan, dim), self._val))
 
     def index_select(self, dim: Int, index: Tensor) -> SparseMatrix:
-        """The rows, or for `dim=1` the columns, that `index` lists, in its order."""
+        """Selects rows or columns.
+
+        Args:
+            dim: 0 selects rows, and 1 selects columns.
+            index: The ids to select, of shape `(n,)`. They may repeat, and negative ones count from
+                the end.
+
+        Returns:
+            A matrix with `n` rows or columns, in the order of `index`. Empty ones stay empty.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> A = sparse.from_coo(torch.tensor([2, 0, 0]), torch.tensor([0, 0, 1]))
+            >>> A.index_select(0, torch.tensor([2, 0])).to_dense().tolist()
+            [[1.0, 0.0], [1.0, 1.0]]
+        """
         return self._along(dim, _selection.rows_of(self._facing(dim), self._val, index))
 
     def range_select(self, dim: Int, index: slice) -> SparseMatrix:
-        """As `index_select`, for a slice."""
+        """Selects a slice of the rows or the columns.
+
+        Args:
+            dim: 0 selects rows, and 1 selects columns.
+            index: A Python `slice`, which may have a step.
+
+        Returns:
+            A matrix with those rows or columns, as from `index_select`.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> A = sparse.from_coo(torch.tensor([2, 0, 0]), torch.tensor([0, 0, 1]))
+            >>> A.range_select(0, slice(1, 3)).to_dense().tolist()
+            [[0.0, 0.0], [1.0, 0.0]]
+        """
         if not isinstance(index, slice):
             raise BadTypeError(f"index is a {type(index).__name__}; expected a slice")
         ids = range(self._facing(dim).num_targets)[index]
@@ -194,10 +309,24 @@ class SparseMatrix:
         replace: bool = False,
         bias: bool = False,
     ) -> SparseMatrix:
-        """As `index_select` of `ids`, or of all, but with `fanout` random entries of each.
+        """Selects rows or columns, and keeps a random sample of the entries of each.
 
-        Without `replace`, one that has fewer keeps them all. With `bias`, entries are drawn in
-        proportion to their values.
+        Args:
+            dim: 0 samples from rows, and 1 from columns.
+            fanout: The number of entries to draw from each, or -1 to keep them all.
+            ids: The rows or columns to select, of shape `(n,)`. By default, it is all of them.
+            replace: Whether an entry may be drawn more than once. If not, a row or a column with
+                fewer than `fanout` entries keeps them all.
+            bias: Whether entries are drawn in proportion to their values, instead of uniformly.
+
+        Returns:
+            A matrix with `n` rows or columns, in the order of `ids`. Empty ones stay empty.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> A = sparse.from_coo(torch.tensor([2, 0, 0]), torch.tensor([0, 0, 1]))
+            >>> A.sample(0, 1).sum(1)
+            tensor([1., 0., 1.])
         """
         plan = self._facing(dim)
         return self._along(dim, _selection.sampled(plan, self._val, fanout, ids, replace, bias))
@@ -205,20 +334,43 @@ class SparseMatrix:
     def compact(
         self, dim: Int, leading_indices: Tensor | None = None
     ) -> tuple[SparseMatrix, Tensor]:
-        """The matrix without its empty rows, or for `dim=1` columns, and the old id of each.
+        """Removes the empty rows or columns.
 
-        `leading_indices` come first, even if they are empty, and the rest keep their order.
+        Args:
+            dim: 0 removes rows, and 1 removes columns.
+            leading_indices: Distinct ids that come first in the result, and are kept even if they
+                are empty. The others follow in their old order.
+
+        Returns:
+            The smaller matrix, and the old id of each of its rows or columns.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> A = sparse.from_coo(torch.tensor([2, 0, 0]), torch.tensor([0, 0, 1]))
+            >>> smaller, ids = A.compact(0)
+            >>> smaller.shape, ids
+            ((2, 2), tensor([0, 2]))
         """
         plan, ids = _selection.compacted(self._facing(dim), leading_indices)
         return self._along(dim, (plan, self._val)), ids
 
     def neg(self) -> SparseMatrix:
+        """Returns `-A`, the matrix with each stored entry negated."""
         return self._with(-self._val)
 
     __neg__ = neg
 
     def inv(self) -> SparseMatrix:
-        """The inverse of a square diagonal matrix."""
+        """Inverts a square matrix from `diag` or `identity` that has scalar values.
+
+        Returns:
+            The diagonal matrix of the reciprocals. A zero on the diagonal gives an infinity.
+
+        Example:
+            >>> from gnnreduce import sparse
+            >>> sparse.diag(torch.tensor([2.0, 4.0])).inv().val
+            tensor([0.5000, 0.2500])
+        """
         if not self._is_square_diagonal() or self._val.dim() != 1:
             raise BadValueError("inv needs a square matrix from diag, with scalar values")
         return self._with(1 / self._val)

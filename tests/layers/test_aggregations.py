@@ -169,3 +169,10 @@ def test_the_operators_names_are_taken():
         )
 
     assert_same(results(["prod", "amin", "amax"]), results(["mul", "min", "max"]), 0)
+
+
+@pytest.mark.parametrize("aggr", ["max", ["max"]])
+def test_one_aggregation_takes_a_list_of_scalers(aggr):
+    x, index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 2, 2])
+    scaled = layers.DegreeScalerAggregation(aggr, ["identity", "linear"], torch.tensor([0, 0, 5]))
+    assert scaled(x, index).tolist() == [[1, 0.5], [0, 0], [4, 4]]

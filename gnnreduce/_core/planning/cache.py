@@ -163,9 +163,16 @@ def _add(
 
 
 def clear_cache() -> None:
-    """Frees the sorted edges that are kept for raw indices. A `Graph` keeps its own.
+    """Frees the memory that is cached for index tensors.
 
-    >>> clear_cache()
+    An operator that is given an index as a plain tensor keeps a sorted copy, so that the next call
+    need not sort it again. The cache has a size limit, so call this only to get that memory back at
+    once. Results do not change, and a `Graph` keeps its own sorted edges.
+
+    Example:
+        >>> from gnnreduce import scatter_max
+        >>> largest, position = scatter_max(torch.ones(3), torch.tensor([2, 0, 2]))
+        >>> clear_cache()
     """
     _ENTRIES.clear()
     choice.SEEN.clear()

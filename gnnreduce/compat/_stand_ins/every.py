@@ -9,11 +9,31 @@ from gnnreduce.compat._stand_ins import pyg_lib, torch_cluster, torch_scatter
 
 
 def install() -> None:
-    """Makes `torch_scatter`, `torch_sparse`, `torch_cluster` and `pyg_lib` give gnnreduce's
-    operators, here and in spawned workers. A real pyg_lib is left alone, as is a real torch_sparse
-    or torch_cluster that is already imported.
+    """Makes imports of PyG's add-on packages give gnnreduce's implementations of them.
 
-    Call it before PyG is imported, since PyG looks for its add-ons only then.
+    The packages are `torch_scatter`, `torch_sparse`, `torch_cluster` and `pyg_lib`. The change
+    holds for the rest of this process, and in the workers that it starts. A real pyg_lib that loads
+    is left alone, and so is a real torch_sparse or torch_cluster that is already imported.
+
+    Call it before PyG is imported, since PyG looks for its add-ons only then. Importing
+    `gnnreduce.layers` or `gnnreduce.datasets` imports PyG too. A later call gives a
+    `RuntimeWarning`.
+
+    Raises:
+        RuntimeError: If the real torch_scatter is already imported.
+
+    Example:
+        The call belongs at the top of a script, so this example starts a new interpreter.
+
+        >>> import subprocess, sys
+        >>> script = '''
+        ... import gnnreduce
+        ... gnnreduce.compat.install()
+        ... import torch_scatter
+        ... print(torch_scatter.scatter_mean is gnnreduce.scatter_mean)
+        ... '''
+        >>> subprocess.check_output([sys.executable, "-c", script], text=True).strip()
+        'True'
     """
     torch_scatter.install()
     if not hasattr(sys.modules.get("torch_cluster"), "knn"):

@@ -21,13 +21,45 @@ from gnnreduce.layers._passing.arguments import Arguments
 
 
 class EdgeConv(pyg.EdgeConv, Convolution):
-    """aggr(nn(x_i ‖ x_j - x_i)), of Wang et al. (2019). It takes `chunk_size`.
+    """The edge convolution of DGCNN, a network for point clouds.
 
-    If `nn` is a linear map, or a `Sequential` that starts with one, that map is applied to the
-    nodes, as (U - V) x_i + V x_j, unless neighbours are so close that this would lose digits.
+    With j running over the sources of node i's incoming edges, and ‖ for concatenation::
+
+        out_i = max_j nn(x_i ‖ x_j - x_i)
+
+    A node with no incoming edges gets zeros. Unlike in PyG, the first of several equal maxima takes
+    the whole gradient.
+
+    If `nn` is a linear layer, or a `Sequential` that starts with one, that layer is applied once
+    for each node instead of once for each edge. This is not done where neighbours are so close
+    together that it would lose precision.
+
+    Args:
+        nn: The network to apply to each edge. Its input is twice as wide as `x`.
+        aggr: The aggregation to use in place of the maximum, as in `MessagePassing`.
+        **kwargs: Arguments of `MessagePassing`, such as `chunk_size`.
+
+    Example:
+        >>> x, edge_index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([[0, 1], [2, 2]])
+        >>> EdgeConv(torch.nn.Identity())(x, edge_index).tolist()
+        [[0.0, 0.0], [0.0, 0.0], [4.0, -2.0]]
+
+    References:
+        - Paper: Wang et al. (2019), https://arxiv.org/abs/1801.07829
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.EdgeConv.html
     """
 
     def forward(self, x: Features, edge_index: Adjacency) -> Tensor:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, width)`, or a pair of them for the sources and
+                the targets of a bipartite graph.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+
+        Returns:
+            A row for each target, as wide as the output of `nn`.
+        """
         if self._defers(edge_index, x) or self.decomposed_layers > 1:
             return super().forward(x, for_pyg(edge_index))
         left, right = as_pair(x)

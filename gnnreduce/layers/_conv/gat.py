@@ -16,14 +16,45 @@ from gnnreduce.layers._edges import Adjacency, Features, Size, as_pair, for_pyg
 
 
 class GATConv(pyg.GATConv, Attending):
-    """Σ α_ji W x_j, with α = softmax(leaky_relu(a·W x_j + b·W x_i)), of Veličković et al. (2018).
+    """The layer of the graph attention network (GAT).
 
-    >>> x, edge_index = torch.ones(3, 4), torch.tensor([[0, 1], [1, 2]])
-    >>> out, (edges, weights) = GATConv(4, 5, heads=2)(x, edge_index, return_attention_weights=True)
-    >>> out.shape, edges.tolist()
-    (torch.Size([3, 10]), [[0, 1, 0, 1, 2], [1, 2, 0, 1, 2]])
-    >>> weights[:, 0].detach()
-    tensor([0.5000, 0.5000, 1.0000, 0.5000, 0.5000])
+    For each head, with j running over the sources of node i's incoming edges::
+
+        score_ji = leaky_relu(a_src · W x_j + a_dst · W x_i + a_edge · W_e e_ji)
+        out_i    = Σ_j softmax_j(score_ji) W x_j + b
+
+    The term in e_ji is there only with edge features. A node with no incoming edges attends to its
+    self-loop, or gets only the bias without one. Dropout follows torch's seed, but drops other
+    weights than PyG's does.
+
+    Args:
+        in_channels: The width of the input features, or -1 to take it from the first call. For a
+            bipartite graph, it may be a pair of widths for the sources and the targets.
+        out_channels: The width of each head's output.
+        heads: The number of attention heads.
+        concat: Whether the heads' outputs are concatenated. If False, they are averaged.
+        negative_slope: The slope of the leaky ReLU below 0.
+        dropout: The probability of dropping each attention weight, during training.
+        add_self_loops: Whether to give each node a self-loop, in place of any that it has.
+        edge_dim: The width of the edge features, if there are any.
+        fill_value: The edge features of the self-loops. It is a number, a tensor, or the name of a
+            reduction such as `"mean"`, which is applied to the node's incoming edges.
+        bias: Whether to learn the bias b.
+        residual: Whether to add a linear function of `x_i` to the output.
+        **kwargs: Arguments of `MessagePassing`, such as `flow`.
+
+    Example:
+        >>> x, edge_index = torch.ones(3, 4), torch.tensor([[0, 1], [1, 2]])
+        >>> conv = GATConv(4, 5, heads=2)
+        >>> out, (edges, weights) = conv(x, edge_index, return_attention_weights=True)
+        >>> out.shape, edges.tolist()
+        (torch.Size([3, 10]), [[0, 1, 0, 1, 2], [1, 2, 0, 1, 2]])
+        >>> weights[:, 0].detach()
+        tensor([0.5000, 0.5000, 1.0000, 0.5000, 0.5000])
+
+    References:
+        - Paper: Veličković et al. (2018), https://arxiv.org/abs/1710.10903
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.GATConv.html
     """
 
     def forward(
@@ -34,6 +65,22 @@ class GATConv(pyg.GATConv, Attending):
         size: Size = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, in_channels)`, or a pair of them for the sources
+                and the targets of a bipartite graph.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_attr: The edge features, of shape `(edges, edge_dim)`.
+            size: The numbers of sources and targets, if `x` does not give both.
+            return_attention_weights: Whether to also return the attention weights.
+
+        Returns:
+            The new features, of shape `(targets, heads * out_channels)`, or
+            `(targets, out_channels)` if `concat` is False. If the weights were asked for, the
+            result is `(out, (edges, weights))`. There `edges` includes the self-loops, and
+            `weights` has the shape `(edges, heads)`.
+        """
         if self._defers(edge_index, x):
             graph = for_pyg(edge_index)
             return super().forward(x, graph, edge_attr, size, return_attention_weights)
@@ -107,7 +154,43 @@ def _scores(rows: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
 
 
 class GATv2Conv(pyg.GATv2Conv, Attending):
-    """Σ α_ji W x_j, with α = softmax(a·leaky_relu(W x_j + V x_i)), of Brody et al. (2022)."""
+    """The layer of GATv2, in which each node can rank its neighbours in its own way.
+
+    For each head, with j running over the sources of node i's incoming edges::
+
+        score_ji = a · leaky_relu(W_l x_j + W_r x_i + W_e e_ji)
+        out_i    = Σ_j softmax_j(score_ji) W_l x_j + b
+
+    The term in e_ji is there only with edge features. A node with no incoming edges attends to its
+    self-loop, or gets only the bias without one. Dropout follows torch's seed, but drops other
+    weights than PyG's does.
+
+    Args:
+        in_channels: The width of the input features, or -1 to take it from the first call. For a
+            bipartite graph, it may be a pair of widths for the sources and the targets.
+        out_channels: The width of each head's output.
+        heads: The number of attention heads.
+        concat: Whether the heads' outputs are concatenated. If False, they are averaged.
+        negative_slope: The slope of the leaky ReLU below 0.
+        dropout: The probability of dropping each attention weight, during training.
+        add_self_loops: Whether to give each node a self-loop, in place of any that it has.
+        edge_dim: The width of the edge features, if there are any.
+        fill_value: The edge features of the self-loops. It is a number, a tensor, or the name of a
+            reduction such as `"mean"`, which is applied to the node's incoming edges.
+        bias: Whether to learn the bias b, and biases in W_l and W_r.
+        share_weights: Whether W_l and W_r are the same.
+        residual: Whether to add a linear function of `x_i` to the output.
+        **kwargs: Arguments of `MessagePassing`, such as `flow`.
+
+    Example:
+        >>> x, edge_index = torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])
+        >>> GATv2Conv(4, 5, heads=2, concat=False)(x, edge_index).shape
+        torch.Size([3, 5])
+
+    References:
+        - Paper: Brody et al. (2022), https://arxiv.org/abs/2105.14491
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.GATv2Conv.html
+    """
 
     def forward(
         self,
@@ -116,6 +199,18 @@ class GATv2Conv(pyg.GATv2Conv, Attending):
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, in_channels)`, or a pair of them for the sources
+                and the targets of a bipartite graph.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_attr: The edge features, of shape `(edges, edge_dim)`.
+            return_attention_weights: Whether to also return the attention weights.
+
+        Returns:
+            The new features, and the weights if they were asked for, as from `GATConv`.
+        """
         if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
         left, right = as_pair(x)

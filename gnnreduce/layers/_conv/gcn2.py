@@ -13,11 +13,50 @@ from gnnreduce.layers._edges import Adjacency, for_pyg
 
 
 class GCN2Conv(pyg.GCN2Conv, Normalised):
-    """((1 - α) Â X + α X₀) ((1 - β) I + β W), of Chen et al. (2020)."""
+    """The graph convolution of GCNII, whose residual connections allow very deep models.
+
+    With the normalised adjacency matrix Â of `GCNConv`, and the model's first features X₀::
+
+        out = ((1 - α) Â X + α X₀) ((1 - β) I + β W),    where β = log(θ / layer + 1)
+
+    A node with no edges has only its self-loop, so Â leaves its features as they are. The
+    normalisation differs from PyG's as in `GCNConv`.
+
+    Args:
+        channels: The width of both the input and the output features.
+        alpha: α, the weight of the first features.
+        theta: θ, which sets the weight of W. If it and `layer` are both None, β is 1.
+        layer: The position of this layer in the model, counted from 1.
+        shared_weights: If False, the terms in Â X and in X₀ each have their own W.
+        cached: Whether to keep using the graph of the first call, until `reset_parameters()`.
+        add_self_loops: Whether to give each node a self-loop before normalising.
+        normalize: If False, Â is the adjacency matrix as it is given, with no self-loops added.
+        **kwargs: Arguments of `MessagePassing`, such as `flow`.
+
+    Example:
+        >>> x, edge_index = torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])
+        >>> GCN2Conv(4, alpha=0.1, theta=0.5, layer=1)(x, x, edge_index).shape
+        torch.Size([3, 4])
+
+    References:
+        - Paper: Chen et al. (2020), https://arxiv.org/abs/2007.02133
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.GCN2Conv.html
+    """
 
     def forward(
         self, x: Tensor, x_0: Tensor, edge_index: Adjacency, edge_weight: Tensor | None = None
     ) -> Tensor:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, channels)`.
+            x_0: The features X₀ that entered the first such layer, of the same shape.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_weight: The weights of the edges, of shape `(edges,)`. By default, they are ones.
+
+        Returns:
+            The new features, of shape `(nodes, channels)`.
+        """
         if self._defers(edge_index, x):
             return super().forward(x, x_0, for_pyg(edge_index), edge_weight)
         plan, weight = self._plan_and_weights(x, edge_index, edge_weight)

@@ -23,11 +23,44 @@ from gnnreduce.layers._edges import (
 
 
 class GINConv(pyg.GINConv, Convolution):
-    """nn((1 + ε) x_i + Σ x_j), of Xu et al. (2019)."""
+    """The layer of the graph isomorphism network (GIN).
+
+    With j running over the sources of node i's incoming edges::
+
+        out_i = nn((1 + ε) x_i + Σ_j x_j)
+
+    For a node with no incoming edges, the sum is 0.
+
+    Args:
+        nn: The network to apply to each node, such as a small MLP. It sets the output width.
+        eps: The value of ε, or its first value if it is learned.
+        train_eps: Whether to learn ε.
+        **kwargs: Arguments of `MessagePassing`, such as `flow`.
+
+    Example:
+        >>> x, edge_index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([[0, 1], [2, 2]])
+        >>> GINConv(torch.nn.Identity())(x, edge_index).tolist()
+        [[1.0], [2.0], [7.0]]
+
+    References:
+        - Paper: Xu et al. (2019), https://arxiv.org/abs/1810.00826
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.GINConv.html
+    """
 
     _only_aggregates = True
 
     def forward(self, x: Features, edge_index: Adjacency, size: Size = None) -> Tensor:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, width)`, or a pair of them for the sources and
+                the targets of a bipartite graph.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            size: The numbers of sources and targets, if `x` does not give both.
+
+        Returns:
+            The output of `nn`, with a row for each target.
+        """
         if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), size)
         x = as_pair(x)
@@ -37,7 +70,31 @@ class GINConv(pyg.GINConv, Convolution):
 
 
 class GINEConv(pyg.GINEConv, Convolution):
-    """nn((1 + ε) x_i + Σ relu(x_j + e_ji)), of Hu et al. (2020). It takes `chunk_size`."""
+    """The layer of `GINConv`, with edge features.
+
+    With j running over the sources of node i's incoming edges, whose features are e_ji::
+
+        out_i = nn((1 + ε) x_i + Σ_j relu(x_j + e_ji))
+
+    For a node with no incoming edges, the sum is 0.
+
+    Args:
+        nn: The network to apply to each node, such as a small MLP. It sets the output width.
+        eps: The value of ε, or its first value if it is learned.
+        train_eps: Whether to learn ε.
+        edge_dim: If given, the width of the edge features, which a linear layer then brings to the
+            width of `x`. Otherwise they must be as wide as `x`.
+        **kwargs: Arguments of `MessagePassing`, such as `chunk_size`.
+
+    Example:
+        >>> x, edge_index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([[0, 1], [2, 2]])
+        >>> GINEConv(torch.nn.Identity())(x, edge_index, torch.tensor([[10.0], [-10.0]])).tolist()
+        [[1.0], [2.0], [15.0]]
+
+    References:
+        - Paper: Hu et al. (2020), https://arxiv.org/abs/1905.12265
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.GINEConv.html
+    """
 
     def forward(
         self,
@@ -46,6 +103,18 @@ class GINEConv(pyg.GINEConv, Convolution):
         edge_attr: Tensor | None = None,
         size: Size = None,
     ) -> Tensor:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, width)`, or a pair of them for the sources and
+                the targets of a bipartite graph.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_attr: The edge features, of shape `(edges, edge_dim)` or `(edges, width)`.
+            size: The numbers of sources and targets, if `x` does not give both.
+
+        Returns:
+            The output of `nn`, with a row for each target.
+        """
         if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, size)
         x = as_pair(x)

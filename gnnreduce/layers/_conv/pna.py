@@ -20,10 +20,48 @@ from gnnreduce.layers._messages import Messages
 
 
 class PNAConv(pyg.PNAConv, Convolution):
-    """post(x_i, scaled aggregates of pre(x_i, x_j, e_ji)), of Corso et al. (2020).
+    """The layer of principal neighbourhood aggregation (PNA), which joins several aggregations.
 
-    With `pre_layers=1` the message is a sum of one term for each end, and both are computed on the
-    nodes. A deeper `pre` is computed on the edges, where `chunk_size` applies.
+    With j running over the sources of node i's incoming edges, and ‖ for concatenation::
+
+        message_ji = pre(x_i ‖ x_j ‖ W_e e_ji)
+        out_i      = W post(x_i ‖ aggregate_j(message_ji))
+
+    Here `aggregate` is a `DegreeScalerAggregation`, and `pre` and `post` are MLPs. For a node with
+    no incoming edges, the usual aggregations give 0. Ties and standard deviations differ from PyG's
+    as in `MaxAggregation` and `StdAggregation`.
+
+    With `pre_layers=1`, the terms of `pre` are computed once for each node. A deeper `pre` runs on
+    the edges, where `chunk_size` can limit its memory.
+
+    Args:
+        in_channels: The width of the input features.
+        out_channels: The width of the output features.
+        aggregators: The names of the aggregations, such as `["mean", "min", "max", "std"]`.
+        scalers: The names of the scalers, as in `DegreeScalerAggregation`.
+        deg: The histogram of the in-degrees in the training data, so that `deg[d]` is the number of
+            nodes with d incoming edges.
+        edge_dim: The width of the edge features, if there are any.
+        towers: The number of separate pairs of `pre` and `post`, whose outputs are concatenated. It
+            must divide `out_channels`.
+        pre_layers: The number of linear layers in `pre`.
+        post_layers: The number of linear layers in `post`.
+        divide_input: Whether each tower gets its own slice of the features, instead of all of them.
+        act: The activation between those linear layers, as a name or a module.
+        act_kwargs: The arguments of an activation that is given by name.
+        train_norm: Whether to learn the average degrees that the scalers use.
+        **kwargs: Arguments of `MessagePassing`, such as `chunk_size`.
+
+    Example:
+        >>> x, edge_index = torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])
+        >>> deg = torch.tensor([1, 2])  # One node has no incoming edge, and two have one.
+        >>> conv = PNAConv(4, 2, ["mean", "max"], ["identity", "amplification"], deg)
+        >>> conv(x, edge_index).shape
+        torch.Size([3, 2])
+
+    References:
+        - Paper: Corso et al. (2020), https://arxiv.org/abs/2004.05718
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.PNAConv.html
     """
 
     @wraps(pyg.PNAConv.__init__)  # type: ignore[misc]
@@ -34,6 +72,16 @@ class PNAConv(pyg.PNAConv, Convolution):
         pyg.PNAConv.__init__(self, in_channels, out_channels, names, *args, **kwargs)
 
     def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: Tensor | None = None) -> Tensor:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, in_channels)`.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_attr: The edge features, of shape `(edges, edge_dim)`.
+
+        Returns:
+            The new features, of shape `(nodes, out_channels)`.
+        """
         if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr)
         check_tensor("x", x)

@@ -18,13 +18,52 @@ from gnnreduce.layers._edges import Adjacency, as_pair, check_edge_values, for_p
 
 
 class RGCNConv(pyg.RGCNConv, Convolution):
-    """W x_i + Σ_r W_r aggr(x_j over edges of relation r), of Schlichtkrull et al. (2018).
+    """The relational graph convolution (R-GCN), which has a weight matrix for each edge type.
 
-    All relations share one pass over the edges, sorted or not. x may also hold node ids, or be
-    None for all of them, which stand for one-hot rows.
+    With j running over the sources of node i's incoming edges of type r::
+
+        out_i = W_root x_i + Σ_r W_r mean_j(x_j) + b
+
+    A type for which a node has no incoming edges adds 0. Unlike in PyG, all the types share one
+    pass over the edges, whether or not they are sorted.
+
+    Args:
+        in_channels: The width of the input features, or a pair of widths for the sources and the
+            targets. If the nodes have no features, it is the number of nodes.
+        out_channels: The width of the output features.
+        num_relations: The number of edge types.
+        num_bases: If given, each W_r is a learned combination of this many shared matrices.
+        num_blocks: If given, each W_r is block-diagonal with this many blocks. It must divide both
+            widths, and cannot be combined with `num_bases`.
+        aggr: The aggregation to use in place of the mean, as in `MessagePassing`.
+        root_weight: Whether to add the term `W_root x_i`.
+        is_sorted: Whether the edges are sorted by type. gnnreduce's kernels do not need to know.
+        bias: Whether to learn the bias b.
+        **kwargs: Arguments of `MessagePassing`, such as `flow`.
+
+    Example:
+        >>> x, edge_index = torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])
+        >>> RGCNConv(4, 2, num_relations=5)(x, edge_index, torch.tensor([4, 0])).shape
+        torch.Size([3, 2])
+
+    References:
+        - Paper: Schlichtkrull et al. (2018), https://arxiv.org/abs/1703.06103
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.RGCNConv.html
     """
 
     def forward(self, x: Any, edge_index: Adjacency, edge_type: Tensor | None = None) -> Tensor:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, in_channels)`, or a pair of them for the sources
+                and the targets of a bipartite graph. For nodes with no features, pass their ids, or
+                None for all the nodes. Each id then acts as a one-hot row.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_type: The type of each edge, of shape `(edges,)`, from 0 to `num_relations - 1`.
+
+        Returns:
+            The new features, of shape `(targets, out_channels)`.
+        """
         # These aggregations run code that may depend on which edges it is given together.
         if self._defers(edge_index, x) or rule_of(self.aggr_module) in (
             None,

@@ -15,9 +15,37 @@ from gnnreduce.layers._edges import Adjacency, Features, as_pair, for_pyg
 
 
 class TransformerConv(pyg.TransformerConv, Attending):
-    """W x_i + Σ softmax(q_i · k_j / √d) v_j, of Shi et al. (2021).
+    """A transformer's dot-product attention, restricted to the edges of a graph.
 
-    As in PyG, any bool for `return_attention_weights` returns them, as they are before dropout.
+    For each head, with j running over the sources of node i's incoming edges::
+
+        score_ji = W_q x_i · (W_k x_j + W_e e_ji) / sqrt(out_channels)
+        out_i    = W_skip x_i + Σ_j softmax_j(score_ji) (W_v x_j + W_e e_ji)
+
+    The terms in e_ji are there only with edge features. For a node with no incoming edges, the sum
+    is 0. Dropout follows torch's seed, but drops other weights than PyG's does.
+
+    Args:
+        in_channels: The width of the input features, or -1 to take it from the first call. For a
+            bipartite graph, it may be a pair of widths for the sources and the targets.
+        out_channels: The width of each head's output.
+        heads: The number of attention heads.
+        concat: Whether the heads' outputs are concatenated. If False, they are averaged.
+        beta: Whether a learned gate mixes the skip term with the sum, instead of adding the two.
+        dropout: The probability of dropping each attention weight, during training.
+        edge_dim: The width of the edge features, if there are any.
+        bias: Whether W_q, W_k, W_v and W_skip have biases.
+        root_weight: Whether to add the skip term `W_skip x_i`.
+        **kwargs: Arguments of `MessagePassing`, such as `flow`.
+
+    Example:
+        >>> x, edge_index = torch.randn(3, 4), torch.tensor([[0, 1], [1, 2]])
+        >>> TransformerConv(4, 5, heads=2, edge_dim=7)(x, edge_index, torch.randn(2, 7)).shape
+        torch.Size([3, 10])
+
+    References:
+        - Paper: Shi et al. (2021), https://arxiv.org/abs/2009.03509
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.TransformerConv.html
     """
 
     def forward(
@@ -27,6 +55,22 @@ class TransformerConv(pyg.TransformerConv, Attending):
         edge_attr: Tensor | None = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, in_channels)`, or a pair of them for the sources
+                and the targets of a bipartite graph.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_attr: The edge features, of shape `(edges, edge_dim)`.
+            return_attention_weights: As in PyG, any bool, even False, also returns the attention
+                weights. Leave it as None to get only the features.
+
+        Returns:
+            The new features, of shape `(targets, heads * out_channels)`, or
+            `(targets, out_channels)` if `concat` is False. With the weights, the result is
+            `(out, (edge_index, weights))`, where `weights` has the shape `(edges, heads)` and is
+            taken before dropout.
+        """
         if self._defers(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
         neighbours, own = as_pair(x)

@@ -38,28 +38,48 @@ _STEPS = ("message", "aggregate", "update")
 
 
 class MessagePassing(pyg.MessagePassing):
-    """The base for a layer of your own, with PyG's conventions and arguments.
+    """The base class for a layer of your own, with PyG's conventions and arguments.
 
-    `propagate(edge_index, size, **values)` calls `message`, `aggregate` and `update`. A parameter
-    `v_j` of theirs receives the rows of `v` at each edge's source, and `v_i` those at its target.
-    They are fused, so that no message is written out; `gnnreduce.fusion_report` says where one is.
-    Gradients are summed in a fixed order.
+    Your `forward` calls `propagate`, which runs three methods that you may override. With j running
+    over the sources of node i's incoming edges::
+
+        out_i = update(aggregate_j(message(x_i, x_j, ...)))
+
+    By default, the message is `x_j` and `update` changes nothing. For a node with no incoming
+    edges, the aggregate is 0, or 1 for a product.
+
+    Unlike in PyG, `message` and the aggregation are fused where possible, so that no tensor with a
+    row for each edge is allocated. `gnnreduce.fusion_report` says where that succeeded. Gradients
+    are summed in a fixed order.
 
     Args:
-        aggr: A name such as `"sum"`, `"max"` or `"softmax"`, a list of them, or a module.
-        chunk_size: The most edges whose messages exist at once. The targets are then taken in
-            blocks, each with all of its edges, and the backward pass computes the messages again.
-            It is for messages that cannot be fused.
+        aggr: How each node's messages are combined. It is a name (`"sum"`, `"mean"`, `"min"`,
+            `"max"`, `"mul"`, `"var"`, `"std"`, `"softmax"` or `"powermean"`), an aggregation
+            module, or a list of those, whose results are concatenated.
+        aggr_kwargs: The arguments of an aggregation that is given by name.
+        flow: With `"source_to_target"`, messages go from `edge_index[0]` to `edge_index[1]`. With
+            `"target_to_source"`, they go the other way.
+        node_dim: The axis of the features along which the nodes lie.
+        decomposed_layers: PyG's option to process the features in this many slices. Above 1, PyG's
+            own `propagate` runs.
+        chunk_size: Limits the memory of messages that cannot be fused, by computing those of at
+            most this many edges at a time. All the edges of one target stay together, even if they
+            are more. The backward pass computes the messages again.
 
-    >>> class Differences(MessagePassing):
-    ...     def forward(self, x, edge_index):
-    ...         return self.propagate(edge_index, x=x)
-    ...
-    ...     def message(self, x_i, x_j):
-    ...         return (x_j - x_i).abs()
-    >>> x = torch.tensor([[1.0], [2.0], [4.0]])
-    >>> Differences("max")(x, torch.tensor([[0, 1, 2], [2, 2, 0]])).tolist()
-    [[3.0], [0.0], [3.0]]
+    Example:
+        >>> class Differences(MessagePassing):
+        ...     def forward(self, x, edge_index):
+        ...         return self.propagate(edge_index, x=x)
+        ...
+        ...     def message(self, x_i, x_j):
+        ...         return (x_j - x_i).abs()
+        >>> x = torch.tensor([[1.0], [2.0], [4.0]])
+        >>> Differences("max")(x, torch.tensor([[0, 1, 2], [2, 2, 0]])).tolist()
+        [[3.0], [0.0], [3.0]]
+
+    References:
+        - Paper: Gilmer et al. (2017), https://arxiv.org/abs/1704.01212
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.conv.MessagePassing.html
     """
 
     _chunk_size: int | None = None
@@ -95,6 +115,7 @@ class MessagePassing(pyg.MessagePassing):
 
     @property
     def chunk_size(self) -> int | None:
+        """The most edges whose messages exist at once, or None for no limit. It can be set."""
         return self._chunk_size
 
     @chunk_size.setter
@@ -108,7 +129,21 @@ class MessagePassing(pyg.MessagePassing):
     @inlined_or_eager
     @recorded
     def propagate(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
-        """Sends `message` along each edge, and gives `update` of each target's `aggregate`."""
+        """Computes a `message` for each edge, then `aggregate` and `update` for each target.
+
+        Args:
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph`, or a sparse matrix with a
+                row for each target.
+            size: The numbers of sources and targets, if the graph and the features do not give
+                them.
+            **kwargs: The values for the parameters of those three methods. Given `v=...`, a
+                parameter `v` receives it as it is, `v_j` its row at each edge's source, and `v_i`
+                its row at each edge's target. For a bipartite graph, `v` may be a pair
+                `(sources, targets)`.
+
+        Returns:
+            The result of `update`, which by default has a row for each target.
+        """
         if self._is_observed() or self.decomposed_layers > 1 or self._fuses(edge_index):
             return pyg.MessagePassing.propagate(
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
@@ -126,7 +161,17 @@ class MessagePassing(pyg.MessagePassing):
     @inlined_or_eager
     @recorded
     def edge_updater(self, edge_index: Adjacency, size: Size = None, **kwargs: Any) -> Any:
-        """Gives `edge_update` for each edge, whose parameters are filled like `message`'s."""
+        """Computes a value for each edge by calling your `edge_update`, with no aggregation.
+
+        Args:
+            edge_index: The edges, as in `propagate`.
+            size: The numbers of sources and targets, as in `propagate`.
+            **kwargs: The values for the parameters of `edge_update`, which are filled in as
+                `propagate` fills in those of `message`.
+
+        Returns:
+            The result of `edge_update`.
+        """
         if self._is_observed():
             return pyg.MessagePassing.edge_updater(
                 self, for_pyg(edge_index), size, **self._by_row(kwargs)
@@ -142,7 +187,17 @@ class MessagePassing(pyg.MessagePassing):
         ptr: Optional[Tensor] = None,  # noqa: UP045 (PyG cannot read `|` in these signatures)
         dim_size: Optional[int] = None,  # noqa: UP045
     ) -> Tensor:
-        """Reduces each target's messages by `aggr`."""
+        """Combines each target's messages by `aggr`. Override it to combine them in another way.
+
+        Args:
+            inputs: The messages, with one for each edge along `node_dim`.
+            index: The target of each edge, of shape `(edges,)`.
+            ptr: The boundaries of each target's edges, if they are sorted by target.
+            dim_size: The number of targets.
+
+        Returns:
+            A tensor with one row for each target along `node_dim`.
+        """
         if rule_of(self.aggr_module) is None or inputs.dtype not in DTYPES:
             return super().aggregate(inputs, index, ptr, dim_size)
         if are_few(index) and is_eager(inputs) and inputs.dtype is torch.float32 and dim_size:

@@ -23,22 +23,57 @@ Transform = Callable[[Data], Data] | None
 
 
 def max_pool(cluster: Tensor, data: Data, transform: Transform = None) -> Data:
-    """The graph whose nodes are the clusters of `data`, in the order of their ids.
+    """Coarsens a graph, by merging each cluster of nodes into one node.
 
-    A cluster has the greatest `x` and the mean `pos` of its nodes. Edges within a cluster go, and
-    those between two clusters become one, with the sum of their `edge_attr`.
+    The new node has the maximum of their `x` and the mean of their `pos`. Edges within a cluster
+    are removed. The edges from one cluster to another become one edge, with the sum of their
+    `edge_attr`. Unlike in PyG, a cluster with nodes of two graphs raises a `ValueError`.
 
-    >>> from torch_geometric.data import Data
-    >>> x, edge_index = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([[0, 0, 1], [1, 2, 2]])
-    >>> pooled = max_pool(torch.tensor([7, 7, 9]), Data(x, edge_index))
-    >>> pooled.x.tolist(), pooled.edge_index.tolist()
-    ([[2.0], [4.0]], [[0], [1]])
+    Args:
+        cluster: The cluster of each node, of shape `(nodes,)`, such as the result of
+            `gnnreduce.graclus_cluster` or `gnnreduce.grid_cluster`.
+        data: A PyG `Data` or `Batch`.
+        transform: A function to apply to the coarser graph.
+
+    Returns:
+        A `Batch` with a node for each cluster, in the order of their ids. An id that no node has
+        gets no node.
+
+    Example:
+        >>> from torch_geometric.data import Data
+        >>> x = torch.tensor([[1.0], [2.0], [4.0]])
+        >>> edge_index = torch.tensor([[0, 0, 1], [1, 2, 2]])
+        >>> pooled = max_pool(torch.tensor([7, 7, 9]), Data(x, edge_index))
+        >>> pooled.x.tolist(), pooled.edge_index.tolist()
+        ([[2.0], [4.0]], [[0], [1]])
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.max_pool.html
     """
     return _coarsen("max", cluster, data, transform)
 
 
 def avg_pool(cluster: Tensor, data: Data, transform: Transform = None) -> Data:
-    """As `max_pool`, with the mean of `x`."""
+    """Coarsens a graph as `max_pool` does, but gives each cluster the mean of its features.
+
+    Args:
+        cluster: The cluster of each node, of shape `(nodes,)`.
+        data: A PyG `Data` or `Batch`.
+        transform: A function to apply to the coarser graph.
+
+    Returns:
+        A `Batch` with a node for each cluster that is not empty.
+
+    Example:
+        >>> from torch_geometric.data import Data
+        >>> x = torch.tensor([[1.0], [2.0], [4.0]])
+        >>> edge_index = torch.tensor([[0, 0, 1], [1, 2, 2]])
+        >>> avg_pool(torch.tensor([7, 7, 9]), Data(x, edge_index)).x.tolist()
+        [[1.5], [4.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.avg_pool.html
+    """
     return _coarsen("mean", cluster, data, transform)
 
 
@@ -50,9 +85,29 @@ def max_pool_x(
     batch_size: int | None = None,
     size: int | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """The `x` and `batch` of `max_pool`.
+    """Finds the largest features of each cluster, as `max_pool` does, but leaves out the edges.
 
-    With `size`, each graph has that many clusters, which `cluster` numbers; the batch is then None.
+    Args:
+        cluster: The cluster of each node, of shape `(nodes,)`.
+        x: The node features, of shape `(nodes, width)`.
+        batch: The graph of each node, of shape `(nodes,)`.
+        batch_size: The number of graphs, which is used only with `size`.
+        size: If given, each graph has exactly this many clusters, and `cluster` must number them
+            from 0 to `graphs * size - 1`.
+
+    Returns:
+        The features and the graph of each cluster that is not empty. With `size`, the features have
+        the shape `(graphs * size, width)`, empty clusters give zeros, and the second result is
+        None.
+
+    Example:
+        >>> x, batch = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 0, 1])
+        >>> pooled, pooled_batch = max_pool_x(torch.tensor([7, 7, 9]), x, batch)
+        >>> pooled.tolist(), pooled_batch.tolist()
+        ([[2.0], [4.0]], [0, 1])
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.max_pool_x.html
     """
     return _pool_rows("max", cluster, x, batch, batch_size, size)
 
@@ -65,7 +120,27 @@ def avg_pool_x(
     batch_size: int | None = None,
     size: int | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """As `max_pool_x`, with the mean."""
+    """Averages the features of each cluster, as `avg_pool` does, but leaves out the edges.
+
+    Args:
+        cluster: The cluster of each node, of shape `(nodes,)`.
+        x: The node features, of shape `(nodes, width)`.
+        batch: The graph of each node, of shape `(nodes,)`.
+        batch_size: The number of graphs, which is used only with `size`.
+        size: If given, each graph has exactly this many clusters, and `cluster` must number them
+            from 0 to `graphs * size - 1`.
+
+    Returns:
+        The features and the graph of each cluster, as from `max_pool_x`.
+
+    Example:
+        >>> x, batch = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 0, 1])
+        >>> avg_pool_x(torch.tensor([0, 0, 3]), x, batch, size=2)[0].tolist()
+        [[1.5], [0.0], [0.0], [4.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.avg_pool_x.html
+    """
     return _pool_rows("mean", cluster, x, batch, batch_size, size)
 
 

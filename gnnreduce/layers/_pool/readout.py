@@ -15,29 +15,74 @@ from gnnreduce.layers._scripting import scripted_as
 
 @scripted_as(pyg.global_add_pool)
 def global_add_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = None) -> Tensor:
-    """The sum of each graph's rows of `x`; zeros for a graph with no nodes.
+    """Sums the node features of each graph in a batch.
 
     Args:
-        x: Node features, with the nodes on the last axis but one.
-        batch: Each node's graph, in any order; or the PyG `Batch`, which also knows of empty
-            graphs at its end; or None for a single graph.
-        size: The number of graphs. By default, the `Batch`'s, or the largest id plus one.
+        x: The node features, of shape `(nodes, width)`. Any further axes come before the nodes.
+        batch: The graph of each node, of shape `(nodes,)` and in any order, or None for a single
+            graph. Unlike in PyG, it may also be the PyG `Batch` itself, which knows about empty
+            graphs at its end.
+        size: The number of graphs. By default, it is the `Batch`'s, or the largest id plus one.
 
-    >>> global_add_pool(torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 0, 1]), 3).tolist()
-    [[3.0], [4.0], [0.0]]
+    Returns:
+        A tensor of shape `(graphs, width)`. A graph with no nodes gives zeros.
+
+    Example:
+        >>> x, batch = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 0, 1])
+        >>> global_add_pool(x, batch, size=3).tolist()
+        [[3.0], [4.0], [0.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.global_add_pool.html
     """
     return _pool(global_add_pool, "sum", x, batch, size)
 
 
 @scripted_as(pyg.global_mean_pool)
 def global_mean_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = None) -> Tensor:
-    """As `global_add_pool`, for the mean."""
+    """Averages the node features of each graph in a batch.
+
+    Args:
+        x: The node features, of shape `(nodes, width)`.
+        batch: The graph of each node, a PyG `Batch`, or None, as in `global_add_pool`.
+        size: The number of graphs.
+
+    Returns:
+        A tensor of shape `(graphs, width)`. A graph with no nodes gives zeros.
+
+    Example:
+        >>> x, batch = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 0, 1])
+        >>> global_mean_pool(x, batch).tolist()
+        [[1.5], [4.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.global_mean_pool.html
+    """
     return _pool(global_mean_pool, "mean", x, batch, size)
 
 
 @scripted_as(pyg.global_max_pool)
 def global_max_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = None) -> Tensor:
-    """As `global_add_pool`, for the greatest value of each column."""
+    """Finds the largest value of each feature over the nodes of each graph in a batch.
+
+    Unlike in PyG, the first node of a tie takes the whole gradient.
+
+    Args:
+        x: The node features, of shape `(nodes, width)`.
+        batch: The graph of each node, a PyG `Batch`, or None, as in `global_add_pool`.
+        size: The number of graphs.
+
+    Returns:
+        A tensor of shape `(graphs, width)`. A graph with no nodes gives zeros.
+
+    Example:
+        >>> x, batch = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 0, 1])
+        >>> global_max_pool(x, batch).tolist()
+        [[2.0], [4.0]]
+
+    References:
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.global_max_pool.html
+    """
     return _pool(global_max_pool, "max", x, batch, size)
 
 
@@ -47,7 +92,23 @@ def _least(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
 
 @scripted_as(_least)
 def global_min_pool(x: Tensor, batch: Tensor | Data | None, size: int | None = None) -> Tensor:
-    """As `global_add_pool`, for the least value of each column."""
+    """Finds the smallest value of each feature over the nodes of each graph in a batch.
+
+    PyG has no such function. The first node of a tie takes the whole gradient.
+
+    Args:
+        x: The node features, of shape `(nodes, width)`.
+        batch: The graph of each node, a PyG `Batch`, or None, as in `global_add_pool`.
+        size: The number of graphs.
+
+    Returns:
+        A tensor of shape `(graphs, width)`. A graph with no nodes gives zeros.
+
+    Example:
+        >>> x, batch = torch.tensor([[1.0], [2.0], [4.0]]), torch.tensor([0, 0, 1])
+        >>> global_min_pool(x, batch).tolist()
+        [[1.0], [4.0]]
+    """
     return _pool(global_min_pool, "min", x, batch, size)
 
 

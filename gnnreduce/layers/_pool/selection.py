@@ -36,15 +36,34 @@ _ALL_NODES = 1 - 2.0**-53
 
 
 class TopKPooling(pyg.TopKPooling):
-    """Keeps the nodes with the greatest tanh(x·p / ‖p‖), scaled by it (Gao and Ji, 2019).
+    """Shrinks each graph to its highest-scoring nodes and the edges between them.
 
-    Of nodes with equal scores, the earlier ones are kept. A `ratio` of 1.0 keeps every node, and
-    one of 1 keeps one.
+    With a learned vector p::
 
-    >>> x, edge_index = torch.ones(4, 2), torch.tensor([[0, 1, 2], [1, 0, 3]])
-    >>> x, edge_index, _, batch, kept, scores = TopKPooling(2, ratio=0.5)(x, edge_index)
-    >>> kept.tolist(), edge_index.tolist()
-    ([0, 1], [[0, 1], [1, 0]])
+        score_i = tanh(x_i · p / ‖p‖)
+        out_i   = score_i x_i,    for each node that is kept
+
+    An empty graph stays empty. Unlike in PyG, the earlier of two nodes with equal scores is always
+    the one kept, and a `ratio` of 1.0 keeps every node.
+
+    Args:
+        in_channels: The width of the features.
+        ratio: As a float up to 1.0, the fraction of each graph's nodes to keep, rounded up. As an
+            int, the number of nodes to keep.
+        min_score: If given, it replaces `ratio`. The scores are then a softmax over each graph, and
+            the nodes that score above this value are kept, as is each graph's best.
+        multiplier: A factor for the features of the kept nodes.
+        nonlinearity: The function to use in place of tanh, or its name.
+
+    Example:
+        >>> x, edge_index = torch.ones(4, 2), torch.tensor([[0, 1, 2], [1, 0, 3]])
+        >>> x, edge_index, _, batch, kept, scores = TopKPooling(2, ratio=0.5)(x, edge_index)
+        >>> kept.tolist(), edge_index.tolist()
+        ([0, 1], [[0, 1], [1, 0]])
+
+    References:
+        - Paper: Gao and Ji (2019), https://arxiv.org/abs/1905.05178
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.TopKPooling.html
     """
 
     def forward(
@@ -55,6 +74,20 @@ class TopKPooling(pyg.TopKPooling):
         batch: Tensor | None = None,
         attn: Tensor | None = None,
     ) -> Pooled:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, in_channels)`.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_attr: The edge features, with a row for each edge.
+            batch: The graph of each node, of shape `(nodes,)`. By default, there is one graph.
+            attn: The features to compute the scores from, in place of `x`.
+
+        Returns:
+            A tuple `(x, edge_index, edge_attr, batch, kept, scores)`. The first four describe the
+            smaller graphs, whose nodes are numbered from 0. `kept` holds the old id of each of
+            their nodes, and `scores` its score.
+        """
         if _is_customised(_with_whole_ratio(self)):
             return super().forward(x, for_pyg(edge_index), edge_attr, batch, attn)
         return _pool(self, x, edge_index, edge_attr, batch, x if attn is None else attn)
@@ -64,7 +97,37 @@ class TopKPooling(pyg.TopKPooling):
 
 
 class SAGPooling(pyg.SAGPooling):
-    """As `TopKPooling`, with scores from a convolution (Lee, Lee and Kang, 2019)."""
+    """Shrinks each graph as `TopKPooling` does, with scores that come from a graph convolution.
+
+    With a convolution that has one output channel::
+
+        score_i = tanh(GNN(x, edge_index)_i)
+        out_i   = score_i x_i,    for each node that is kept
+
+    An empty graph stays empty. Ties and `ratio` differ from PyG's as in `TopKPooling`. Also, a new
+    layer always keeps the nodes for which the convolution is highest, whereas PyG's keeps the
+    lowest for half of all seeds.
+
+    Args:
+        in_channels: The width of the features.
+        ratio: The fraction or the number of nodes to keep, as in `TopKPooling`.
+        GNN: The class of the convolution, which is built as `GNN(in_channels, 1, **kwargs)`.
+        min_score: If given, it replaces `ratio`. The scores are then a softmax over each graph, and
+            the nodes that score above this value are kept, as is each graph's best.
+        multiplier: A factor for the features of the kept nodes.
+        nonlinearity: The function to use in place of tanh, or its name.
+        **kwargs: Further arguments of `GNN`.
+
+    Example:
+        >>> x, edge_index = torch.randn(4, 2), torch.tensor([[0, 1, 2], [1, 0, 3]])
+        >>> x, edge_index, _, batch, kept, scores = SAGPooling(2, ratio=3)(x, edge_index)
+        >>> x.shape, batch.tolist()
+        (torch.Size([3, 2]), [0, 0, 0])
+
+    References:
+        - Paper: Lee et al. (2019), https://arxiv.org/abs/1904.08082
+        - PyG: https://pytorch-geometric.readthedocs.io/en/latest/generated/torch_geometric.nn.pool.SAGPooling.html
+    """
 
     def __init__(
         self,
@@ -86,6 +149,18 @@ class SAGPooling(pyg.SAGPooling):
         batch: Tensor | None = None,
         attn: Tensor | None = None,
     ) -> Pooled:
+        """Applies the layer.
+
+        Args:
+            x: The node features, of shape `(nodes, in_channels)`.
+            edge_index: The edges, as a `(2, edges)` tensor, a `Graph` or a sparse matrix.
+            edge_attr: The edge features, with a row for each edge.
+            batch: The graph of each node, of shape `(nodes,)`. By default, there is one graph.
+            attn: The features to compute the scores from, in place of `x`.
+
+        Returns:
+            A tuple `(x, edge_index, edge_attr, batch, kept, scores)`, as from `TopKPooling`.
+        """
         if _is_customised(_with_whole_ratio(self)):
             return super().forward(x, for_pyg(edge_index), edge_attr, batch, attn)
         attn = x if attn is None else attn
@@ -95,6 +170,7 @@ class SAGPooling(pyg.SAGPooling):
         return _pool(self, x, edge_index, edge_attr, batch, attn)
 
     def reset_parameters(self) -> None:
+        """Initialises the parameters again, so that the highest scores are the ones kept."""
         super().reset_parameters()
         # Only this weight's sign counts, and so it cannot be learned. A negative one would keep the
         # nodes with the lowest scores.
