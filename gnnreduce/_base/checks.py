@@ -47,7 +47,7 @@ def _check_unusual(name: str, value: Any) -> None:
         kind = "nested" if value.is_nested else value.layout
         raise BadTypeError(f"{name} is a {kind} tensor; expected a dense one")
     if value.is_quantized:
-        raise BadTypeError(f"{name} is a quantized tensor; expected a plain one")
+        raise BadTypeError(f"{name} is a quantized tensor; expected one that is not quantized")
     check_memory(name, value)
 
 
@@ -71,7 +71,7 @@ def check_real(name: str, value: Tensor) -> None:
 def check_floating(name: str, value: Tensor) -> None:
     # A ValueError, as in torch_scatter.
     if not value.is_floating_point():
-        raise _NotFloatingError(f"{name} has dtype {value.dtype}; expected a floating-point one")
+        raise _NotFloatingError(f"{name} has dtype {value.dtype}; expected a floating-point dtype")
     check_real(name, value)
 
 

@@ -210,7 +210,7 @@ class RawPlan(Plan):
     def built(self) -> Plan:
         plan = self._find()
         if plan.num_targets != self.num_targets:  # A result of that size may have been made.
-            raise BadValueError(f"{self.target.role} was written to during the call")
+            raise BadValueError(f"{self.target.role} was changed in place during the call")
         return plan
 
 

@@ -51,7 +51,7 @@ def refuse_capture(streams: Streams | None, what: str, advice: str) -> None:
     """Comes before a wait for the GPU, which would break a capture obscurely."""
     if is_capturing(streams):
         raise CaptureError(
-            f"{what} needs a wait for the GPU, which cannot be captured in a CUDA graph; {advice}"
+            f"{what} synchronises with the GPU, which cannot be captured in a CUDA graph; {advice}"
         )
 
 

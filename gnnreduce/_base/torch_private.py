@@ -360,8 +360,8 @@ def current_stream_handle(device_index: int) -> int:
 AnyBatchNorm, AnyRunningNorm = nn.modules.batchnorm._BatchNorm, nn.modules.batchnorm._NormBase
 
 
-def is_watched(module: nn.Module) -> bool:
-    """Whether anyone could tell if `module` were not called."""
+def has_hooks(module: nn.Module) -> bool:
+    """Whether `module` has hooks or a replaced `forward`, so that its call cannot be skipped."""
     return bool(
         module._forward_pre_hooks
         or module._forward_hooks

@@ -22,9 +22,9 @@ from gnnreduce.compat._recording import (
     outermost_modules,
     record,
 )
-from gnnreduce.layers._edges import are_few, for_pyg
+from gnnreduce.layers._edges import for_pyg, has_few_edges
 from gnnreduce.layers._passing.recognition import is_from_pyg, is_ours
-from gnnreduce.layers._scripting import disguised
+from gnnreduce.layers._scripting import as_pyg_module_for_script
 from gnnreduce.ops import Graph
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -155,7 +155,7 @@ def _extended(original: type) -> type:
             setattr(extended, name, method)
         extended.forward = recorded(_taking_graphs(extended.forward))
     if ours is original:
-        extended.__prepare_scriptable__ = disguised
+        extended.__prepare_scriptable__ = as_pyg_module_for_script
     if ours is layers.MessagePassing:
         for entry in _ENTRIES:
             for alias in entry, f"_jinja_{entry}", f"_orig_{entry}":
@@ -188,7 +188,7 @@ def _ours_or_theirs(theirs: Any, ours: Any) -> Any:
 
     @inlined_or_eager
     def method(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
-        if self._chunk_size is None and self._has_own_message() and are_few(edge_index):
+        if self._chunk_size is None and self._has_own_message() and has_few_edges(edge_index):
             return theirs(self, edge_index, *args, **kwargs)
         for at, value in enumerate(args):
             kwargs[positions[at]] = value

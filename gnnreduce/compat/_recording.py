@@ -15,7 +15,7 @@ from torch_geometric import nn as pyg
 from gnnreduce._base.torch_private import forget_optimized_plans
 from gnnreduce._fusion import call_recorded, recorded, unrecorded
 from gnnreduce.layers import MessagePassing
-from gnnreduce.layers._scripting import disguised
+from gnnreduce.layers._scripting import as_pyg_module_for_script
 
 # Any open mode turns off their fast path, whose results differ at padded positions.
 _ATTENTION = nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention
@@ -82,7 +82,7 @@ def obstacle_to_subclass(module: nn.Module) -> str | None:
     if "forward" in vars(module):
         return "its forward has been replaced"
     if any(map(_finds_base_by_instance, _users_classes(type(module)))):
-        return "it gives super() the class of the instance, which a subclass would change"
+        return "it calls super(type(self), self), which would break in a subclass"
     return None
 
 
@@ -105,7 +105,7 @@ def namespace_like(original: type, blank: Callable[[type], Any]) -> dict[str, An
 def _subclass_of(original: Any) -> type:
     def prepare_for_script(module: nn.Module) -> nn.Module:
         module = getattr(original, "__prepare_scriptable__", lambda same: same)(module)
-        return disguised(module) if is_recording(module) else module
+        return as_pyg_module_for_script(module) if is_recording(module) else module
 
     skipped = dir(pyg.MessagePassing) if issubclass(original, pyg.MessagePassing) else ()
     namespace = namespace_like(original, _blank) | entry_points(original, skipped)

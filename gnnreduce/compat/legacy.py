@@ -397,7 +397,9 @@ def _filled(index: Tensor, input: Tensor, dim: int, size: int | None, fill_value
     if not (input.is_floating_point() or input.is_complex() or input.dtype == torch.bool):
         limits = torch.iinfo(input.dtype)
         if fill_value % 1 != 0 or not limits.min <= fill_value <= limits.max:
-            raise checks.BadValueError(f"fill_value is {fill_value}; expected one of {input.dtype}")
+            raise checks.BadValueError(
+                f"fill_value is {fill_value}; expected a whole number that fits in {input.dtype}"
+            )
     return input.new_full(shape, fill_value)
 
 

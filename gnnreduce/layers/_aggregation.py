@@ -13,20 +13,20 @@ from gnnreduce._base.checks import check_rows
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.reductions import EXTREMES
 from gnnreduce._base.tensors import DTYPES, accumulator
-from gnnreduce._base.torch_private import is_watched, tensor_tables
+from gnnreduce._base.torch_private import has_hooks, tensor_tables
 from gnnreduce._core import gather, index_plan, pointer_plan, total
 from gnnreduce.layers._messages import Messages, with_gradient_of
-from gnnreduce.layers._scripting import disguised
+from gnnreduce.layers._scripting import as_pyg_module_for_script
 
 # PyG's convention: a smaller variance counts as none, which keeps the root's derivative finite.
 _LEAST_VARIANCE = 1e-5
 _SYNONYMS = {"prod": "mul", "amin": "min", "amax": "max"}
 
 
-def in_pygs_words(aggr: Any) -> Any:
+def with_pyg_aggr_names(aggr: Any) -> Any:
     """`aggr`, with the names that our operators take and PyG does not replaced."""
     if type(aggr) in (list, tuple):
-        return type(aggr)(map(in_pygs_words, aggr))
+        return type(aggr)(map(with_pyg_aggr_names, aggr))
     return _SYNONYMS.get(aggr, aggr) if isinstance(aggr, str) else aggr
 
 
@@ -58,22 +58,22 @@ def by_index(name: str, x: Tensor, index: Any, size: int | None, dim: int) -> Me
 def rule_of(module: Any) -> Any:
     """Our class for an aggregation whose meaning is known, so that it need not be called."""
     rule = _RULES.get(type(module))
-    return None if rule is None or is_watched(module) else rule
+    return None if rule is None or has_hooks(module) else rule
 
 
 def reduction_of(module: Any) -> str | None:
     """The kernels' name for an aggregation that is just one reduction."""
     name = _SINGLE_REDUCTIONS.get(type(module))
-    return None if name is None or is_watched(module) else name
+    return None if name is None or has_hooks(module) else name
 
 
-def writes_out(module: Any) -> bool:
+def needs_materialized_messages(module: Any) -> bool:
     """Whether an aggregation may need a row for each message, forward or backward."""
     rule = rule_of(module)
     if rule is MultiAggregation:
-        return any(writes_out(part) for part in module.aggrs)
+        return any(needs_materialized_messages(part) for part in module.aggrs)
     if rule is DegreeScalerAggregation:
-        return writes_out(module.aggr)
+        return needs_materialized_messages(module.aggr)
     return rule is None or rule._reduction in (None, "mul")
 
 
@@ -95,8 +95,8 @@ def aggregate(module: Any, messages: Messages, dim: int | None = None) -> Tensor
     if rule is not None:
         return rule._apply_to(module, messages)
     if module is None:
-        raise BadValueError("aggr is None; expected an aggregation, or a layer with `aggregate`")
-    messages = messages.written()
+        raise BadValueError("aggr is None; pass an aggregation, or override the layer's aggregate")
+    messages = messages.materialized()
     dim = messages.dim - messages.x.dim() if dim is None else dim
     size = messages.plan.num_targets
     return module(messages.x, messages.index(), ptr=None, dim_size=size, dim=dim)
@@ -131,7 +131,7 @@ class Aggregation(pyg.Aggregation):
     """
 
     def __prepare_scriptable__(self) -> Any:
-        return disguised(self)
+        return as_pyg_module_for_script(self)
 
     def reduce(
         self,
@@ -364,7 +364,7 @@ class SoftmaxAggregation(_Rule, pyg.SoftmaxAggregation):
     """
 
     def _apply_to(self, messages: Messages) -> Tensor:
-        messages = messages.written()
+        messages = messages.materialized()
         x = messages.x
         scores = x * self.t if isinstance(self.t, Tensor) or self.t != 1 else x
         share = messages.softmax(scores.detach() if self.semi_grad else scores)
@@ -432,16 +432,16 @@ class AttentionalAggregation(_Rule, pyg.AttentionalAggregation):
     """
 
     def _apply_to(self, messages: Messages) -> Tensor:
-        messages = messages.written()
+        messages = messages.materialized()
 
-        def through(network: Any, mlp: Any) -> Tensor:
+        def apply(network: Any, mlp: Any) -> Tensor:
             if mlp is not None:  # PyG's MLP may normalise each group on its own.
                 size = messages.plan.num_targets
                 return mlp(messages.x, batch=messages.index(), batch_size=size)
             return messages.x if network is None else network(messages.x)
 
-        share = messages.softmax(through(self.gate_nn, self.gate_mlp))
-        values = through(self.nn, self.mlp)
+        share = messages.softmax(apply(self.gate_nn, self.gate_mlp))
+        values = apply(self.nn, self.mlp)
         if share.shape == (*values.shape[:-1], 1) and messages.dim < values.dim() - 1:
             return total(messages.plan, values, messages.dim, share.squeeze(-1))
         return total(messages.plan, share * values, messages.dim)
@@ -475,7 +475,7 @@ class MultiAggregation(_Rule, pyg.MultiAggregation):
 
     @wraps(pyg.MultiAggregation.__init__)  # type: ignore[misc]
     def __init__(self, aggrs: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(in_pygs_words(aggrs), *args, **kwargs)
+        super().__init__(with_pyg_aggr_names(aggrs), *args, **kwargs)
 
     def _apply_to(self, messages: Messages) -> Tensor:
         rules = [rule_of(module) for module in self.aggrs]
@@ -527,7 +527,7 @@ class DegreeScalerAggregation(_Rule, pyg.DegreeScalerAggregation):
 
     @wraps(pyg.DegreeScalerAggregation.__init__)  # type: ignore[misc]
     def __init__(self, aggr: Any, scaler: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(in_pygs_words(aggr), scaler, *args, **kwargs)
+        super().__init__(with_pyg_aggr_names(aggr), scaler, *args, **kwargs)
         # PyG puts `scaler` in a list if `aggr` is a string, whatever `scaler` itself is.
         self.scaler = [scaler] if isinstance(scaler, str) else scaler
 
@@ -597,7 +597,7 @@ class Set2Set(_Rule, pyg.Set2Set):
             self._lstm_parts = parts
 
     def _apply_to(self, messages: Messages) -> Tensor:
-        messages = messages.written()
+        messages = messages.materialized()
         plan, x = messages.plan, messages.x
         if x.dim() != 2 or messages.dim != 0 or x.shape[1] != self.in_channels:
             raise BadValueError(

@@ -10,7 +10,7 @@ from torch_geometric.nn import Linear
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.torch_private import is_watched
+from gnnreduce._base.torch_private import has_hooks
 from gnnreduce._core import each_mapped, mapped, perceptron
 
 # Multiply-adds of a matrix product that take as long as aggregating one element of one edge. It
@@ -18,20 +18,20 @@ from gnnreduce._core import each_mapped, mapped, perceptron
 _PRODUCTS_PER_ELEMENT = 2
 
 
-def is_plain(linear: Any) -> bool:
+def is_plain_linear(linear: Any) -> bool:
     """Whether `linear` is nothing but its weight and bias, so that they may be used directly."""
     return (
         (type(linear) is Linear or type(linear) is nn.Linear)
-        and not is_watched(linear)
+        and not has_hooks(linear)
         and type(linear.weight) in (nn.Parameter, Tensor)
     )
 
 
 def plain_weight(linear: Any, x: Tensor, name: str = "x") -> Tensor | None:
-    """The weight of a plain map that is about to take rows as wide as those of x, or None."""
+    """The weight of a plain linear layer, checked against the width of x; None for any other."""
     if type(linear) is Linear and "_hook" in linear.__dict__:
         linear.initialize_parameters(linear, (x,))  # Lazy: the first call is then like the rest.
-    if not is_plain(linear):
+    if not is_plain_linear(linear):
         return None
     weight = linear.weight
     if x.shape[-1] != weight.shape[1]:
@@ -42,15 +42,15 @@ def plain_weight(linear: Any, x: Tensor, name: str = "x") -> Tensor | None:
     return weight
 
 
-def maps_first(plan: Plan, inputs: int, outputs: int) -> bool:
-    """Whether a linear map is cheaper before an aggregation than after it. Shapes alone decide."""
+def linear_goes_first(plan: Plan, inputs: int, outputs: int) -> bool:
+    """Whether a linear layer is cheaper before an aggregation than after. Shapes alone decide."""
     if torch.compiler.is_compiling() or not plan.is_built:
         return outputs < inputs
     extra_products = (plan.num_sources - plan.num_targets) * inputs * outputs
     return extra_products < (inputs - outputs) * plan.num_edges * _PRODUCTS_PER_ELEMENT
 
 
-def spared(x: Tensor, weight: Tensor) -> Tensor:
+def clone_if_saved(x: Tensor, weight: Tensor) -> Tensor:
     """x, or a copy if the gradient of a `weight` is about to keep it where PyG's would not.
 
     The caller may then change x in place, as `x += layer(x)` does.
@@ -71,34 +71,34 @@ def add_bias(out: Tensor, bias: Tensor | None) -> Tensor:
     return out.add_(bias) if bias.dtype is out.dtype and is_eager(out, bias) else out + bias
 
 
-def as_if_met(out: Tensor, *operands: Tensor | None) -> Tensor:
-    """`out` in the dtype that it has in PyG under autocast, where `operands` come after the map."""
+def promote_dtype(out: Tensor, *operands: Tensor | None) -> Tensor:
+    """`out` in the dtype that it has in PyG under autocast, where `operands` join it afterwards."""
     for operand in operands:
         if operand is not None and operand.dtype != out.dtype:
             out = out.to(torch.promote_types(out.dtype, operand.dtype))
     return out
 
 
-def through(module: Any, x: Tensor) -> Tensor:
-    """`module(x)`, where a plain linear map, alone or in a `Sequential`, takes our kernel."""
+def call_module(module: Any, x: Tensor) -> Tensor:
+    """`module(x)`, where a plain linear layer, alone or in a `Sequential`, takes our kernel."""
     if type(x) is Tensor and is_eager():
-        if is_plain(module):
+        if is_plain_linear(module):
             return mapped(x, module.weight, module.bias)
-        if type(module) is nn.Sequential and not is_watched(module):
-            return _through_all(list(module), x)
+        if type(module) is nn.Sequential and not has_hooks(module):
+            return _call_in_sequence(list(module), x)
     return module(x)
 
 
-def _through_all(steps: list[Any], x: Tensor) -> Tensor:
-    """x through each module in turn. Plain maps that ReLUs join take one pass."""
+def _call_in_sequence(steps: list[Any], x: Tensor) -> Tensor:
+    """x through each module in turn. Plain linear layers that ReLUs join take one pass."""
     at = 0
     while at < len(steps):
         end = at + 1
-        if type(x) is Tensor and is_plain(steps[at]):
-            while end + 1 < len(steps) and _is_relu(steps[end]) and is_plain(steps[end + 1]):
+        if type(x) is Tensor and is_plain_linear(steps[at]):
+            while end + 1 < len(steps) and _is_relu(steps[end]) and is_plain_linear(steps[end + 1]):
                 end += 2
         if end == at + 1:
-            x = through(steps[at], x)
+            x = call_module(steps[at], x)
         else:
             linears = steps[at:end:2]
             x = perceptron(x, [each.weight for each in linears], [each.bias for each in linears])
@@ -107,11 +107,11 @@ def _through_all(steps: list[Any], x: Tensor) -> Tensor:
 
 
 def _is_relu(module: Any) -> bool:
-    return type(module) is nn.ReLU and not is_watched(module)
+    return type(module) is nn.ReLU and not has_hooks(module)
 
 
-def through_each(linears: Sequence[Any], x: Tensor) -> Sequence[Tensor]:
+def call_linears(linears: Sequence[Any], x: Tensor) -> Sequence[Tensor]:
     """x through each of `linears`, in one pass if they are plain."""
-    if all(is_plain(linear) for linear in linears):
+    if all(is_plain_linear(linear) for linear in linears):
         return each_mapped(x, [each.weight for each in linears], [each.bias for each in linears])
     return [linear(x) for linear in linears]

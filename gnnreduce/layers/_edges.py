@@ -53,8 +53,8 @@ def fused_weights(layer: Any, edge_index: Any, values: Tensor | None) -> Tensor 
     return values if layer.fuse and isinstance(edge_index, Tensor) else None
 
 
-def are_few(ids: Any) -> bool:
-    """Whether torch's own gathers and sums, which repeat on the CPU, are the faster for these."""
+def has_few_edges(ids: Any) -> bool:
+    """Whether there are so few that torch's own CPU gathers and sums are faster than ours."""
     return (
         type(ids) is Tensor
         and is_eager(ids)
@@ -127,8 +127,8 @@ def note_size(sizes: list[int | None], end: int, count: int, name: str) -> None:
         sizes[end] = count
     elif known != count:
         raise BadValueError(
-            f"{name} has {count} nodes for edge_index[{end}]; expected {known}, as the graph or "
-            "another argument has"
+            f"{name} has {count} nodes for edge_index[{end}]; expected {known}, the number that "
+            "the graph or another argument gives"
         )
 
 
@@ -143,8 +143,8 @@ def find_plan(
     elif is_sparse(edge_index):
         if reverse:
             raise BadValueError(
-                "flow is 'target_to_source', which a sparse edge_index does not take; pass its "
-                "transpose instead"
+                "flow is 'target_to_source', which is not supported with a sparse edge_index; "
+                "use the default flow with the transposed matrix"
             )
         device = edge_index.device if isinstance(edge_index, Tensor) else edge_index.device()
         if like is not None and device != like.device:

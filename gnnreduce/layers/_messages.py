@@ -40,7 +40,7 @@ class Messages:
         if self.shift is not None or name == "var" or not self.x.is_floating_point():
             return self.reduce_all([name])[0]
         if name == "mul" and not self._is_bare() and torch.compiler.is_compiling():
-            return self.written().reduce(name)  # Only this form has a short gradient there.
+            return self.materialized().reduce(name)  # Only this form has a short gradient there.
         return reduce_one(self.plan, self.x, self.dim, name, self.weight, self.attr)
 
     def reduce_all(self, names: Sequence[str]) -> list[Tensor]:
@@ -52,8 +52,8 @@ class Messages:
             exact.weight = self.weight  # Already expanded.
             return exact.reduce_all(names)
         if self.shift is not None and "mul" in names:
-            return self.written().reduce_all(names)
-        apart = "var" in names and self._spares_variance()
+            return self.materialized().reduce_all(names)
+        apart = "var" in names and self._needs_separate_variance()
         together = [name for name in names if not (apart and name == "var")]
         values = []
         if together:
@@ -67,7 +67,7 @@ class Messages:
         """Each target's number of messages, shaped to broadcast with a reduction."""
         return along(counts(self.plan), like.dim(), self.dim)
 
-    def written(self) -> "Messages":
+    def materialized(self) -> "Messages":
         """The same messages, with x holding one for each edge."""
         plan, x = self.plan, self.x
         if plan.source is not None:
@@ -82,7 +82,7 @@ class Messages:
 
     def bare(self) -> "Messages":
         """The same messages, each a row of x: a function of x is then one of the messages."""
-        return self if self._is_bare() and self.shift is None else self.written()
+        return self if self._is_bare() and self.shift is None else self.materialized()
 
     def index(self) -> Tensor:
         """A new int64 tensor of each message's target."""
@@ -102,7 +102,7 @@ class Messages:
     def _is_bare(self) -> bool:
         return self.weight is None and self.attr is None
 
-    def _spares_variance(self) -> bool:
+    def _needs_separate_variance(self) -> bool:
         """Whether the kernel's derivative of a variance would write out messages needlessly."""
         if self.plan.source is None or not self._is_bare():
             return False

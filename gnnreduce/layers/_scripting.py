@@ -29,13 +29,13 @@ def scripted_as(other: Callable[..., Any]) -> Callable[[F], F]:
     return mark
 
 
-def disguised(module: Any) -> nn.Module:
+def as_pyg_module_for_script(module: Any) -> nn.Module:
     """`module`, which until scripting ends has no class of ours."""
     own: type = type(module)
     plain = _without_ours(own)
     if plain is not own and isinstance(module, pyg.MessagePassing):
         _generate_propagate(module, plain)
-    module.__class__ = _disguise(own)
+    module.__class__ = _scriptable_class(own)
     return module
 
 
@@ -71,7 +71,7 @@ def _generate_propagate(module: Any, plain: type) -> None:
 
 
 @cache
-def _disguise(own: type) -> type:
+def _scriptable_class(own: type) -> type:
     plain = _without_ours(own)
 
     def __getattribute__(self: Any, name: str) -> Any:

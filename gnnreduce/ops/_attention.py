@@ -174,11 +174,18 @@ def dot_attention(
 
 
 def _attend(
-    graph: Graph | Tensor, score: str, operands: Any, factor: Any, dropout: float, weighed: bool
+    graph: Graph | Tensor,
+    score: str,
+    operands: Any,
+    factor: Any,
+    dropout: float,
+    return_weights: bool,
 ) -> Any:
     value, query = operands[:2]
     check_rows(OPERAND_NAMES[score][0], value)
     check_rows(OPERAND_NAMES[score][1], query, value)
     plan = plan_of(graph, value, value.shape[0], query.shape[0])
-    result = attend(plan, score, *operands, factor=factor, dropout=dropout, with_scores=weighed)
-    return (result.out, result.weights(plan, dropout)) if weighed else result.out
+    result = attend(
+        plan, score, *operands, factor=factor, dropout=dropout, with_scores=return_weights
+    )
+    return (result.out, result.weights(plan, dropout)) if return_weights else result.out

@@ -59,7 +59,7 @@ def group_sizes(groups: Grouping, src: Tensor) -> Tensor:
     return groups.unfold_groups(along(counts(groups.plan), rank, groups.dim))
 
 
-def joinable(src: Tensor) -> Tensor:
+def widened_to_float32(src: Tensor) -> Tensor:
     """`src` in a dtype whose result is not rounded to 16 bits before `out` has joined it."""
     return src.float() if src.dtype in (torch.float16, torch.bfloat16) else src
 
@@ -71,7 +71,7 @@ def reduce_into(groups: Grouping, src: Tensor, reduction: str, out: Tensor) -> T
     if reduction == "mul" and src.is_floating_point():
         return out.copy_(_product_with(groups, src, out))
     if reduction != "mean":
-        result = reduce_groups(groups, joinable(src), reduction)
+        result = reduce_groups(groups, widened_to_float32(src), reduction)
         return out.mul_(result) if reduction == "mul" else out.add_(result)
     sizes = group_sizes(groups, src).clamp(min=1)
     if src.is_complex():
@@ -105,5 +105,7 @@ def extreme_into(
 def _check_dtype(src: Tensor, reduction: str) -> None:
     if src.is_complex() or src.dtype == torch.bool:
         takes = "sum and mean" if src.is_complex() else "sum"
-        raise BadTypeError(f"src has dtype {src.dtype}, which only {takes} take, not {reduction}")
+        raise BadTypeError(
+            f"src has dtype {src.dtype}, which supports only {takes}, not {reduction}"
+        )
     check_real("src", src)

@@ -235,7 +235,7 @@ def segment_reduce(
     if marks is None or (offsets is not None and lengths is not None):
         raise BadValueError("segment_reduce takes exactly one of offsets and lengths")
     if segment_dim(src, marks, name) != 0:
-        raise BadValueError(f"{name} has shape {tuple(marks.shape)}; expected one dim")
+        raise BadValueError(f"{name} has shape {tuple(marks.shape)}; expected a 1-D tensor")
     rows = src.shape[0]
     groups = by_pointer(marks if lengths is None else _offsets(lengths, rows), (), rows, "offsets")
     if not return_arg:

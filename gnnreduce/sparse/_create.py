@@ -93,12 +93,14 @@ def from_csr(
     if indptr.dim() != 1 or indptr.shape[0] == 0 or indices.dim() != 1:
         raise BadValueError(
             f"indptr has shape {tuple(indptr.shape)} and indices {tuple(indices.shape)}; expected "
-            "one dim each, and at least one pointer"
+            "two 1-D tensors, with at least one pointer in indptr"
         )
     lines, entries = indptr.shape[0] - 1, indices.shape[0]
     shape = (lines, size_of(indices)) if shape is None else checked_shape(shape)
     if shape[0] != lines:
-        raise BadValueError(f"indptr has {lines + 1} pointers; expected {shape[0] + 1} for shape")
+        raise BadValueError(
+            f"indptr has {lines + 1} pointers; expected {shape[0] + 1}, to match the given shape"
+        )
     if is_eager(indptr) and (indptr[0] != 0 or indptr[-1] != entries):
         raise BadValueError(
             f"indptr runs from {int(indptr[0])} to {int(indptr[-1])}; expected 0 to {entries}"

@@ -278,7 +278,7 @@ class SparseMatrix:
             >>> A.index_select(0, torch.tensor([2, 0])).to_dense().tolist()
             [[1.0, 0.0], [1.0, 1.0]]
         """
-        return self._along(dim, _selection.rows_of(self._facing(dim), self._val, index))
+        return self._along(dim, _selection.rows_of(self._plan_along(dim), self._val, index))
 
     def range_select(self, dim: Int, index: slice) -> SparseMatrix:
         """Selects a slice of the rows or the columns.
@@ -298,7 +298,7 @@ class SparseMatrix:
         """
         if not isinstance(index, slice):
             raise BadTypeError(f"index is a {type(index).__name__}; expected a slice")
-        ids = range(self._facing(dim).num_targets)[index]
+        ids = range(self._plan_along(dim).num_targets)[index]
         return self.index_select(dim, torch.arange(len(ids)) * ids.step + ids.start)
 
     def sample(
@@ -328,7 +328,7 @@ class SparseMatrix:
             >>> A.sample(0, 1).sum(1)
             tensor([1., 0., 1.])
         """
-        plan = self._facing(dim)
+        plan = self._plan_along(dim)
         return self._along(dim, _selection.sampled(plan, self._val, fanout, ids, replace, bias))
 
     def compact(
@@ -351,7 +351,7 @@ class SparseMatrix:
             >>> smaller.shape, ids
             ((2, 2), tensor([0, 2]))
         """
-        plan, ids = _selection.compacted(self._facing(dim), leading_indices)
+        plan, ids = _selection.compacted(self._plan_along(dim), leading_indices)
         return self._along(dim, (plan, self._val)), ids
 
     def neg(self) -> SparseMatrix:
@@ -401,7 +401,10 @@ class SparseMatrix:
         self._check_alike(other)
         _, ours, theirs = _algebra.overlaid(self._entries, other._entries)
         if not (counts(ours).all() and counts(theirs).all()):
-            raise BadValueError("B has entries at other coordinates than A; A / B needs the same")
+            raise BadValueError(
+                "B has entries at other coordinates than A; A / B needs both to have entries at "
+                "the same coordinates"
+            )
         return self._with(self._val / gather(ours, total(theirs, other._val)))
 
     def __pow__(self, exponent: Any) -> SparseMatrix:
@@ -461,7 +464,7 @@ class SparseMatrix:
     def _with(self, val: Tensor) -> SparseMatrix:
         return SparseMatrix(self._pattern, val, self._diagonal)
 
-    def _facing(self, dim: Int) -> Plan:
+    def _plan_along(self, dim: Int) -> Plan:
         """The pattern, turned so that `dim` runs along its rows."""
         if checks.integer("dim", dim) not in (0, 1):
             raise BadIndexError(f"dim is {dim}; expected 0 or 1")
@@ -478,7 +481,9 @@ class SparseMatrix:
         checks.check_tensor("B", other._val, self._val)
         ours, theirs = ((*m.shape, *m._val.shape[1:]) for m in (self, other))
         if ours != theirs:
-            raise BadValueError(f"B has shape {theirs}, with its values'; expected A's, {ours}")
+            raise BadValueError(
+                f"B has shape {theirs}, counting the axes of its values; expected that of A, {ours}"
+            )
 
     def _join(self, other: Any, op: Callable[[Tensor, Tensor], Tensor]) -> SparseMatrix:
         if not isinstance(other, SparseMatrix):

@@ -17,7 +17,7 @@ def checked_ids(name: str, ids: Tensor, size: int, like: Tensor) -> Tensor:
     """A vector of ids below `size`, on the device of `like`. Negative ones count from the end."""
     check_index(name, ids)
     if ids.dim() != 1:
-        raise BadValueError(f"{name} has shape {tuple(ids.shape)}; expected one dim")
+        raise BadValueError(f"{name} has shape {tuple(ids.shape)}; expected a 1-D tensor")
     ids = ids.to(like.device)
     try:
         return in_range(ids, size, name)

@@ -85,7 +85,7 @@ def test_an_index_that_grows_after_its_size_was_found(monkeypatch):
         return bounds
 
     monkeypatch.setattr(CPU, "scan", scan_and_write)
-    with pytest.raises(ValueError, match="index was written to during the call"):
+    with pytest.raises(ValueError, match="index was changed in place during the call"):
         gr.scatter_sum(torch.ones(3, 16), index, 0)
 
 

@@ -87,10 +87,10 @@ class _Maps(Function):
     def forward(ctx: Any, sources: int, terms: int, *tensors: Any) -> Any:
         inputs, weights = tensors[:sources], tensors[sources : sources + terms]
         needs = ctx.needs_input_grad[2:]
-        is_learned = any(needs[sources : sources + terms])
+        requires_grad = any(needs[sources : sources + terms])
         ctx.sources, ctx.are_given = sources, [each is not None for each in tensors]
         ctx.set_materialize_grads(False)
-        saved: list[Any] = [*inputs] if is_learned else [None] * sources
+        saved: list[Any] = [*inputs] if requires_grad else [None] * sources
         for term, weight in enumerate(weights):
             saved.append(weight if needs[term % sources] else None)
         ctx.save_for_backward(*saved)

@@ -85,8 +85,8 @@ def _sums_pay(value: Tensor, query: Tensor, key: Tensor, attr: Tensor | None) ->
         return False
     if not (value.is_cpu or value.is_cuda):
         return False
-    is_learned = value.requires_grad or query.requires_grad or key.requires_grad
-    return is_learned and (attr is None or not attr.requires_grad)
+    requires_grad = value.requires_grad or query.requires_grad or key.requires_grad
+    return requires_grad and (attr is None or not attr.requires_grad)
 
 
 def _check_operands(plan: Plan, score: str, operands: Any, vector: Tensor | None) -> None:

@@ -36,7 +36,7 @@ def combine_tangent(op: str, a: Any, b: Any, da: Tensor | None, db: Tensor | Non
     return add(None if da is None else da / b, None if db is None else -db * (a / b) / b)
 
 
-class WrittenMessages(ABC):
+class MaterializedMessages(ABC):
     """Some messages written out; a subclass says which, by how it takes and puts elements."""
 
     def __init__(self, x: Tensor, weight: Tensor | None, attr: Tensor | None, op: str) -> None:

@@ -13,7 +13,7 @@ from gnnreduce._base.modes import is_compiled_below, is_differentiated, is_eager
 from gnnreduce._base.plan import Plan, labels_sources
 from gnnreduce._base.reductions import EXTREMES, REDUCTIONS, STATISTICS
 from gnnreduce._base.tensors import accumulator, along, as_dtype, resized
-from gnnreduce._core.primitives.calculus import WrittenMessages, add
+from gnnreduce._core.primitives.calculus import MaterializedMessages, add
 from gnnreduce._core.primitives.elements import (
     GATHER_ELEMENTS,
     SCATTER_ELEMENTS,
@@ -274,7 +274,7 @@ def _to_sources(plan: Plan, grad: Tensor, winners: Tensor, dim: int) -> Tensor:
     return SCATTER_TO_SOURCES(plan, grad, winners, dim)
 
 
-class _Winners(WrittenMessages):
+class _Winners(MaterializedMessages):
     """The message that won each element of a min or max; `arg` holds its edge."""
 
     def __init__(self, plan: Plan, arg: Tensor, operands: Any, dim: int, op: str) -> None:

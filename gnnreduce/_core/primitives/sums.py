@@ -10,7 +10,7 @@ from gnnreduce._base.memo import remember
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, along, pad_like, resized
-from gnnreduce._core.primitives.calculus import WrittenMessages, add, combine_tangent, sum_like
+from gnnreduce._core.primitives.calculus import MaterializedMessages, add, combine_tangent, sum_like
 from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 
@@ -204,7 +204,7 @@ def _mean_weight(plan: Plan, dtype: torch.dtype) -> Tensor:
     )
 
 
-class EdgeMessages(WrittenMessages):
+class EdgeMessages(MaterializedMessages):
     """Every edge's message, written out, for the derivatives that have no fused form."""
 
     def __init__(self, plan: Plan, x: Tensor, weight: Any, attr: Any, dim: int, op: str) -> None:

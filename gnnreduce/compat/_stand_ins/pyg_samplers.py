@@ -68,7 +68,7 @@ def hetero_neighbor_sample(
     relations = []
     for key, rowptr in rowptr_dict.items():
         if key not in col_dict or key not in num_neighbors_dict:
-            raise BadValueError(f"col or num_neighbors has nothing for the edge type {key}")
+            raise BadValueError(f"col or num_neighbors has no entry for the edge type {key}")
         ends = [names.index(name) for name in key[:: 2 if csc else -2]]
         values = [(each or {}).get(key) for each in (edge_time_dict, edge_weight_dict)]
         edges = rowptr, col_dict[key], num_neighbors_dict[key]
@@ -126,7 +126,7 @@ def by_joined_keys(node_types: list[str], edge_types: list[EdgeType], *arguments
     """The operator, whose keys for edge types are `source__relation__target`."""
     types = {"__".join(key): tuple(key) for key in edge_types}
     if missing := types.keys() - arguments[0].keys():
-        raise BadValueError(f"rowptr has nothing for the edge type {min(missing)}")
+        raise BadValueError(f"rowptr has no entry for the edge type {min(missing)}")
     given = list(arguments)
     for at in 0, 1, 3, 5, 7:
         if at < len(given) and given[at] is not None:

@@ -6,7 +6,7 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from gnnreduce.layers._conv.normalised import Normalised
-from gnnreduce.layers._dense import as_if_met
+from gnnreduce.layers._dense import promote_dtype
 from gnnreduce.layers._edges import Adjacency, for_pyg
 
 
@@ -53,7 +53,7 @@ class APPNP(pyg.APPNP, Normalised):
         Returns:
             The smoothed features, with the shape of `x`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_weight)
         plan, weight = self._plan_and_weights(x, edge_index, edge_weight)
         teleport = self.alpha * x
@@ -67,4 +67,4 @@ class APPNP(pyg.APPNP, Normalised):
                 x = torch.addcmul(teleport, spread, 1 - self.alpha)
             else:
                 x = torch.add(teleport, spread, alpha=1 - self.alpha)
-        return as_if_met(x, edge_weight)
+        return promote_dtype(x, edge_weight)

@@ -13,7 +13,7 @@ from gnnreduce._base.plan import Plan
 from gnnreduce._core import Attended, at_most, by_target_without_loops, reduce_one, with_self_loops
 from gnnreduce.layers._aggregation import aggregate, reduction_of
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._dense import as_if_met, plain_weight, through_each
+from gnnreduce.layers._dense import call_linears, plain_weight, promote_dtype
 from gnnreduce.layers._edges import Adjacency, check_edge_values, edge_index_of, is_sparse
 from gnnreduce.layers._messages import Messages
 
@@ -31,7 +31,7 @@ class Attending(Convolution):
         for linear in linears:
             plain_weight(linear, x, name)
         shape = x.shape[0], self.heads, self.out_channels
-        return [out.reshape(shape) for out in through_each(linears, x)]
+        return [out.reshape(shape) for out in call_linears(linears, x)]
 
     def _edge_features(self, plan: Plan, given: Any, values: Tensor | None) -> Tensor | None:
         """The caller's edge features or a sparse matrix's vector values, checked."""
@@ -97,7 +97,7 @@ class Attending(Convolution):
     ) -> Any:
         """The end of `forward` in both versions of GAT."""
         out = self._merged(result.out if self._sums() else self._reweighted(plan, result, value))
-        out = as_if_met(out, vector)
+        out = promote_dtype(out, vector)
         if residual is not None:
             out = out + residual
         if self.bias is not None:

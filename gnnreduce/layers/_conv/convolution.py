@@ -14,7 +14,14 @@ from gnnreduce._base.torch_private import inlined_or_eager
 from gnnreduce._core import SUM, mapped, sum_of_mapped
 from gnnreduce._fusion import unrecorded
 from gnnreduce.layers._aggregation import aggregate, reduction_of
-from gnnreduce.layers._dense import add_bias, is_plain, maps_first, plain_weight, spared, through
+from gnnreduce.layers._dense import (
+    add_bias,
+    call_module,
+    clone_if_saved,
+    is_plain_linear,
+    linear_goes_first,
+    plain_weight,
+)
 from gnnreduce.layers._edges import (
     Adjacency,
     InParts,
@@ -31,7 +38,7 @@ _STEPS = ("message", "aggregate", "update", "edge_update", "message_and_aggregat
 
 
 class Convolution(MessagePassing):
-    """A layer whose `forward` goes straight to the kernels, unless `_defers` says otherwise."""
+    """A layer whose `forward` goes straight to the kernels, unless `_needs_pyg_forward`."""
 
     # As the layer of ours has them, which `forward` knows.
     _known_steps: ClassVar[tuple[Any, ...]] = ()
@@ -48,7 +55,7 @@ class Convolution(MessagePassing):
                 cls.forward = inlined_or_eager(unrecorded(cls.forward))
         cls._is_customised = steps != cls._known_steps
 
-    def _defers(self, edge_index: Any, x: Any) -> bool:
+    def _needs_pyg_forward(self, edge_index: Any, x: Any) -> bool:
         """Whether the namesake's `forward` must run, so that each step of it is called."""
         if is_dynamo_compiling():
             leave_inductor(edge_index, [x])
@@ -64,7 +71,7 @@ class Convolution(MessagePassing):
 
     def _takes_parts(self) -> bool:
         is_ours = type(self).forward.__module__.startswith("gnnreduce.layers.")
-        return self._only_aggregates and is_ours and not self._defers(None, None)
+        return self._only_aggregates and is_ours and not self._needs_pyg_forward(None, None)
 
     @property
     def _is_reversed(self) -> bool:
@@ -111,7 +118,7 @@ class Convolution(MessagePassing):
         is_linear = reduction_of(self.aggr_module) in ("sum", "mean")
         return is_linear and self.node_dim % x.dim() != x.dim() - 1
 
-    def _mapped_aggregate(
+    def _linear_of_aggregate(
         self,
         linear: Any,
         plan: Plan,
@@ -123,22 +130,24 @@ class Convolution(MessagePassing):
         """`linear` of `hops` aggregations, in the cheaper order, plus `root[0](root[1])`."""
         matrix = plain_weight(linear, x) if self._commutes(x) else None
         first = matrix is not None and (
-            x.layout != torch.strided or maps_first(plan, matrix.shape[1], matrix.shape[0])
+            x.layout != torch.strided or linear_goes_first(plan, matrix.shape[1], matrix.shape[0])
         )
         if first:
             assert matrix is not None
-            x = mapped(x if root is not None and root[1] is x else spared(x, matrix), matrix)
+            x = mapped(
+                x if root is not None and root[1] is x else clone_if_saved(x, matrix), matrix
+            )
         for _ in range(hops):
             x = self._aggregated(plan, x, weight)
         # Under autocast, the bias has the map's dtype.
         bias = linear.bias.to(x.dtype) if first and linear.bias is not None else None
         if root is None:
-            return add_bias(x, bias) if first else through(linear, x)
+            return add_bias(x, bias) if first else call_module(linear, x)
         root_linear, own = root
         of_own = plain_weight(root_linear, own)
         if of_own is not None and root_linear.bias is None and own.shape[:-1] == x.shape[:-1]:
             if first:
                 return add_bias(x, mapped(own, of_own, bias))
-            if is_plain(linear):
+            if is_plain_linear(linear):
                 return sum_of_mapped((x, own), (linear.weight, of_own), linear.bias)
         return (add_bias(x, bias) if first else linear(x)) + root_linear(own)

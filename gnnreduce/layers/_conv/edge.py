@@ -9,12 +9,12 @@ from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadTypeError
 from gnnreduce._base.modes import is_eager
-from gnnreduce._base.torch_private import is_watched
+from gnnreduce._base.torch_private import has_hooks
 from gnnreduce._core import differences_are_large
 from gnnreduce._fusion import call_recorded
 from gnnreduce.layers._aggregation import aggregate
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._dense import is_plain, spared
+from gnnreduce.layers._dense import clone_if_saved, is_plain_linear
 from gnnreduce.layers._edges import Adjacency, Features, as_pair, for_pyg
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._passing.arguments import Arguments
@@ -60,7 +60,7 @@ class EdgeConv(pyg.EdgeConv, Convolution):
         Returns:
             A row for each target, as wide as the output of `nn`.
         """
-        if self._defers(edge_index, x) or self.decomposed_layers > 1:
+        if self._needs_pyg_forward(edge_index, x) or self.decomposed_layers > 1:
             return super().forward(x, for_pyg(edge_index))
         left, right = as_pair(x)
         if left is None or right is None:
@@ -69,7 +69,7 @@ class EdgeConv(pyg.EdgeConv, Convolution):
         width = left.shape[-1]
         if (
             not steps
-            or not is_plain(steps[0])
+            or not is_plain_linear(steps[0])
             or not steps[0].weight.shape[1] == 2 * width == 2 * right.shape[-1]
             or self.node_dim in (-1, left.dim() - 1)
             or not self._may_separate(edge_index, left, right)
@@ -77,8 +77,8 @@ class EdgeConv(pyg.EdgeConv, Convolution):
             return self.propagate(edge_index, x=(left, right))
 
         of_own, of_difference = steps[0].weight.split(width, 1)
-        copy = spared(left, of_own)
-        left, right = copy, copy if right is left else spared(right, of_own)
+        copy = clone_if_saved(left, of_own)
+        left, right = copy, copy if right is left else clone_if_saved(right, of_own)
         sources = functional.linear(left, of_difference)
         targets = functional.linear(right, of_own - of_difference, steps[0].bias)
         pair = sources, targets
@@ -111,5 +111,5 @@ class EdgeConv(pyg.EdgeConv, Convolution):
     def _network_steps(self) -> list[Any]:
         network = self.nn
         if type(network) is nn.Sequential:
-            return [] if is_watched(network) else list(network)
+            return [] if has_hooks(network) else list(network)
         return [network]

@@ -11,7 +11,7 @@ from torch_geometric import nn as pyg
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._core import attend, each_mapped
 from gnnreduce.layers._conv.attending import Attending
-from gnnreduce.layers._dense import plain_weight, through
+from gnnreduce.layers._dense import call_module, plain_weight
 from gnnreduce.layers._edges import Adjacency, Features, Size, as_pair, for_pyg
 
 
@@ -81,11 +81,11 @@ class GATConv(pyg.GATConv, Attending):
             result is `(out, (edges, weights))`. There `edges` includes the self-loops, and
             `weights` has the shape `(edges, heads)`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             graph = for_pyg(edge_index)
             return super().forward(x, graph, edge_attr, size, return_attention_weights)
         left, right = as_pair(x)
-        residual = None if self.res is None or right is None else through(self.res, right)
+        residual = None if self.res is None or right is None else call_module(self.res, right)
         shared = self.lin
         own: Tensor | None = None
         if shared is not None and isinstance(x, Tensor):
@@ -211,10 +211,10 @@ class GATv2Conv(pyg.GATv2Conv, Attending):
         Returns:
             The new features, and the weights if they were asked for, as from `GATConv`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
         left, right = as_pair(x)
-        residual = None if self.res is None or right is None else through(self.res, right)
+        residual = None if self.res is None or right is None else call_module(self.res, right)
         if not isinstance(x, Tensor):
             value, own = self._split_heads(self.lin_l, left), self._split_heads(self.lin_r, right)
         elif self.share_weights:
@@ -224,7 +224,7 @@ class GATv2Conv(pyg.GATv2Conv, Attending):
         plan, values = self._plan_between(edge_index, (value, own))
         plan, attr = self._looped(plan, self._edge_features(plan, edge_attr, values))
         if attr is not None and self.lin_edge is None:
-            raise BadValueError("edge_attr is given; expected a layer that was built with edge_dim")
+            raise BadValueError("edge_attr is given, but the layer was built without edge_dim")
         result = attend(
             plan,
             "mixed",

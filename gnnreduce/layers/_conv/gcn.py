@@ -6,7 +6,7 @@ from torch_geometric import nn as pyg
 
 from gnnreduce._core import mapped
 from gnnreduce.layers._conv.normalised import Normalised
-from gnnreduce.layers._dense import as_if_met, maps_first, plain_weight
+from gnnreduce.layers._dense import linear_goes_first, plain_weight, promote_dtype
 from gnnreduce.layers._edges import Adjacency, for_pyg
 
 
@@ -57,7 +57,7 @@ class GCNConv(pyg.GCNConv, Normalised):
         Returns:
             The new features, of shape `(nodes, out_channels)`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_weight)
         plan, weight = self._plan_and_weights(
             x, edge_index, edge_weight, 2.0 if self.improved else 1.0
@@ -67,7 +67,7 @@ class GCNConv(pyg.GCNConv, Normalised):
         if matrix is None:
             out = self._aggregated(plan, linear(x), weight, bias)
         elif (
-            maps_first(plan, matrix.shape[1], matrix.shape[0])
+            linear_goes_first(plan, matrix.shape[1], matrix.shape[0])
             or linear.bias is not None
             or x.layout != torch.strided
             or not self._commutes(x)
@@ -75,4 +75,4 @@ class GCNConv(pyg.GCNConv, Normalised):
             out = self._aggregated(plan, mapped(x, matrix, linear.bias), weight, bias)
         else:
             out = mapped(self._aggregated(plan, x, weight), matrix, bias)
-        return as_if_met(out, bias, None if weight is None else x, edge_weight)
+        return promote_dtype(out, bias, None if weight is None else x, edge_weight)

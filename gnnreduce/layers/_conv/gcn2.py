@@ -8,7 +8,7 @@ from gnnreduce._base.checks import check_tensor
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._core import mapped, sum_of_mapped
 from gnnreduce.layers._conv.normalised import Normalised
-from gnnreduce.layers._dense import spared
+from gnnreduce.layers._dense import clone_if_saved
 from gnnreduce.layers._edges import Adjacency, for_pyg
 
 
@@ -57,7 +57,7 @@ class GCN2Conv(pyg.GCN2Conv, Normalised):
         Returns:
             The new features, of shape `(nodes, channels)`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, x_0, for_pyg(edge_index), edge_weight)
         plan, weight = self._plan_and_weights(x, edge_index, edge_weight)
         check_tensor("x_0", x_0, x)
@@ -78,7 +78,7 @@ class GCN2Conv(pyg.GCN2Conv, Normalised):
         if self.weight2 is None:
             return mapped(torch.lerp(spread, initial.to(spread.dtype), self.alpha), first)
         weights = (1 - self.alpha) * first, self.alpha * self._identity_mapping(self.weight2)
-        return sum_of_mapped((spread, spared(initial, self.weight2)), weights, None)
+        return sum_of_mapped((spread, clone_if_saved(initial, self.weight2)), weights, None)
 
     def _identity_mapping(self, weight: Tensor) -> Tensor:
         identity = torch.eye(self.channels, dtype=weight.dtype, device=weight.device)

@@ -9,7 +9,7 @@ from torch_geometric import nn as pyg
 from gnnreduce._base.modes import is_differentiated
 from gnnreduce.layers._aggregation import reduction_of
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._dense import can_overwrite, through
+from gnnreduce.layers._dense import call_module, can_overwrite
 from gnnreduce.layers._edges import (
     Adjacency,
     Features,
@@ -61,12 +61,12 @@ class GINConv(pyg.GINConv, Convolution):
         Returns:
             The output of `nn`, with a row for each target.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), size)
         x = as_pair(x)
         plan, values = self._plan_between(edge_index, x, size)
         weight = checked_weight(fused_weights(self, edge_index, values), plan)
-        return through(self.nn, _add_own(self, self._aggregated(plan, x[0], weight), x[1]))
+        return call_module(self.nn, _add_own(self, self._aggregated(plan, x[0], weight), x[1]))
 
 
 class GINEConv(pyg.GINEConv, Convolution):
@@ -115,7 +115,7 @@ class GINEConv(pyg.GINEConv, Convolution):
         Returns:
             The output of `nn`, with a row for each target.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, size)
         x = as_pair(x)
         plan, values = self._plan_between(edge_index, x, size)
@@ -123,7 +123,7 @@ class GINEConv(pyg.GINEConv, Convolution):
         if not isinstance(given, Tensor) or given.dim() <= 2:
             check_edge_values("edge_attr", given, plan)
         out = self.propagate(edge_index, x=x, edge_attr=edge_attr, size=size)
-        return through(self.nn, _add_own(self, out, x[1]))
+        return call_module(self.nn, _add_own(self, out, x[1]))
 
 
 def _add_own(layer: Any, out: Tensor, own: Tensor | None) -> Tensor:

@@ -38,8 +38,8 @@ class Normalised(Convolution):
         """The plan and the weights as they came. A sparse matrix's values are its weights."""
         if isinstance(x, (tuple, list)):
             raise BadValueError(
-                f"x is a pair, but {type(self).__name__} takes no bipartite graph; use SAGEConv "
-                "or GraphConv"
+                f"x is a pair, but {type(self).__name__} does not support bipartite graphs; use "
+                "SAGEConv or GraphConv"
             )
         if not isinstance(x, Tensor):
             raise BadTypeError(f"x is a {type(x).__name__}; expected a tensor")

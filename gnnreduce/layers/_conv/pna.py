@@ -11,10 +11,10 @@ from torch_geometric import nn as pyg
 from gnnreduce._base.checks import check_tensor
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._base.torch_private import is_watched
-from gnnreduce.layers._aggregation import aggregate, in_pygs_words
+from gnnreduce._base.torch_private import has_hooks
+from gnnreduce.layers._aggregation import aggregate, with_pyg_aggr_names
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._dense import is_plain, spared
+from gnnreduce.layers._dense import clone_if_saved, is_plain_linear
 from gnnreduce.layers._edges import Adjacency, check_edge_values, for_pyg
 from gnnreduce.layers._messages import Messages
 
@@ -68,7 +68,7 @@ class PNAConv(pyg.PNAConv, Convolution):
     def __init__(
         self, in_channels: int, out_channels: int, aggregators: Any, *args: Any, **kwargs: Any
     ) -> None:
-        names = in_pygs_words(aggregators)
+        names = with_pyg_aggr_names(aggregators)
         pyg.PNAConv.__init__(self, in_channels, out_channels, names, *args, **kwargs)
 
     def forward(self, x: Tensor, edge_index: Adjacency, edge_attr: Tensor | None = None) -> Tensor:
@@ -82,7 +82,7 @@ class PNAConv(pyg.PNAConv, Convolution):
         Returns:
             The new features, of shape `(nodes, out_channels)`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr)
         check_tensor("x", x)
         width = self.F_in * (self.towers if self.divide_input else 1)
@@ -94,12 +94,12 @@ class PNAConv(pyg.PNAConv, Convolution):
         if self.edge_dim:
             check_edge_values("edge_attr", edge_attr, plan)
         elif edge_attr is not None:
-            raise BadValueError("edge_attr is given; expected a layer that was built with edge_dim")
+            raise BadValueError("edge_attr is given, but the layer was built without edge_dim")
 
         towers = x.unflatten(1, (-1, self.F_in)).expand(-1, self.towers, -1)
         in_blocks = self._wants_blocks() or (edge_attr is not None and self.chunk_size is not None)
         if self._is_separable() and not in_blocks:
-            rows = spared(towers, self.pre_nns[0][0].weight)
+            rows = clone_if_saved(towers, self.pre_nns[0][0].weight)
             out = aggregate(self.aggr_module, self._separated(plan, rows, edge_attr), 0)
         else:
             out = self.propagate(edge_index, x=towers, edge_attr=edge_attr)
@@ -113,8 +113,8 @@ class PNAConv(pyg.PNAConv, Convolution):
         return all(
             type(pre) is nn.Sequential
             and len(pre) == 1
-            and not is_watched(pre)
-            and is_plain(pre[0])
+            and not has_hooks(pre)
+            and is_plain_linear(pre[0])
             for pre in self.pre_nns
         )
 

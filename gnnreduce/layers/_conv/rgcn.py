@@ -13,7 +13,7 @@ from gnnreduce._base.tensors import accumulator
 from gnnreduce._core import Relations, gather, index_plan, total
 from gnnreduce.layers._aggregation import AttentionalAggregation, reduction_of, rule_of
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._dense import add_bias, as_if_met, maps_first, spared
+from gnnreduce.layers._dense import add_bias, clone_if_saved, linear_goes_first, promote_dtype
 from gnnreduce.layers._edges import Adjacency, as_pair, check_edge_values, for_pyg
 
 
@@ -65,7 +65,7 @@ class RGCNConv(pyg.RGCNConv, Convolution):
             The new features, of shape `(targets, out_channels)`.
         """
         # These aggregations run code that may depend on which edges it is given together.
-        if self._defers(edge_index, x) or rule_of(self.aggr_module) in (
+        if self._needs_pyg_forward(edge_index, x) or rule_of(self.aggr_module) in (
             None,
             AttentionalAggregation,
         ):
@@ -98,7 +98,7 @@ class RGCNConv(pyg.RGCNConv, Convolution):
             out = torch.addmm(out, own, self.root)
         elif self.root is not None:
             out = out + _rows(self.root, own)
-        return as_if_met(add_bias(out, self.bias), self.weight)
+        return promote_dtype(add_bias(out, self.bias), self.weight)
 
     def _of_features(self, relations: Relations, x: Tensor, weight: Tensor) -> Tensor:
         if x.dim() != 2 or x.shape[1] != self.in_channels_l:
@@ -119,10 +119,10 @@ class RGCNConv(pyg.RGCNConv, Convolution):
         if self.num_blocks is not None:
             found_all = self._by_relation(relations, x).unflatten(2, weight.shape[1:3])
             return torch.einsum("nrbi,rbio->nbo", found_all, weight).flatten(1).clone()
-        if reduction in ("sum", "mean") and maps_first(plan, x.shape[1], self.out_channels):
-            mapped_all = (x if self.root is not None else spared(x, weight)) @ weight.transpose(
-                0, 1
-            ).flatten(1)
+        if reduction in ("sum", "mean") and linear_goes_first(plan, x.shape[1], self.out_channels):
+            mapped_all = (
+                x if self.root is not None else clone_if_saved(x, weight)
+            ) @ weight.transpose(0, 1).flatten(1)
             return self._of_mapped(relations, mapped_all.unflatten(1, (count, -1)))
         return self._by_relation(relations, x).flatten(1) @ weight.flatten(0, 1)
 

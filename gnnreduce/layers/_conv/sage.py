@@ -5,7 +5,7 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from gnnreduce.layers._conv.convolution import Convolution
-from gnnreduce.layers._dense import through
+from gnnreduce.layers._dense import call_module
 from gnnreduce.layers._edges import (
     Adjacency,
     Features,
@@ -64,15 +64,15 @@ class SAGEConv(pyg.SAGEConv, Convolution):
         Returns:
             The new features, of shape `(targets, out_channels)`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), size)
         neighbours, own = as_pair(x)
         if self.project:
-            neighbours = through(self.lin, neighbours).relu()
+            neighbours = call_module(self.lin, neighbours).relu()
         plan, values = self._plan_between(edge_index, (neighbours, own), size)
         weight = checked_weight(fused_weights(self, edge_index, values), plan)
         root = (self.lin_r, own) if self.root_weight and own is not None else None
-        out = self._mapped_aggregate(self.lin_l, plan, neighbours, weight, root=root)
+        out = self._linear_of_aggregate(self.lin_l, plan, neighbours, weight, root=root)
         return functional.normalize(out, dim=-1) if self.normalize else out
 
 
@@ -124,7 +124,7 @@ class GraphConv(pyg.GraphConv, Convolution):
         Returns:
             The new features, of shape `(targets, out_channels)`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_weight, size)
         x = as_pair(x)
         plan, values = self._plan_between(edge_index, x, size)
@@ -132,4 +132,4 @@ class GraphConv(pyg.GraphConv, Convolution):
             edge_weight = values
         weight = checked_weight(edge_weight, plan)
         root = None if x[1] is None else (self.lin_root, x[1])
-        return self._mapped_aggregate(self.lin_rel, plan, x[0], weight, root=root)
+        return self._linear_of_aggregate(self.lin_rel, plan, x[0], weight, root=root)

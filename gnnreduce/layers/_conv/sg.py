@@ -7,7 +7,7 @@ from torch_geometric import nn as pyg
 from gnnreduce._base.modes import is_eager
 from gnnreduce._core import is_captured
 from gnnreduce.layers._conv.normalised import Normalised
-from gnnreduce.layers._dense import through
+from gnnreduce.layers._dense import call_module
 from gnnreduce.layers._edges import Adjacency, InParts, for_pyg
 
 
@@ -56,19 +56,19 @@ class SGConv(pyg.SGConv, Normalised):
         Returns:
             The new features, of shape `(nodes, out_channels)`.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_weight)
-        is_learned = isinstance(edge_weight, Tensor) and edge_weight.requires_grad
+        requires_grad = isinstance(edge_weight, Tensor) and edge_weight.requires_grad
         is_whole = not isinstance(edge_index, InParts)
-        if self._cached_x is not None and is_whole and not is_learned:
-            return through(self.lin, self._cached_x.detach())
+        if self._cached_x is not None and is_whole and not requires_grad:
+            return call_module(self.lin, self._cached_x.detach())
         plan, weight = self._normalised(x, edge_index, edge_weight)
         if self.K == 0:
-            return through(self.lin, x)
-        if not (self.cached and is_whole) or is_learned:
+            return call_module(self.lin, x)
+        if not (self.cached and is_whole) or requires_grad:
             if self._cached_x is not None and is_whole:
                 self._cached_x = None
-            return self._mapped_aggregate(self.lin, plan, x, weight, self.K)
+            return self._linear_of_aggregate(self.lin, plan, x, weight, self.K)
         for _ in range(self.K):
             x = self._aggregated(plan, x, weight)
         if torch.compiler.is_compiling():
@@ -76,4 +76,4 @@ class SGConv(pyg.SGConv, Normalised):
         elif is_eager(x) and not is_captured(x):
             with torch.inference_mode(False):
                 self._cached_x = x.clone() if x.is_inference() else x.detach()
-        return through(self.lin, x)
+        return call_module(self.lin, x)

@@ -10,7 +10,7 @@ from torch_geometric.typing import SparseTensor
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._core import attend
 from gnnreduce.layers._conv.attending import Attending
-from gnnreduce.layers._dense import as_if_met, through
+from gnnreduce.layers._dense import call_module, promote_dtype
 from gnnreduce.layers._edges import Adjacency, Features, as_pair, for_pyg
 
 
@@ -71,7 +71,7 @@ class TransformerConv(pyg.TransformerConv, Attending):
             `(out, (edge_index, weights))`, where `weights` has the shape `(edges, heads)` and is
             taken before dropout.
         """
-        if self._defers(edge_index, x):
+        if self._needs_pyg_forward(edge_index, x):
             return super().forward(x, for_pyg(edge_index), edge_attr, return_attention_weights)
         neighbours, own = as_pair(x)
         if isinstance(x, Tensor):
@@ -83,7 +83,7 @@ class TransformerConv(pyg.TransformerConv, Attending):
         attr, projected = self._edge_features(plan, edge_attr, values), None
         if self.lin_edge is not None:
             if attr is None:
-                raise BadValueError("edge_attr is None; expected it, as the layer has an edge_dim")
+                raise BadValueError("edge_attr is None, but the layer was built with edge_dim")
             attr = attr.unsqueeze(1) if attr.dim() == 1 else attr
             attr = projected = self._split_heads(self.lin_edge, attr, "edge_attr")
 
@@ -102,12 +102,12 @@ class TransformerConv(pyg.TransformerConv, Attending):
             with_scores=with_weights or not is_fused,
         )
         out = self._merged(result.out if is_fused else self._reweighted(plan, result, value, attr))
-        out = as_if_met(out, attr)
+        out = promote_dtype(out, attr)
         if out.is_cuda and torch.is_autocast_enabled("cuda"):  # There PyG's softmax is in float32.
             out = out.to(torch.promote_types(out.dtype, torch.float32))
         if self.root_weight:
             assert own is not None
-            out = self._with_skip(out, through(self.lin_skip, own))
+            out = self._with_skip(out, call_module(self.lin_skip, own))
         elif out.requires_grad:
             out = out.clone()  # The kernel's gradient needs its result, and callers write to ours.
         if with_weights and isinstance(edge_index, SparseTensor):

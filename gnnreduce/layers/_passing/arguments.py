@@ -99,7 +99,7 @@ class Arguments:
             argument = name[:-2] if name[-2:] in ("_i", "_j") else name
             raise BadTypeError(
                 f"{type(self.layer).__name__}.{method} takes {name}; expected a keyword argument "
-                f"{argument} in the call that leads to it"
+                f"{argument} in the call of propagate or edge_updater"
             )
         return default
 

@@ -20,19 +20,19 @@ from gnnreduce._fusion import recorded
 from gnnreduce.layers._aggregation import (
     aggregate,
     grouped,
-    in_pygs_words,
     keeps_input,
+    needs_materialized_messages,
     reduction_of,
     rule_of,
-    writes_out,
+    with_pyg_aggr_names,
 )
-from gnnreduce.layers._edges import Adjacency, Size, are_few, for_pyg, is_sparse, node_axis
+from gnnreduce.layers._edges import Adjacency, Size, for_pyg, has_few_edges, is_sparse, node_axis
 from gnnreduce.layers._messages import Messages
 from gnnreduce.layers._passing.arguments import Arguments
 from gnnreduce.layers._passing.chunks import over_blocks
 from gnnreduce.layers._passing.inductor import leave_inductor
 from gnnreduce.layers._passing.recognition import is_from_pyg
-from gnnreduce.layers._scripting import disguised
+from gnnreduce.layers._scripting import as_pyg_module_for_script
 
 _STEPS = ("message", "aggregate", "update")
 
@@ -95,7 +95,7 @@ class MessagePassing(pyg.MessagePassing):
         chunk_size: int | None = None,
     ) -> None:
         super().__init__(
-            in_pygs_words(aggr),
+            with_pyg_aggr_names(aggr),
             aggr_kwargs=aggr_kwargs,
             flow=flow,
             node_dim=node_dim,
@@ -200,7 +200,7 @@ class MessagePassing(pyg.MessagePassing):
         """
         if rule_of(self.aggr_module) is None or inputs.dtype not in DTYPES:
             return super().aggregate(inputs, index, ptr, dim_size)
-        if are_few(index) and is_eager(inputs) and inputs.dtype is torch.float32 and dim_size:
+        if has_few_edges(index) and is_eager(inputs) and inputs.dtype is torch.float32 and dim_size:
             name = reduction_of(self.aggr_module)
             if name in ("sum", "mean") and self.node_dim % inputs.dim() == 0:
                 sums = inputs.new_zeros(dim_size, *inputs.shape[1:]).index_add_(0, index, inputs)
@@ -213,7 +213,7 @@ class MessagePassing(pyg.MessagePassing):
         """PyG would replace `propagate` here, with one that it generates."""
 
     def __prepare_scriptable__(self) -> Any:
-        return disguised(self)
+        return as_pyg_module_for_script(self)
 
     def _is_observed(self) -> bool:
         """Whether PyG's own path must run, for an explainer or a hook."""
@@ -256,7 +256,7 @@ class MessagePassing(pyg.MessagePassing):
 
     def _wants_blocks(self) -> bool:
         """Whether a recipe for the messages would be written out whole, despite `chunk_size`."""
-        return self._chunk_size is not None and writes_out(self.aggr_module)
+        return self._chunk_size is not None and needs_materialized_messages(self.aggr_module)
 
     def _has_own_message(self) -> bool:
         return type(self).message is not pyg.MessagePassing.message or "message" in self.__dict__
@@ -301,7 +301,7 @@ class MessagePassing(pyg.MessagePassing):
                 values = arguments.for_method("aggregate", values)
                 return self.aggregate(inputs, **values)
             del values  # The recorder takes what is still held to be needed again.
-            return self._reduce_written(plan, inputs)
+            return self._reduce_materialized(plan, inputs)
 
         def rows_of(block: Chunk, out: Any) -> Tensor:
             name = "the result of aggregate"
@@ -316,7 +316,7 @@ class MessagePassing(pyg.MessagePassing):
         def step(block: Chunk, values: dict[str, Any]) -> Any:
             inputs = message(**{name: values[name] for name in arguments.names("message")})
             if not own:
-                return self._reduce_written(block.plan, inputs)
+                return self._reduce_materialized(block.plan, inputs)
             extra = {name: values[name] for name in arguments.names("aggregate")}
             return tree_map(partial(rows_of, block), self.aggregate(inputs, **extra))
 
@@ -324,7 +324,7 @@ class MessagePassing(pyg.MessagePassing):
         wanted = {name: method for method in methods for name in arguments.names(method)}
         return over_blocks(self, arguments, wanted, step)
 
-    def _reduce_written(self, plan: Plan, inputs: Any) -> Tensor:
+    def _reduce_materialized(self, plan: Plan, inputs: Any) -> Tensor:
         checks.check_tensor("the result of message", inputs, plan.target.tensor)
         dim = node_axis("the result of message", inputs, self.node_dim)
         if inputs.shape[dim] != plan.num_edges:

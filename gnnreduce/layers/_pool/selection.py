@@ -13,7 +13,7 @@ from gnnreduce._base.checks import check_row_count, check_rows, check_tensor
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator, along
-from gnnreduce._base.torch_private import is_watched
+from gnnreduce._base.torch_private import has_hooks
 from gnnreduce._core import counts, gather, index_plan, reduce_one, softmax
 from gnnreduce.layers._aggregation import by_index
 from gnnreduce.layers._conv.sage import GraphConv
@@ -25,7 +25,7 @@ from gnnreduce.layers._edges import (
     stated_sizes,
 )
 from gnnreduce.layers._passing.message_passing import MessagePassing
-from gnnreduce.layers._scripting import disguised
+from gnnreduce.layers._scripting import as_pyg_module_for_script
 
 # x, edge_index, edge_attr and batch of the smaller graphs, and the kept nodes' old ids and scores.
 Pooled = tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor, Tensor]
@@ -93,7 +93,7 @@ class TopKPooling(pyg.TopKPooling):
         return _pool(self, x, edge_index, edge_attr, batch, x if attn is None else attn)
 
     def __prepare_scriptable__(self) -> Any:
-        return disguised(_with_whole_ratio(self))
+        return as_pyg_module_for_script(_with_whole_ratio(self))
 
 
 class SAGPooling(pyg.SAGPooling):
@@ -178,7 +178,7 @@ class SAGPooling(pyg.SAGPooling):
             self.select.weight.data.abs_()
 
     def __prepare_scriptable__(self) -> Any:
-        return disguised(_with_whole_ratio(self))
+        return as_pyg_module_for_script(_with_whole_ratio(self))
 
 
 def _with_whole_ratio(layer: Any) -> Any:
@@ -193,7 +193,7 @@ def _is_customised(layer: Any) -> bool:
     """Whether the layer's two stages must be called, as they are not PyG's or have hooks."""
     select, connect = layer.select, layer.connect
     is_standard = type(select) is SelectTopK and type(connect) is FilterEdges
-    return not is_standard or is_watched(select) or is_watched(connect)
+    return not is_standard or has_hooks(select) or has_hooks(connect)
 
 
 def _pool(

@@ -31,7 +31,7 @@ _ENTRIES = "(Tensor, Tensor, Tensor?)"
 def id_vector(name: str, ids: Tensor, like: Tensor | None = None) -> Tensor:
     checks.check_index(name, ids, like)
     if ids.dim() != 1:
-        raise BadValueError(f"{name} has shape {tuple(ids.shape)}; expected one dim")
+        raise BadValueError(f"{name} has shape {tuple(ids.shape)}; expected a 1-D tensor")
     # PyG's Index would send every later call through the dispatcher.
     return (ids.as_tensor() if hasattr(ids, "as_tensor") else ids).long().contiguous()
 
@@ -94,7 +94,9 @@ def checked_entries(
         rowptr = id_vector("rowptr", rowptr, col)
         _core.check_pointers("rowptr", rowptr, len(col))
         if rows not in (None, len(rowptr) - 1):
-            raise BadValueError(f"rowptr has {len(rowptr)} pointers; expected {rows} rows and one")
+            raise BadValueError(
+                f"rowptr has {len(rowptr)} pointers; expected {rows + 1}, for {rows} rows"
+            )
         rows = len(rowptr) - 1
     elif rows is None:
         rows = _core.size_of(row)  # type: ignore[arg-type]

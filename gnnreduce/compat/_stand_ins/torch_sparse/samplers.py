@@ -133,11 +133,13 @@ def _hgt_sample(
         sources = [name for name in names if key.startswith(name + "__")]
         targets = [name for name in names if key.endswith("__" + name)]
         if not (sources and targets and key in row):
-            raise BadValueError(f"num_samples or row lacks what the edge type {key} needs")
+            raise BadValueError(
+                f"the edge type {key} needs an entry in row, and its node types in num_samples"
+            )
         ends = (names.index(max(some, key=len)) for some in (sources, targets))
         relations.append(Relation._make([*ends, indptr, row[key], [], None, None, f"[{key!r}]"]))
     if missing := seeds.keys() - counts.keys():
-        raise BadValueError(f"num_samples has nothing for the node type {min(missing)}")
+        raise BadValueError(f"num_samples has no entry for the node type {min(missing)}")
     kinds = [Kind(seeds.get(name), label=f"[{name!r}]") for name in names]
     nodes, graphs = draw_by_budget(kinds, relations, list(counts.values()), hops)
     parts = [(each.columns, each.rows(), each.positions) for each in graphs]
