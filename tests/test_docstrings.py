@@ -38,24 +38,16 @@ def with_members(name, value):
         is_code = inspect.isfunction(member) or isinstance(
             member, (property, classmethod, staticmethod)
         )
-        if is_code and not key.startswith("_") and is_ours(getattr(value, key)):
+        if is_code and not key.startswith("_"):
             yield f"{name}.{key}", getattr(value, key)
 
 
-def is_ours(member):
-    """False for the methods that PyG generates and sets on a class."""
-    return getattr(member, "fget", member).__module__.startswith("gnnreduce")
-
-
 def arguments_of(value):
-    if not callable(value) or (
-        inspect.isclass(value) and value.__init__ is torch.nn.Module.__init__
-    ):
+    if inspect.isclass(value) and value.__init__ is not object.__init__:
+        value = value.__init__
+    if isinstance(value, property) or value is torch.nn.Module.__init__:
         return []
-    function = value.__init__ if inspect.isclass(value) else value
-    if function is object.__init__:
-        function = value  # A named tuple has its arguments in `__new__`.
-    names = inspect.signature(function).parameters
+    names = inspect.signature(value).parameters
     return [name for name in names if name != "self" and not name.startswith("_")]
 
 

@@ -82,7 +82,7 @@ def obstacle_to_subclass(module: nn.Module) -> str | None:
     if "forward" in vars(module):
         return "its forward has been replaced"
     if any(map(_finds_base_by_instance, _users_classes(type(module)))):
-        return "it calls super(type(self), self), which would break in a subclass"
+        return "it passes type(self) to super(), which would break in a subclass"
     return None
 
 

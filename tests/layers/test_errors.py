@@ -56,7 +56,7 @@ def pna(**options):
         (lambda: layers.GCNConv(5, 2)(X, EDGES), ValueError, "x has width 3; expected 5"),
         (lambda: layers.SAGEConv(5, 2)(X, EDGES), ValueError, "x has width 3; expected 5"),
         (lambda: layers.GATConv(5, 2)(X, EDGES), ValueError, "x has width 3; expected 5"),
-        (lambda: layers.GCNConv(3, 2)((X, X), EDGES), ValueError, "no bipartite graph"),
+        (lambda: layers.GCNConv(3, 2)((X, X), EDGES), ValueError, "not support bipartite"),
         (lambda: layers.GCNConv(3, 2)(X[0], EDGES), ValueError, "nodes along dim -2"),
         (lambda: layers.GCNConv(3, 2)(X, EDGES, X[:2]), ValueError, "one number for each edge"),
         (lambda: layers.GCNConv(3, 2)(X, Graph(EDGES, (4, 3))), ValueError, "4 sources to 3"),
@@ -86,7 +86,7 @@ def pna(**options):
         (
             lambda: layers.GINConv(mlp(3), flow="target_to_source")(X, torch.eye(4).to_sparse()),
             ValueError,
-            "pass its transpose",
+            "the transposed matrix",
         ),
     ],
 )
