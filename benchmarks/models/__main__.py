@@ -13,6 +13,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import gnnreduce
 import gnnreduce.compat
+from benchmarks.models import chart
 from benchmarks.models.catalog import MODELS, Arguments, Case
 from benchmarks.timing import interleave, sample
 
@@ -212,6 +214,7 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--errors", action="store_true", help="against the plain float64 model")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draws the ratios")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in MODELS]:
         parser.error(f"no model is named {unknown[0]}; expected one of {', '.join(MODELS)}")
@@ -224,13 +227,13 @@ def main() -> int:
     columns = COLUMNS + (ERROR_COLUMNS if args.errors else ())
     show(*columns)
     show(*["---"] * len(columns))
-    rows, has_failed = [], False
+    rows, has_failed = {}, False
     for name in args.names or MODELS:
         try:
             # Some packages print as they load, which would break the table.
             with contextlib.redirect_stdout(sys.stderr):
                 row, cells = measure(name, args)
-            rows.append(row)
+            rows[name] = row
             has_failed |= not row.agrees
         except Skipped as reason:
             cells = [f"skipped: {reason}"]
@@ -240,10 +243,14 @@ def main() -> int:
         show(f"`{name}`", *cells)
     if rows:
         means = (
-            f"{key} {statistics.geometric_mean(getattr(row, key) for row in rows):.2f}"
+            f"{key} {statistics.geometric_mean(getattr(row, key) for row in rows.values()):.2f}"
             for key in ("training", "inference", "memory")
         )
         print(f"\nGeometric means of {len(rows)} in {args.dtype}: {', '.join(means)}")
+    if rows and args.chart:
+        where = f"{torch.get_num_threads()} CPU threads" if args.device == "cpu" else "a GPU"
+        ratios = {name: (row.training, row.inference) for name, row in rows.items()}
+        chart.draw(ratios, f"{args.dtype}, {where}", args.chart)
     if args.device == "cpu":
         print(f"Threads: {torch.get_num_threads()}. {dense_rates()}")
     return int(has_failed)

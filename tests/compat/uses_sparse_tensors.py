@@ -91,6 +91,11 @@ def loaded_and_trained():
     assert isinstance(sparse.adj_t, SparseTensor) and sparse.edge_index is None
     batch = next(iter(datasets.NeighborLoader(sparse, [-1], batch_size=5)))
     torch.testing.assert_close((batch.adj_t @ batch.x)[:5], (sparse.adj_t @ sparse.x)[:5])
+    for options in {"replace": True}, {"disjoint": True}:
+        batch = next(iter(datasets.NeighborLoader(sparse, [20], batch_size=5, **options)))
+        expected = gnnreduce.propagate(batch.x, batch.edge_index, edge_weight=batch.edge_weight)
+        assert batch.adj_t.nnz() == batch.edge_index.shape[1]
+        torch.testing.assert_close(batch.adj_t @ batch.x, expected)
     assert gnnreduce.Graph.from_pyg(sparse).num_edges == data.num_edges
     with tempfile.TemporaryDirectory() as folder:
         datasets.store(sparse, Path(folder, "graph"))

@@ -7,7 +7,6 @@ import torch
 from torch_geometric.data import Data
 
 from gnnreduce import Graph
-from gnnreduce.compat._stand_ins.torch_sparse.tensor import SparseTensor
 from gnnreduce.datasets import DatasetError, NeighborLoader, load, store
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
@@ -119,10 +118,7 @@ def test_store_renumbers_both_sides_of_a_dense_matrix_and_names_a_sparse_one(tmp
     assert torch.equal(mapped.node_table, matrix[was])
 
 
-@pytest.mark.parametrize(
-    "form",
-    [torch.clone, torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr, SparseTensor.from_dense],
-)
+@pytest.mark.parametrize("form", [torch.clone, torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
 @pytest.mark.parametrize("options", [{"replace": True}, {"disjoint": True}, {"time_attr": "time"}])
 def test_an_adj_t_that_is_the_only_graph_has_every_drawn_edge(form, options):
     torch.manual_seed(0)
