@@ -111,7 +111,8 @@ def _sweep(args: argparse.Namespace) -> list[str]:
 def compiling(args: argparse.Namespace) -> Step:
     """Fills Triton's and Inductor's caches on all cores. One after another would take minutes."""
     first, *others = ([*_blocks(args), "--compile-only", name] for name in _BLOCKS)
-    others += ([*_sweep(args), "--scale", "0.05", name] for name in _MODELS)
+    others.append([*_sweep(args), "--compile-only", "schnet_forces"])
+    others.append([*_sweep(args), "--scale", "0.05", "dgcnn"])
 
     def read(output: str) -> tuple[bool, str]:
         lines = [line for line in output.splitlines() if "first call" in line]

@@ -8,8 +8,10 @@ python -m benchmarks.gpu_sweep [NAME ...]
 import argparse
 import copy
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -22,7 +24,9 @@ gnnreduce.compat.install()  # PyG looks for its add-ons when it is imported.
 from benchmarks.blocks import BLOCKS, inputs_of, training_step
 from benchmarks.models.__main__ import Runner, race
 from benchmarks.timing import interleave
+from gnnreduce._backends import backend_for
 from gnnreduce._fusion import limits
+from gnnreduce._fusion.engines.gpu import passes
 
 EDGES = 2**17, 2**18, 2**19, 2**20, 2**21, 2**22
 # These need only PyG. Each has the factors by which its batch is enlarged.
@@ -57,15 +61,38 @@ def of_model(name: str, args: argparse.Namespace) -> list[str]:
     return cells
 
 
+def compile_side_by_side(name: str, device: str) -> None:
+    """Fills Triton's cache for a model. A real step would compile its kernels one by one.
+
+    The kernels are only collected during the step, so its numbers must not steer the model.
+    """
+    backend, kernels = backend_for(torch.empty(0, device=device).device), set()
+    if (load := backend.load_triton) is None:
+        return
+    runner = Runner(name, "float32", MODELS[name][0], device=device)
+    gnnreduce.accelerate(runner.case.model)
+    with (
+        mock.patch.object(backend, "load_triton", lambda k: kernels.add(k) or (lambda *_: None)),
+        mock.patch.object(passes, "check", lambda *_: None),
+    ):
+        runner.seconds(0, training=True)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(load, kernels))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_sweep", description=__doc__)
     parser.add_argument("names", nargs="*", help="blocks or models; by default, all")
     parser.add_argument("--device", default="cuda", choices=("cpu", "cuda"))
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    parser.add_argument("--compile-only", choices=MODELS, help="fill the cache of its kernels")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     warnings.filterwarnings("error", "A kernel that gnnreduce generated")
     limits.FEWEST_NUMBERS["other"] = 2**20
+    if args.compile_only:
+        compile_side_by_side(args.compile_only, args.device)
+        return
     print("Eager's time over ours, and in brackets our ms, by edges or by the batch's factor.\n")
     sizes = " | ".join(f"{round(each * args.scale):,}" for each in EDGES)
     print(f"| | {sizes} |\n{'|---' * (len(EDGES) + 1)}|")
