@@ -20,7 +20,6 @@ from gnnreduce._backends.cuda.select import checked_kernels, wants_kernels
 from gnnreduce._backends.interface import Backend
 from gnnreduce.cli._streams import Notes
 
-_CUDA_STATUS = "compiled and checked under emulation, but not yet run on hardware"
 _HOST = torch.device("cpu")
 
 
@@ -72,7 +71,6 @@ def _facts() -> Iterator[tuple[str, str]]:
     except CudaError as error:
         yield "NVRTC", f"not available: {error}"
     yield "Triton, for fusion", _version("triton")
-    yield "CUDA kernels", _CUDA_STATUS
     yield "CUDA kernel cache", str(cache_folder())
 
 

@@ -119,7 +119,6 @@ def test_doctor_with_no_gpu_and_no_nvrtc(monkeypatch, capsys):
     assert said["torch"] == torch.__version__
     assert said["GPU"].startswith("none")
     assert said["NVRTC"].startswith("not available")
-    assert said["CUDA kernels"].endswith("under emulation, but not yet run on hardware")
     assert said["cpu backend"] == "ok"
 
 
