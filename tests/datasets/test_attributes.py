@@ -133,5 +133,5 @@ def test_an_adj_t_that_is_the_only_graph_has_every_drawn_edge(form, options):
 
 
 def test_an_adj_t_from_numpy_needs_an_edge_index():
-    with pytest.raises(TypeError, match="data.adj_t is a ndarray; expected a SparseTensor"):
+    with pytest.raises(TypeError, match="adj_t is a ndarray; expected a SparseTensor"):
         NeighborLoader(Data(adj_t=np.eye(3), num_nodes=3), [1])
