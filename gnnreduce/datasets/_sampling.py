@@ -25,7 +25,7 @@ from gnnreduce._sampling import (
 from gnnreduce.datasets._ahead import in_order
 from gnnreduce.datasets._attributes import attribute_kinds, square_error
 from gnnreduce.datasets._stored.names import Names
-from gnnreduce.datasets._submatrices import DrawnEdges, Submatrices
+from gnnreduce.datasets._submatrices import SampledAdjacency, Submatrices
 
 _LARGEST = 2**63 - 1
 
@@ -138,10 +138,10 @@ class NeighborLoader:
     def _sort_attributes(self) -> None:
         data = self._data
         self._kinds = attribute_kinds(data)
-        self._matrices: dict[str, DrawnEdges | Submatrices] = {}
+        self._matrices: dict[str, SampledAdjacency | Submatrices] = {}
         for key, kind in self._kinds.items():
             if key == "adj_t" and self._has_only_adj_t:
-                self._matrices[key] = DrawnEdges(data[key])
+                self._matrices[key] = SampledAdjacency(data[key])
                 continue
             if kind == "pairs" and self._disjoint:
                 raise ValueError(

@@ -98,7 +98,7 @@ class Submatrices:
         return out
 
 
-class DrawnEdges:
+class SampledAdjacency:
     """Cuts down an `adj_t` that is a graph's only record of its edges.
 
     The result has an entry for each draw of an edge, so that a layer sums the same messages from
