@@ -30,6 +30,8 @@ def is_worth_fusing(program: EdgeProgram) -> bool:
     for kind, values, *_ in goals:
         if kind == "keep":
             ours += steps[values[0]].width
+        elif kind == "moments":  # torch's gradient of a variance takes five more passes.
+            theirs, launches = theirs + 6 * sum(stored[at] for at in values), launches + 6
         else:  # torch makes a result of zeros first, and a min or max then finds its winners.
             theirs += sum(stored[at] for at in values) * (1 if kind in _LAUNCHES else 2)
             launches += 2
