@@ -14,6 +14,9 @@ from gnnreduce._backends.cuda.compiler import CudaError
 # The first with tensor cores for float32 and bfloat16.
 _OLDEST_ARCHITECTURE = 80
 _TENSOR_MEMORY_COLUMNS = 512  # from compute capability 10.0
+# A kernel with this many matrix products needs every register that a thread can have. Left to
+# choose, ptxas may take minutes, and then give it 32 registers and spill three times as much.
+_MANY_PRODUCTS, _MOST_REGISTERS = 12, 255
 # Triton ends a kernel's parameters with pointers to scratch memory, which ours do not use.
 SCRATCH_POINTERS = 0, 0
 
@@ -54,6 +57,8 @@ def compiled(kernel: TritonKernel, architecture: int) -> Any:
     source = triton.compiler.ASTSource(function, dict(kernel.parameters), {}, aligned)
     # With contraction, `a * w - a * w` is a rounding error and not 0. Subnormal numbers are kept.
     options = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "num_stages": 1}
+    if kernel.source.count("tl.dot") >= _MANY_PRODUCTS:
+        options["maxnreg"] = _MOST_REGISTERS
     target = GPUTarget("cuda", architecture, 32)
     built = triton.compile(source, target, {**options, "num_warps": kernel.warps})
     # Triton's own launcher looks at these. A kernel with too much tensor memory is only a trap.
