@@ -1,6 +1,7 @@
 """Each convolution against PyG's, from the same state_dict."""
 
 import copy
+import dataclasses
 import inspect
 import io
 import pickle
@@ -10,6 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers.cases import BASIC, CASES, NODES, assert_same, awkward_edges, outcome
+from torch.nn.parameter import is_lazy
 from torch_geometric import EdgeIndex
 from torch_geometric import nn as pyg
 from torch_geometric.utils import coalesce, to_torch_coo_tensor
@@ -30,6 +32,28 @@ def test_outputs_and_gradients_are_pygs(case):
     if "cached" not in case.options:
         with torch.no_grad():
             assert_same(ours(*args, **kwargs), theirs(*args, **kwargs))
+
+
+def can_be_lazy(case):
+    names = "GCNConv", "SAGEConv", "GraphConv", "GATConv", "GATv2Conv", "TransformerConv", "SGConv"
+    needs_width = isinstance(case.options.get("aggr"), list) or "project" in case.options
+    return case.name in names and not needs_width
+
+
+@pytest.mark.parametrize("case", list(filter(can_be_lazy, CASES)), ids=str)
+def test_a_lazy_layer_draws_the_same_weights_as_pygs(case):
+    widths, *others = case.args
+    options = {key: -1 if key == "edge_dim" else value for key, value in case.options.items()}
+    lazy = dataclasses.replace(
+        case, args=((-1, -1) if isinstance(widths, tuple) else -1, *others), options=options
+    )
+    (args, kwargs), drawn = case.inputs(), []
+    for library in layers, pyg:
+        torch.manual_seed(0)
+        layer = lazy.build(library)
+        layer(*args, **kwargs)
+        drawn.append([p for p in layer.parameters() if not is_lazy(p) and p.dim() > 1])
+    assert_same(*drawn, 0)
 
 
 @pytest.mark.parametrize("case", BASIC, ids=str)

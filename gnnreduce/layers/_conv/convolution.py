@@ -18,7 +18,6 @@ from gnnreduce.layers._dense import (
     add_bias,
     call_module,
     clone_if_saved,
-    is_plain_linear,
     linear_goes_first,
     plain_weight,
 )
@@ -144,10 +143,11 @@ class Convolution(MessagePassing):
         if root is None:
             return add_bias(x, bias) if first else call_module(linear, x)
         root_linear, own = root
-        of_own = plain_weight(root_linear, own)
+        # A lazy layer draws its weights in `plain_weight`. As in PyG, `linear` does so first.
+        is_plain = matrix is not None or plain_weight(linear, x) is not None
+        of_own = plain_weight(root_linear, own) if is_plain else None
         if of_own is not None and root_linear.bias is None and own.shape[:-1] == x.shape[:-1]:
             if first:
                 return add_bias(x, mapped(own, of_own, bias))
-            if is_plain_linear(linear):
-                return sum_of_mapped((x, own), (linear.weight, of_own), linear.bias)
+            return sum_of_mapped((x, own), (linear.weight, of_own), linear.bias)
         return (add_bias(x, bias) if first else linear(x)) + root_linear(own)
