@@ -18,6 +18,7 @@ from gnnreduce.compat._recording import (
     is_always_changed,
     is_recording,
     namespace_like,
+    new_class,
     obstacle_to_subclass,
     outermost_modules,
     record,
@@ -148,7 +149,7 @@ def _extended(original: type) -> type:
     ours = next((_OURS[cls] for cls in original.__mro__ if cls in _OURS), original)
     namespace = namespace_like(original, _blank)
     bases = (ours,) if issubclass(ours, original) else (original, ours)
-    extended: Any = type(original.__name__, bases, namespace)
+    extended: Any = new_class(original, bases, namespace)
     if not issubclass(ours, pyg.Aggregation) and not is_ours(extended.forward):
         skipped = () if ours is original else dir(ours)
         for name, method in entry_points(original, skipped).items():

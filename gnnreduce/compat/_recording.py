@@ -1,5 +1,7 @@
 """Subclasses whose methods open the recorder, for modules of any class."""
 
+import copy
+import copyreg
 import dis
 import inspect
 from collections.abc import Callable, Container, Iterator
@@ -101,6 +103,25 @@ def namespace_like(original: type, blank: Callable[[type], Any]) -> dict[str, An
     }
 
 
+def new_class(original: type, bases: tuple[type, ...], namespace: dict[str, Any]) -> type:
+    """A class that is pickled as `original`, so that a checkpoint can hold `type(model)`."""
+    made: type = _metaclass_like(type(original))(original.__name__, bases, namespace)
+    return made
+
+
+@cache
+def _metaclass_like(metaclass: type) -> Any:
+    """Pickle looks a class up by its name, unless its metaclass has a reducer."""
+
+    def reduce(cls: type) -> Any:
+        original = vars(cls).get("_extends")
+        return (copy.copy, (original,)) if original else cls.__qualname__  # A copy is the class.
+
+    derived = type(metaclass.__name__, (metaclass,), {})
+    copyreg.pickle(derived, reduce)
+    return derived
+
+
 @cache
 def _subclass_of(original: Any) -> type:
     def prepare_for_script(module: nn.Module) -> nn.Module:
@@ -113,7 +134,7 @@ def _subclass_of(original: Any) -> type:
     if issubclass(original, fx.GraphModule):
         del namespace["__reduce_ex__"]
         namespace["__deepcopy__"] = _copy_of_graph_module
-    return type(original.__name__, (Unannounced, original), namespace)
+    return new_class(original, (Unannounced, original), namespace)
 
 
 def _copy_of_graph_module(module: Any, memo: dict[int, Any]) -> Any:

@@ -175,6 +175,13 @@ class Squared(pyg.GraphConv):
         return x_j.square() * edge_weight[:, None]
 
 
+@pytest.mark.parametrize("cls", [ByAlias, Differences, Doubled])
+def test_a_checkpoint_can_hold_the_class_of_an_accelerated_model(cls):
+    saved = pickle.dumps(type(accelerate(cls())))
+    assert pickle.loads(saved) is cls
+    assert b"gnnreduce" not in saved
+
+
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
 @pytest.mark.parametrize("cls", [Learned, Scorer, Differences, Doubled, Squared])
 def test_a_layer_of_ones_own_keeps_its_methods(cls, flow):
