@@ -63,7 +63,8 @@ def _check(program: EdgeProgram, tensors: Sequence[Tensor], domain: Domain) -> N
         if tensor.shape != shape or tensor.dtype is not dtype or tensor.device != domain.device:
             raise RuntimeError(
                 f"a tensor of a fused program has become {tensor.dtype} of shape "
-                f"{tuple(tensor.shape)} on {tensor.device}; expected {dtype} of shape {shape}"
+                f"{tuple(tensor.shape)} on {tensor.device}; expected {dtype} of shape {shape} on "
+                f"{domain.device}. A saved-tensor hook may have changed it"
             )
 
 

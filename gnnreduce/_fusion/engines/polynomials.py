@@ -60,7 +60,8 @@ def _run(
         if not (fits and table.is_cpu and dtype in (torch.float32, torch.float64)):
             raise RuntimeError(
                 f"a tensor of a fused contraction has become {table.dtype} of shape "
-                f"{tuple(table.shape)} on {table.device}"
+                f"{tuple(table.shape)} on {table.device}; expected {dtype} of shape "
+                f"{(rows, columns)} on the CPU. A saved-tensor hook may have changed it"
             )
     tables, coefficients = [each.contiguous() for each in tables], coefficients.contiguous()
     results = tuple(tables[0].new_empty(rows, columns) for rows in outputs)

@@ -54,7 +54,7 @@ class _SeeingFunctions(TorchFunctionMode):
         if func in functions.DIFFERENTIATING:
             return _differentiate(recorder, func, args, kwargs)
         if func == functions.SET_DATA:  # torch does not ask the new value for an override.
-            release(deferred_in(args), "it becomes another tensor's data")
+            release(deferred_in(args), "it is assigned to another tensor's .data")
             return func(*with_plain(args))
         if Deferred in types:
             return func(*args, **kwargs)

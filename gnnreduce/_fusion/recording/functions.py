@@ -74,8 +74,8 @@ def _kind_of(func: Any) -> int:
 def why_plain(func: Any) -> str:
     name = name_of(func).strip("_")
     if kind_of(func) == WATCHES:
-        return f"{name} needs the gradient of a tensor there"
-    return f"{name} needs a tensor that has memory"
+        return f"{name} needs the gradient of an edge value"
+    return f"{name} needs a plain tensor"
 
 
 def spellings(names: str) -> list[Any]:

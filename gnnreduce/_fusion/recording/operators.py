@@ -36,7 +36,7 @@ from gnnreduce._fusion.recording.tensors import (
 _DEEPEST = 24
 _FACTORIES = frozenset(("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"))
 ELSEWHERE = "it is used in a checkpoint, a transform, compiled code or another thread"
-_ON_NODES = "it is on the nodes"
+_ON_NODES = "it works on the nodes, and not on the edges"
 
 
 class _Current(threading.local):
@@ -157,7 +157,7 @@ class OperatorRecorder:
         )
         if writes_to_real:
             self.tensors.expose(own)
-            self._materialize(own, f"{operator.name}_ writes it into a real tensor")
+            self._materialize(own, f"{operator.name}_ writes it into a plain tensor")
             return NotImplemented
         if operator.rule is not None:
             try:
@@ -198,7 +198,7 @@ class OperatorRecorder:
             given = self._start_on_edges(operator, given)
         for rows in deferred:
             is_covered = operator.any_dtype or rows.dtype in (*inputs.floats(), torch.bool)
-            require(is_covered, f"it is in {rows.dtype}")
+            require(is_covered, f"{rows.dtype} is not supported")
         if own and not operator.crosses:
             # A step on the nodes waits only while the messages before it may be used again.
             is_on_edges = any(rows.edges in inputs.recorded_counts for rows in deferred)
@@ -220,7 +220,10 @@ class OperatorRecorder:
     def _start_on_edges(self, operator: Operator, args: Any) -> Any:
         """The arguments, with the largest real tensor that has a row for each edge recorded."""
         inputs, is_product = self.inputs, operator.name in ("mm", "addmm", "bmm")
-        require(inputs.layout or inputs.is_large_on_edges(tensors_in(args)), "it is small")
+        require(
+            inputs.layout or inputs.is_large_on_edges(tensors_in(args)),
+            "its input is too small for fusion to pay",
+        )
         # A linear layer's input has been flattened, and its weight is never the one.
         given = [args[operator.name == "addmm"]] if is_product else tensors_in(args)
         found = [(each, inputs.layout_of(each.shape)) for each in given]
@@ -229,10 +232,16 @@ class OperatorRecorder:
         on_edges = [
             (each, layout) for each, layout in found if layout and each.dtype in inputs.floats()
         ]
-        require(on_edges and not operator.name.endswith("_like"), "it is not on the edges")
+        require(
+            on_edges and not operator.name.endswith("_like"),
+            "none of its inputs has a row for each edge",
+        )
         tensor, (before, edges) = max(on_edges, key=lambda pair: pair[0].numel())
         is_widened = inputs.computed_in(tensor.dtype) is not tensor.dtype
-        require(limits.has_cpu_engine(inputs.device) or not is_widened, "a GPU would copy it wider")
+        require(
+            limits.has_cpu_engine(inputs.device) or not is_widened,
+            "on a GPU its input would have to be copied to float32",
+        )
         require(tensor.numel() <= edges * limits.widest_row(inputs.device), "its rows are too wide")
         rows = inputs.on_edges(tensor, before, edges)
         return map_leaves(lambda each: rows if each is tensor else each, args)
@@ -265,7 +274,10 @@ class OperatorRecorder:
         )
 
     def _overwrite(self, target: Deferred, result: Recorded) -> Deferred:
-        require(result.shape == target.shape and result.dtype is target.dtype, "of its shapes")
+        require(
+            result.shape == target.shape and result.dtype is target.dtype,
+            "its result has another shape or dtype",
+        )
         base = target.deferred_contents.chain()[0]
         rows = self._own_value(result)
         if not rows.before and rows.shape != base.shape:
@@ -386,4 +398,7 @@ def _require_whole(target: Deferred) -> None:
     names = [describe(view.step.operator).name for view in views]
     require(RESHAPES.issuperset(names) and "detach" not in names, "it writes through a view")
     is_tracked = all(view.step.tracks_grad for view in views) and torch.is_grad_enabled()
-    require(is_tracked or not private.owner_of(target).requires_grad, "autograd does not see it")
+    require(
+        is_tracked or not private.owner_of(target).requires_grad,
+        "it writes under no_grad to a tensor that requires grad",
+    )

@@ -150,7 +150,7 @@ class Recorder(OperatorRecorder):
             pure = functions.pure_reduction(func, args, kwargs)
         if pure is None:
             own = deferred_in(args, kwargs.values())
-            reason = f"{func.__name__} writes it into a real tensor"
+            reason = f"{func.__name__} writes it into a plain tensor"
             with self.above_autograd():
                 self._materialize(own, reason)
                 args, kwargs = map_deferred(self._real, (args, kwargs))

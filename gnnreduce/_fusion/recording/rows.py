@@ -67,7 +67,7 @@ class Recorded(NamedTuple):
     def groups(self, dim: int) -> int:
         """How many runs of a dim that is within a row each row has."""
         dims = self.edge_dims()
-        require(dim not in dims, "it works across the edges")
+        require(dim not in dims, "it combines the rows of different edges")
         if dim < dims.start:
             return prod(self.shape[:dim])
         return self.value.width // prod(self.shape[dim:])
@@ -85,7 +85,7 @@ class Recorded(NamedTuple):
         out = self.reshaped((1,) * (len(shape) - len(self.shape)) + self.shape)
         for dim, size in enumerate(shape):
             if out.shape[dim] != size:
-                require(out.shape[dim] == 1 and size, "its shapes do not fit")
+                require(out.shape[dim] == 1 and size, "these shapes are not supported")
                 out = out.resized(dim, size, repeated(out.value, out.groups(dim), size))
         return out
 

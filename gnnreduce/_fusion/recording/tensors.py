@@ -130,7 +130,7 @@ class DeferredTensors:
     def _take_view(self, view: Contents, parent: Contents) -> Recorded:
         step, operator = view.step, describe(view.step.operator)
         rows = parent.rows if step.tracks_grad else parent.rows.detached()
-        cause = "it is not on the edges" if operator.rule else None
+        cause = "none of its inputs has a row for each edge" if operator.rule else None
         if rows.before and (operator.name in RESHAPES or operator.rule):
             try:
                 if operator.rule is not None:
@@ -172,7 +172,7 @@ class DeferredTensors:
         value, is_detached = rows.value, rows.value.op == "detach"
         value = value.args[0] if is_detached else value
         if not value.is_materialized:
-            self.materialize([value], reason or "an operand lies along other dims than the edges")
+            self.materialize([value], reason or "the operands have their edges in different dims")
         tensor = value.tensor.detach() if is_detached else value.tensor
         with torch.set_grad_enabled(self.is_open):
             if not rows.before:
@@ -258,7 +258,7 @@ def _references_of_a_local() -> int:
 
 
 _UNHELD = _references_of_a_local()  # It differs between versions of Python.
-_FOREIGN = "its gradient is not that of its steps, as with TorchScript's own derivatives"
+_FOREIGN = "it has its own backward function, as with TorchScript's own derivatives"
 _STALE = object()
 
 

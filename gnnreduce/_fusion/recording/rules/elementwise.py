@@ -42,7 +42,7 @@ def _between(a: Value, low: float, high: float) -> Value:
 
 
 def _hardtanh(a: Value, low: float = -1, high: float = 1) -> Value:
-    require(low <= high, "its limits cross")
+    require(low <= high, "its min is greater than its max")
     return _between(a, low, high)
 
 
@@ -110,7 +110,7 @@ def _log_sigmoid(inputs: Inputs, x: Any) -> tuple[Recorded, Recorded]:
 @rule("pow")
 def _pow(inputs: Inputs, x: Any, exponent: Any) -> Recorded:
     is_number = isinstance(exponent, (int, float)) and abs(exponent) <= _LARGEST_EXPONENT
-    require(is_number, f"its exponent is not a number up to {_LARGEST_EXPONENT}")
+    require(is_number, f"its exponent is not a Python number within ±{_LARGEST_EXPONENT}")
     return floats(x).with_value(x.value**exponent)
 
 
@@ -134,7 +134,7 @@ def _mul(inputs: Inputs, a: Any, b: Any) -> Recorded:
 
 @rule("div")
 def _div(inputs: Inputs, a: Any, b: Any, rounding_mode: str | None = None) -> Recorded:
-    require(rounding_mode is None, "it rounds its result")
+    require(rounding_mode is None, "rounding_mode is not supported")
     return elementwise(inputs, lambda x, y: x / y, a, b)
 
 
@@ -179,7 +179,10 @@ def _clamp(
 ) -> Recorded:
     limits = [each for each in (low, high) if each is not None]
     is_plain = all(isinstance(each, (int, float)) and not math.isnan(each) for each in limits)
-    require(limits and is_plain and limits[0] <= limits[-1], "its limits are not ordered numbers")
+    require(
+        limits and is_plain and limits[0] <= limits[-1],
+        "its bounds are not numbers with min <= max",
+    )
     is_past = partial(apply, "lt" if _clamp_has_gradient_at_limit(name) else "le")
 
     def formula(a: Value, *ends: Value) -> Value:
@@ -200,7 +203,7 @@ def _comparison(formula: Formula, inputs: Inputs, *operands: Any) -> Recorded:
 
 
 def _logical(formula: Formula, inputs: Inputs, *masks: Any) -> Recorded:
-    require(result_dtype(masks) is torch.bool, "it is not on masks")
+    require(result_dtype(masks) is torch.bool, "its inputs are not boolean")
     dtypes = (each.value.dtype for each in masks if type(each) is Recorded)
     values, like = aligned(inputs, masks, next(dtypes, torch.float32))
     return like.with_value(formula(*values), torch.bool)
@@ -224,9 +227,9 @@ rule("logical_not bitwise_not")(partial(_logical, lambda a: 1 - a))
 
 @rule("where")
 def _where(inputs: Inputs, condition: Any, a: Any, b: Any) -> Recorded:
-    require(condition.dtype is torch.bool, "its condition is not a mask")
+    require(condition.dtype is torch.bool, "its condition is not boolean")
     dtype = result_dtype((a, b))
-    require(dtype in inputs.floats(), f"it gives {dtype}")
+    require(dtype in inputs.floats(), f"a result in {dtype} is not supported")
     values, like = aligned(inputs, (condition, a, b), dtype)
     return like.with_value(where(*values), dtype)
 
@@ -251,7 +254,7 @@ def _same_kind(inputs: Inputs, x: Recorded, dtype: Any = None, **options: Any) -
     """The dtype that some tensor options ask for, if they ask for nothing else."""
     dtype, device = dtype or x.dtype, options.get("device") or inputs.device
     is_covered = dtype in inputs.floats() and is_recorded_in(inputs, x, dtype)
-    require(dtype is x.dtype or is_covered, f"it gives {dtype}")
+    require(dtype is x.dtype or is_covered, f"a result in {dtype} is not supported")
     is_here = device.type == inputs.device.type and device.index in (None, inputs.device.index)
     is_plain = options.get("layout") in (None, torch.strided) and not options.get("pin_memory")
     require(is_here and is_plain, "it gives a tensor on another device or of another layout")

@@ -29,19 +29,25 @@ def lookup(table: Value, side: BuiltSide) -> Value:
 
 def _gathered(inputs: Inputs, x: Any, dim: int, ids: Any, shape: Sequence[int]) -> Recorded:
     """The rows of x along `dim`, at ids or a side that have `shape`."""
-    require(x.dtype in _FLOATS and -len(x.shape) <= dim < len(x.shape), "it is not on floats")
+    require(
+        x.dtype in _FLOATS and -len(x.shape) <= dim < len(x.shape),
+        "its input is not a floating-point tensor",
+    )
     dim, edges = dim % len(x.shape), prod(shape)
     size, before = x.shape[dim], prod(x.shape[:dim])
     width = before * prod(x.shape[dim + 1 :])
-    require(type(x) is not Recorded or x.has_edges_along(range(dim, dim + 1)), "it picks columns")
+    require(
+        type(x) is not Recorded or x.has_edges_along(range(dim, dim + 1)),
+        "it indexes another dim than that of the edges",
+    )
     # Picking columns, or a few large slices, is no gather to edges.
     require(0 < width <= limits.widest_row(inputs.device) and edges > 1, "its rows are too wide")
     inputs.note_edges(edges)
     if edges < limits.FEWEST_IDS or not limits.is_large(inputs.device, edges, width):
         notes.note_too_small(edges, edges * width * x.dtype.itemsize)
-        raise UnfusedError("its result is small")
+        raise UnfusedError("its result is too small for fusion to pay")
     side = ids if type(ids) is BuiltSide else inputs.side(ids, size)
-    require(side.size == size, "its shapes do not fit")
+    require(side.size == size, "these shapes are not supported")
     inputs.recorded_counts.add(edges)
     if type(x) is Recorded:
         value = lookup(x.value, side)
@@ -68,7 +74,7 @@ def _index(inputs: Inputs, x: Any, indices: list[Any]) -> Recorded:
     require(end - first == len(given), "its indices are not next to each other")
     ids: Any = None
     for dim, index in given:  # Several dims are read as one, as in `x[batch, neighbours]`.
-        require(index.dtype in (torch.int64, torch.int32), "it picks by a mask")
+        require(index.dtype in (torch.int64, torch.int32), "it indexes by a boolean mask")
         inputs.check(index)
         size = x.shape[dim]
         if given[1:] or (index.is_cpu and index.numel() >= limits.FEWEST_IDS):
@@ -93,14 +99,19 @@ def _embedding(
     scales: bool = False,
     sparse: bool = False,
 ) -> Recorded:
-    require(padding == -1 and not (scales or sparse), "its gradient is not a plain sum")
-    require(len(weight.shape) == 2, "its shapes do not fit")
+    require(
+        padding == -1 and not (scales or sparse),
+        "padding_idx, scale_grad_by_freq and sparse are not supported",
+    )
+    require(len(weight.shape) == 2, "these shapes are not supported")
     return _gathered(inputs, weight, 0, ids, ids.shape)
 
 
 def ids_along(index: Any, dim: int, shape: Sequence[int]) -> Tensor:
     """The ids of an index that is the same along every other dim, as `expand` or `repeat` give."""
-    require(isinstance(index, Tensor) and -index.dim() <= dim < index.dim(), "of its index")
+    require(
+        isinstance(index, Tensor) and -index.dim() <= dim < index.dim(), "its index has no such dim"
+    )
     require(index.shape == tuple(shape) and index.numel(), "its index has another shape")
     line = index
     for other in range(index.dim()):
@@ -116,7 +127,7 @@ def ids_along(index: Any, dim: int, shape: Sequence[int]) -> Tensor:
 @rule("gather", crosses=True, any_dtype=True)
 def _gather(inputs: Inputs, x: Any, dim: int, index: Any, sparse_grad: bool = False) -> Recorded:
     fits = len(x.shape) == len(index.shape) and -len(x.shape) <= dim < len(x.shape)
-    require(fits and not sparse_grad, "its shapes do not fit")
+    require(fits and not sparse_grad, "these shapes are not supported")
     shape = [*x.shape]
     shape[dim] = index.shape[dim]
     return _index_select(inputs, x, dim, ids_along(index, dim, shape))
@@ -124,7 +135,7 @@ def _gather(inputs: Inputs, x: Any, dim: int, index: Any, sparse_grad: bool = Fa
 
 def side_of(inputs: Inputs, plan: Sequence[Any]) -> BuiltSide:
     """The targets of one of our own operators, from the arguments that hold its plan."""
-    require(plan[1] is None, "it has a kernel of its own, which takes real tensors")
+    require(plan[1] is None, "it has a kernel of its own, which takes plain tensors")
     inputs.check(plan[0])
     side = build_plan(unbuilt_plan(*plan), plan[0]).built_target
     if side.is_pointer:

@@ -14,8 +14,8 @@ from gnnreduce._fusion.recording.rows import Recorded, require
 
 
 def floats(x: Any) -> Recorded:
-    require(type(x) is Recorded, "it takes a deferred tensor in another place than the first")
-    require(x.dtype.is_floating_point, "it is not on floats")
+    require(type(x) is Recorded, "only its first argument may be an edge value")
+    require(x.dtype.is_floating_point, "its input is not a floating-point tensor")
     return x
 
 
@@ -23,7 +23,7 @@ def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     out = [1] * max(map(len, shapes))
     for shape in shapes:
         for dim, size in enumerate(shape, len(out) - len(shape)):
-            require(size in (1, out[dim]) or out[dim] == 1, "its shapes do not fit")
+            require(size in (1, out[dim]) or out[dim] == 1, "these shapes are not supported")
             out[dim] = out[dim] if size == 1 else size
     return tuple(out)
 
@@ -32,14 +32,16 @@ def result_dtype(operands: Sequence[Any]) -> torch.dtype:
     """As `torch.result_type`, for those cases in which it is a float or a bool."""
     shaped = {each.dtype for each in operands if getattr(each, "shape", ())}
     scalars = {each.dtype for each in operands if isinstance(each, Tensor) and not each.dim()}
-    require(not any(dtype.is_complex for dtype in shaped | scalars), "it is on complex numbers")
+    require(
+        not any(dtype.is_complex for dtype in shaped | scalars), "complex numbers are not supported"
+    )
     for dtypes in shaped, scalars:
         if found := [dtype for dtype in dtypes if dtype.is_floating_point]:
             return reduce(torch.promote_types, found)
     if any(type(each) is float for each in operands):
         return torch.get_default_dtype()
     is_mask = shaped | scalars == {torch.bool} and not any(type(each) is int for each in operands)
-    require(is_mask, "it is on integers")
+    require(is_mask, "integers are not supported")
     return torch.bool
 
 
@@ -61,7 +63,7 @@ def aligned(
     """Each operand's value at the result's shape, and one of them with that shape."""
     shape = broadcast_shape([each.shape for each in operands if hasattr(each, "shape")])
     deferred = [each for each in operands if is_recorded_in(inputs, each, dtype)]
-    require(deferred, f"it is not on the edges in {dtype}")
+    require(deferred, f"none of its inputs is an edge value in {dtype}")
     like = max(deferred, key=lambda each: each.edges).expanded(shape)
     values = []
     for each in operands:
@@ -79,6 +81,9 @@ def elementwise(inputs: Inputs, formula: Callable[..., Value], *operands: Any) -
     """`formula` of operands that promote to a float."""
     dtype = result_dtype(operands)
     is_alike = all(getattr(each, "dtype", None) is dtype for each in operands)
-    require(dtype in inputs.floats() or (dtype.is_floating_point and is_alike), f"it gives {dtype}")
+    require(
+        dtype in inputs.floats() or (dtype.is_floating_point and is_alike),
+        f"a result in {dtype} is not supported",
+    )
     values, like = aligned(inputs, operands, dtype)
     return like.with_value(formula(*values), dtype)

@@ -31,7 +31,7 @@ def _linear(inputs: Inputs, x: Any, weight: Tensor, bias: Any = None) -> Recorde
     """`x @ weight + bias`, for a real matrix `weight`."""
     depth, columns = weight.shape
     require(weight.numel() <= LARGEST_WEIGHT, "a weight this large is faster in torch's BLAS")
-    require(type(x) is Recorded, "its weight is on the edges")
+    require(type(x) is Recorded, "its weight is an edge value")
     last = len(x.shape) - 1
     groups = x.groups(last) if depth > 1 else x.value.width
     if weight.numel() > LARGEST_WEIGHT_IN_KERNEL and not limits.has_cpu_engine(inputs.device):
@@ -45,7 +45,7 @@ def _linear(inputs: Inputs, x: Any, weight: Tensor, bias: Any = None) -> Recorde
     if bias is None:
         return out
     (_, start), like = aligned(inputs, (out, bias), x.dtype)
-    require(like.shape == out.shape, "its shapes do not fit")
+    require(like.shape == out.shape, "these shapes are not supported")
     return out.with_value(value.with_args((x.value, start)))
 
 
@@ -65,9 +65,9 @@ def _width_on_edges(value: Value) -> int:
 
 def _check_factors(inputs: Inputs, dims: int, a: Any, b: Any, bias: Any) -> None:
     fits = len(a.shape) == len(b.shape) == dims and (*a.shape[:-2], a.shape[-1]) == b.shape[:-1]
-    require(fits and all(a.shape) and all(b.shape), "its shapes do not fit")
+    require(fits and all(a.shape) and all(b.shape), "these shapes are not supported")
     dtypes = {each.dtype for each in (a, b, bias) if each is not None}
-    require(len(dtypes) == 1 and dtypes <= inputs.floats(), f"it is in {a.dtype}")
+    require(len(dtypes) == 1 and dtypes <= inputs.floats(), f"{a.dtype} is not supported")
 
 
 def _product(inputs: Inputs, a: Any, b: Any, bias: Any = None) -> Recorded:
@@ -84,8 +84,8 @@ def _product(inputs: Inputs, a: Any, b: Any, bias: Any = None) -> Recorded:
         out = concatenated(heads, 0)
     else:
         is_per_edge = all(each.edge_dims() == range(1) for each in (a, b) if type(each) is Recorded)
-        require(is_per_edge and batch > 1, "it works across the edges")
-        require(min(m, depth, n) <= _LONGEST_SHORT_SIDE, "each edge's matrices are large")
+        require(is_per_edge and batch > 1, "it combines the rows of different edges")
+        require(min(m, depth, n) <= _LONGEST_SHORT_SIDE, "each edge's matrices are too large")
         factors = _reshaped(a, batch, m, depth, 1), _reshaped(b, batch, 1, depth, n)
         terms = elementwise(inputs, lambda x, y: x * y, *factors)
         require(terms.value.width <= limits.widest_row(inputs.device), "its rows are too wide")
@@ -98,7 +98,7 @@ rule("bmm")(lambda inputs, a, b: _product(inputs, a, b))
 
 @rule("addmm")
 def _addmm(inputs: Inputs, bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Recorded:
-    require(beta == alpha == 1, "it scales its terms")
+    require(beta == alpha == 1, "its alpha or beta is not 1")
     _check_factors(inputs, 2, a, b, bias)
     if type(b) is not Recorded:
         return _linear(inputs, a, b, bias)
@@ -111,5 +111,5 @@ rule("mm")(lambda inputs, a, b: _addmm(inputs, None, a, b))
 
 @rule("mv")
 def _mv(inputs: Inputs, a: Any, vector: Any) -> Recorded:
-    require(len(vector.shape) == 1, "its shapes do not fit")
+    require(len(vector.shape) == 1, "these shapes are not supported")
     return _addmm(inputs, None, a, _reshaped(vector, *vector.shape, 1)).reshaped(a.shape[:1])

@@ -52,7 +52,9 @@ def _per_node(x: Recorded, side: BuiltSide, name: str, ties: str, finish: Any = 
     """A sum, mean, min or max, which is 0 for a node with no edges. `finish` may go on from it."""
     require(name in ("sum", "mean", "min", "max"), f"the reduction {name!r} is not supported")
     if name in ("min", "max"):
-        require(x.value.dtype in (None, torch.float32, torch.float64), f"it is in {x.dtype}")
+        require(
+            x.value.dtype in (None, torch.float32, torch.float64), f"{x.dtype} is not supported"
+        )
         x = x.with_value(rounded(x.value, x.dtype))  # It decides which edges tie.
 
     def finished(rows: Tensor, second: Any) -> Tensor:
@@ -96,19 +98,24 @@ def _scatter(
     inputs: Inputs, base: Any, dim: int, ids: Any, src: Any, name: str, include_self: bool = True
 ) -> Recorded:
     """As `scatter_reduce`, by a list of ids."""
-    require(-len(src.shape) <= dim < len(src.shape) == len(base.shape), "its shapes do not fit")
+    require(
+        -len(src.shape) <= dim < len(src.shape) == len(base.shape), "these shapes are not supported"
+    )
     dim %= len(src.shape)
     edges, size, before = src.shape[dim], base.shape[dim], prod(src.shape[:dim])
     shape = *src.shape[:dim], size, *src.shape[dim + 1 :]
-    require(tuple(base.shape) == shape and ids.shape == (edges,), "its shapes do not fit")
-    require(base.dtype is src.dtype and src.dtype.is_floating_point, "it is not on floats")
+    require(tuple(base.shape) == shape and ids.shape == (edges,), "these shapes are not supported")
+    require(
+        base.dtype is src.dtype and src.dtype.is_floating_point,
+        "its input is not a floating-point tensor",
+    )
     is_extreme = name in ("min", "max")
     inputs.note_edges(edges)
     is_real = type(src) is not Recorded
     if is_real:
         # torch's own sums are quicker on few rows, and on the CPU they repeat to the bit too.
         is_large = src.numel() >= limits.fewest_numbers(inputs.device) or not src.is_cpu
-        require(is_large and edges > 1, "its input is small")
+        require(is_large and edges > 1, "its input is too small for fusion to pay")
         require(not is_extreme or src.numel() <= edges * limits.widest_row(inputs.device), "wide")
         inputs.check(src)
         matrix = to_matrix(src, before, edges)
@@ -120,7 +127,10 @@ def _scatter(
     base = inputs.real(base) if type(base) is Recorded else base
     inputs.check(base)
     has_grad = base.requires_grad and torch.is_grad_enabled()
-    require(not (has_grad and is_extreme), "it competes with a tensor that needs a gradient")
+    require(
+        not (has_grad and is_extreme),
+        "its min or max includes an initial tensor that requires grad",
+    )
     start: Any = None
     if has_grad or not base.is_cpu or base.count_nonzero():
         start = inputs.copy(base, before, size, base.dtype)
@@ -184,13 +194,16 @@ def _index_put(
     inputs: Inputs, base: Any, indices: Any, src: Any, adds: bool = False, *_: Any
 ) -> Recorded:
     *others, index = indices
-    require(adds and all(each is None for each in others), "it overwrites rows")
+    require(
+        adds and all(each is None for each in others),
+        "only accumulate=True with a single index is supported",
+    )
     return _scatter(inputs, base, len(others), index, src, "sum")
 
 
 def _table_side(inputs: Inputs, x: Recorded, dims: Sequence[int]) -> BuiltSide:
     edges = x.edge_dims()
-    require(x.has_edges_along(edges), "it works across the edges")
+    require(x.has_edges_along(edges), "it combines the rows of different edges")
     nodes = tuple(1 if dim in dims else x.shape[dim] for dim in edges)
     return table_side(nodes, x.shape[edges.start : edges.stop], inputs.device)
 
@@ -226,7 +239,10 @@ def winners_across_edges(
 ) -> tuple[Recorded, Recorded]:
     """`max(dim)` or `min(dim)` along the k of a table of neighbours."""
     edges, size = x.edge_dims(), x.shape[dim]
-    require(dim in edges and 1 < size < x.edges, "it gives positions within a row, or of all edges")
+    require(
+        dim in edges and 1 < size < x.edges,
+        "its indices are supported only along a node's neighbours",
+    )
     side, step = _table_side(inputs, x, [dim]), prod(x.shape[dim + 1 : edges.stop])
     shape = *x.shape[:dim], *[1] * keepdim, *x.shape[dim + 1 :]
     out = Recorded(_per_node(x, side, name, "first"), shape, x.dtype, x.before, side.size)

@@ -45,7 +45,7 @@ def _widened(inputs: Inputs, x: Any, dtype: torch.dtype | None) -> Recorded:
     """In the dtype that an operator is asked for, as CUDA's autocast asks for float32."""
     if dtype in (None, floats(x).dtype):
         return x
-    require(dtype is inputs.computed_in(x.dtype), f"it gives {dtype}")
+    require(dtype is inputs.computed_in(x.dtype), f"a result in {dtype} is not supported")
     return x.with_value(rounded(x.value, x.dtype), dtype)
 
 
@@ -67,7 +67,10 @@ def _reduce(
             out = out.with_value(out.value / prod(x.shape[dim] for dim in inner))
     else:
         # Ties share a gradient evenly only if they are all found in one step.
-        require(sum(x.shape[dim] > 1 for dim in inner) + bool(outer) < 2, "it has several dims")
+        require(
+            sum(x.shape[dim] > 1 for dim in inner) + bool(outer) < 2,
+            "it reduces several dims at once",
+        )
         if x.value.requires_grad and not outer:
             fix_ties(inputs, x)
         sign = (lambda a: a) if name == "max" else (lambda a: -a)
@@ -85,7 +88,7 @@ rule("amin")(partial(_reduce, "min"))
 
 
 def _extreme(name: str, inputs: Inputs, x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    require(type(dim) is int, "it takes the extreme of all elements")
+    require(type(dim) is int, "it takes the min or max of all elements")
     return winners_across_edges(inputs, floats(x), x.axis(dim), name, keepdim)
 
 
@@ -126,7 +129,7 @@ def _variance(
 ) -> Recorded:
     dims = _axes(floats(x), dims)
     freedom = prod(x.shape[dim] for dim in dims) - (1 if correction is None else correction)
-    require(freedom > 0, "it has too few entries")
+    require(freedom > 0, "its correction leaves no degrees of freedom")
     centred = _centred(x, dims)[1]
     out = within_rows(x.with_value(centred * centred), dims)
     return _dropped(out.with_value(out.value / freedom), dims, keepdim)
@@ -164,7 +167,7 @@ def _layer_norm(
     inputs: Inputs, x: Any, shape: list[int], weight: Any, bias: Any, eps: float
 ) -> tuple[Recorded, ...]:
     sizes = [floats(x).shape[-len(shape) :], *(t.shape for t in (weight, bias) if t is not None)]
-    require(all(tuple(each) == tuple(shape) for each in sizes), "its shapes do not fit")
+    require(all(tuple(each) == tuple(shape) for each in sizes), "these shapes are not supported")
     dims = _axes(x, range(-len(shape), 0))
     mean, centred = _centred(x, dims)
     scale = _mean(x.with_value(centred * centred), dims)
@@ -181,7 +184,7 @@ def _rms_norm(
 ) -> tuple[Recorded, Recorded]:
     """Only CUDA has this operator."""
     sizes = [floats(x).shape[-len(shape) :], *([] if weight is None else [weight.shape])]
-    require(all(tuple(each) == tuple(shape) for each in sizes), "its shapes do not fit")
+    require(all(tuple(each) == tuple(shape) for each in sizes), "these shapes are not supported")
     wide = inputs.computed_in(x.dtype)
     scale = _mean(x.with_value(x.value * x.value), _axes(x, range(-len(shape), 0)))
     scale = scale.with_value(
@@ -204,9 +207,12 @@ def _batch_norm(inputs: Inputs, *args: Any) -> tuple[Any, ...]:
     x, weight, bias, *running, is_training, momentum, eps = args
     given = [each for each in (weight, bias, *running) if each is not None]
     fits = all(type(each) is not Recorded and each.shape == floats(x).shape[1:2] for each in given)
-    require(fits and (is_training or running[0] is not None), "its shapes do not fit")
+    require(fits and (is_training or running[0] is not None), "these shapes are not supported")
     dtype, wide = given[0].dtype if given else x.dtype, inputs.computed_in(x.dtype)
-    require({each.dtype for each in given} <= {dtype} <= {x.dtype, wide}, "of its weights' dtypes")
+    require(
+        {each.dtype for each in given} <= {dtype} <= {x.dtype, wide},
+        "the dtypes of its weights are not supported",
+    )
     for each in given:
         inputs.check(each)
     mean, variance = _channel_moments(inputs, x) if is_training else (t.to(wide) for t in running)
@@ -247,7 +253,7 @@ def _glu(inputs: Inputs, x: Any, dim: int = -1) -> Recorded:
 @rule("linalg_cross")
 def _cross(inputs: Inputs, x: Any, other: Any, dim: int = -1) -> Recorded:
     fits = len(x.shape) == len(other.shape) and -len(x.shape) <= dim < len(x.shape)
-    require(fits and x.shape[dim] == other.shape[dim] == 3, "its shapes do not fit")
+    require(fits and x.shape[dim] == other.shape[dim] == 3, "these shapes are not supported")
     require(x.dtype is other.dtype, "its tensors have different dtypes")
     both = [elementwise(inputs, lambda *pair, at=at: pair[at], x, other) for at in (0, 1)]
     dim = both[0].axis(dim)

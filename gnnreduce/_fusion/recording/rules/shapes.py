@@ -121,7 +121,10 @@ def _cat(inputs: Inputs, tensors: list[Any], dim: int = 0) -> Recorded:
     unit, parts = narrowed(like, dim, 0, 1), []
     for each in tensors:
         others = *each.shape[:dim], 1, *each.shape[dim + 1 :]
-        require(len(each.shape) == len(like.shape) and others == unit.shape, "its shapes differ")
+        require(
+            len(each.shape) == len(like.shape) and others == unit.shape,
+            "its tensors have different shapes",
+        )
         part = unit.expanded(each.shape)
         is_recorded = type(each) is Recorded and each.value.dtype is like.value.dtype
         if not is_recorded or (each.before, each.edges) != (part.before, part.edges):
@@ -134,7 +137,9 @@ def _cat(inputs: Inputs, tensors: list[Any], dim: int = 0) -> Recorded:
 @rule("stack")
 def _stack(inputs: Inputs, tensors: list[Any], dim: int = 0) -> Recorded:
     shape = tuple(tensors[0].shape)
-    require(all(tuple(each.shape) == shape for each in tensors), "its shapes differ")
+    require(
+        all(tuple(each.shape) == shape for each in tensors), "its tensors have different shapes"
+    )
     require(-len(shape) - 1 <= dim <= len(shape), f"it has no dim {dim}")
     dim %= len(shape) + 1
     wider = *shape[:dim], 1, *shape[dim:]
