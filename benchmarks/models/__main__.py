@@ -13,6 +13,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -170,6 +171,14 @@ def measure(name: str, args: argparse.Namespace) -> tuple[Row, list[str]]:
         raise Skipped(f"the plain model fails in {args.dtype}: {gist(problem)}") from problem
     if not all(each.isfinite().all() for each in tree_leaves(expected)):
         raise Skipped(f"the plain model's results are not finite in {args.dtype}")
+    if args.over_inductor:
+        torch.compiler.reset()
+        plain.case.model.compile(dynamic=True)
+        try:
+            for seed, is_training in product((0, 1), (True, False)):
+                plain.seconds(seed, is_training)
+        except Exception as problem:  # torch.compile raises errors of many types.
+            raise Skipped(f"Inductor does not compile it: {gist(problem)}") from problem
     gnnreduce.accelerate(ours.case.model)
     actual = [ours.results(training) for training in (True, False)]
     difference = error(actual, expected)
@@ -214,6 +223,7 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", choices=("cpu", "cuda"))
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--errors", action="store_true", help="against the plain float64 model")
+    parser.add_argument("--over-inductor", action="store_true", help="compiles the plain model")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draws the ratios")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in MODELS]:
