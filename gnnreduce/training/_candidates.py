@@ -1,97 +1,95 @@
-"""The models that a call of `train` may end with, and the inputs of each."""
+"""The inputs of each candidate, and the feed that serves them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from gnnreduce.training._distributed.team import Team
+from gnnreduce.training._edge_features import EdgeEncoder
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._feeds.large import feed_for
-from gnnreduce.training._feeds.whole import Feed
-from gnnreduce.training._inputs import is_bag_of_words
-from gnnreduce.training._settings import choose_settings
-from gnnreduce.training._structure import Structure
+from gnnreduce.training._feeds.whole import Feed, Inputs
+from gnnreduce.training._plan import Candidate, Request, is_too_large_for_structure
+from gnnreduce.training._settings import PROPAGATION
+from gnnreduce.training._structure import Structure, log_degrees
 
-# Eigenvectors need all edges, and about 3 KB a node, in the memory of every process.
-_MOST_NODES = 500_000
-_MOST_EDGES = 20_000_000
-# To be joined with them, features that are sparse or on disk are copied in full.
-_MOST_JOINED_CELLS = 100_000_000
-
-
-class Candidate(NamedTuple):
-    feed: Feed
-    has_features: bool
-    has_structure: bool
-
-    @property
-    def name(self) -> str:
-        if self.feed.examples.x is None:  # All candidates then have the same inputs.
-            return self.feed.settings.model
-        inputs = " with the structure" if self.has_features else " on the structure alone"
-        return self.feed.settings.model + inputs * self.has_structure
+# About the logarithm of a usual degree. It is a constant, so it means the same in every graph.
+_USUAL_LOG_DEGREE = 2.0
 
 
 class Field(NamedTuple):
+    request: Request
     candidates: list[Candidate]
-    # Those without the structure then only serve for other graphs.
-    needs_structure: bool
-    # For one graph, if a candidate takes the structure.
+    # One for each candidate. That of label propagation does not serve its votes yet.
+    feeds: list[Feed]
+    # For one graph, if a network takes the structure.
     structure: Structure | None
+    edge_encoder: EdgeEncoder | None
+
+    def name(self, position: int) -> str:
+        settings, has_features, has_structure = self.candidates[position]
+        if settings.model == PROPAGATION:
+            return "label propagation"
+        name, others = settings.model, self.candidates
+        if name == "residual":
+            name += f" {settings.conv} {settings.layers}×{settings.hidden}"
+        if has_structure and not all(other.has_structure for other in others):
+            is_alone = not (has_features or settings.edge_features)
+            return name + (" on the structure alone" if is_alone else " with the structure")
+        if self.edge_encoder is not None and not settings.edge_features:
+            return f"{name} without edge features"
+        return name
 
 
-def is_too_large_for_structure(examples: Examples) -> bool:
-    return examples.nodes > _MOST_NODES or examples.edge_index.size(1) > _MOST_EDGES
+class InputSource:
+    """Puts a model's inputs together, for training and for later data alike."""
+
+    def __init__(self, examples: Examples, edge_encoder: EdgeEncoder | None) -> None:
+        self.examples, self.edge_encoder = examples, edge_encoder
+        self._statistics: Tensor | None = None
+        self._edge_attr: Tensor | None = None
+
+    def inputs(self, candidate: Candidate, structure: Tensor | None) -> Inputs:
+        """The node's own features, those of the structure, of its edges, and its degrees."""
+        examples, settings, encoder = self.examples, candidate.settings, self.edge_encoder
+        extra = [] if structure is None else [structure]
+        if settings.edge_features:
+            assert encoder is not None
+            if self._statistics is None:
+                self._statistics = encoder.for_nodes(examples)
+            if settings.conv == "gine" and self._edge_attr is None:
+                self._edge_attr = encoder.for_edges(examples)
+            extra.append(self._statistics)
+        if settings.model == "residual":  # A mean over the neighbours hides how many they are.
+            extra.append(log_degrees(examples.edge_index, examples.nodes) - _USUAL_LOG_DEGREE)
+        parts = [torch.cat(extra, dim=1)] if len(extra) > 1 else extra
+        if candidate.has_features and examples.x is not None:
+            parts.insert(0, examples.x)
+        edge_attr = self._edge_attr if settings.conv == "gine" else None
+        return Inputs(parts[0], parts[1] if len(parts) > 1 else None, edge_attr)
 
 
-def field_for(
-    examples: Examples,
-    model: str | None,
-    structure: bool | None,
-    overrides: dict[str, Any],
-    team: Team,
-) -> Field:
-    """One candidate for a named model or a bag of words, and else several, the plainest first."""
-    x, collection = examples.x, examples.collection
-    words = x is not None and not collection and is_bag_of_words(x)
-    needs_structure, is_large = bool(structure) or x is None, is_too_large_for_structure(examples)
-    # A table's categories are as sparse as words, but may well say nothing.
-    columns = (examples.encoding or {}).get("columns", ())
-    is_text = words and all(column["kind"] != "category" for column in columns)
-    if model is None and is_text and not structure and examples.task == "classify":
-        model = "gcn"
-
-    other = "appnp" if overrides["weighted"] else "gin" if collection else "sage"
-    models = ["gcn", other] if model is None else [model]
-    plan = []  # A model, whether it takes the features, and whether it takes the structure.
-    if x is not None and (model is None or not structure):
-        plan += [(name, True, False) for name in models]
-    if needs_structure:
-        plan += [(name, x is not None, True) for name in models]
-    elif model is None and structure is None and not is_large:
-        if not words and examples.nodes * examples.features <= _MOST_JOINED_CELLS:
-            plan += [(name, True, True) for name in models]
-        plan += [(other, False, True)] * (not collection)  # The features may be noise.
-    settings = [
-        choose_settings(name, collection, words and not structural, examples.task, overrides)
-        for name, _, structural in plan
-    ]
-
-    fitted, extra = None, torch.empty(0)
-    if plan[-1][2] and collection:
-        extra = examples.degree_features()
-    elif plan[-1][2]:
-        is_rich = (model is None or examples.task == "regress") and not is_large
+def field_for(request: Request, candidates: list[Candidate], team: Team) -> Field:
+    examples = request.examples
+    networks = [each for each in candidates if each.settings.model != PROPAGATION]
+    fitted, structure = None, None
+    if any(each.has_structure for each in networks) and examples.collection:
+        structure = examples.degree_features()
+    elif any(each.has_structure for each in networks):
+        is_rich = request.model is None or examples.task == "regress"
+        is_rich = is_rich and not is_too_large_for_structure(examples)
         fitted = Structure.fit(examples.ids, examples.edge_index, examples.directed, is_rich)
-        extra = fitted.features(examples.edge_index)
-    inputs: dict[tuple[bool, bool], Tensor] = {(False, True): extra}
-    candidates: list[Candidate] = []
-    for (_, own, structural), each in zip(plan, settings, strict=True):
-        if (own, structural) not in inputs:
-            inputs[own, structural] = examples.with_features(extra if structural else None)
-        x = inputs[own, structural]
-        first = candidates[0].feed if candidates else None
-        feed = first.serving(x, each) if first else feed_for(examples, x, each, team)
-        candidates.append(Candidate(feed, own, structural))
-    return Field(candidates, needs_structure, fitted)
+        structure = fitted.features(examples.edge_index)
+    uses_edges = any(each.settings.edge_features for each in candidates)
+    source = InputSource(examples, EdgeEncoder.fit(examples) if uses_edges else None)
+    feeds: list[Feed] = []
+    for each in candidates:
+        inputs = Inputs(torch.empty(examples.nodes, 0))
+        if each in networks:
+            inputs = source.inputs(each, structure if each.has_structure else None)
+        if feeds:
+            feeds.append(feeds[0].serving(inputs, each.settings))
+        else:
+            feeds.append(feed_for(examples, inputs, each.settings, team))
+    return Field(request, candidates, feeds, fitted, source.edge_encoder)

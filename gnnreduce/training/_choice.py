@@ -1,109 +1,78 @@
 """Chooses among the candidates. All that it knows of them is how they do on the validation set."""
 
-from collections.abc import Callable
 from typing import NamedTuple
+
+from torch import Tensor
 
 from gnnreduce.training._candidates import Field
 from gnnreduce.training._loop import Fit
+from gnnreduce.training._settings import PROPAGATION
 from gnnreduce.training._tasks.task import lead
 
-# With Adam at its usual rate, a model has by then most of what it will learn.
-_TRIAL_STEPS = 20
-# A collection's small batches are noisy, and its rate is lower.
-_TRIAL_EPOCHS_OF_GRAPHS = 6
-# In standard errors: the lead after a trial that earns full training, and the lead that is clear.
-_PROMISING, _CLEAR = 1.0, 2.0
-# A model without the structure stops after so many epochs, if it trails by so many least gains.
-_EPOCHS_TO_CATCH_UP, _HOPELESS = 150, 10
+# In standard errors, the lead that is clear.
+_CLEAR = 2.0
+# The best so many candidates may be averaged. Among more, some would help by luck.
+_POOL = 8
 
 
 class Choice(NamedTuple):
     """Candidates by their positions in the field."""
 
-    winner: int
-    # The best one without the structure, if the winner has it.
-    spare: int | None
-    # For each that was tried, its best mean merit on the validation set.
-    merits: dict[int, float]
+    # Those whose predictions are averaged, each with the epochs that a later run may give it.
+    members: dict[int, int]
+    # The same without the structure, if a member has it.
+    spare: list[int]
+    # For each that was tried, its mean merit and mean error on the validation set.
+    scores: dict[int, tuple[float, float]]
+    # The mean error of the members' average.
+    error: float = 0.0
 
 
-def finalists(field: Field, trial: Callable[[int, int], Fit], trained_on: int) -> list[int]:
-    """The one or two candidates that earn full training.
+def choose(field: Field, fits: dict[int, Fit], most: int) -> Choice:
+    """Averages up to `most`. The structure ties a model to its graph, so it must clearly help."""
+    tried = [position for position, fit in fits.items() if fit.history.best is not None]
+    tried.sort(key=lambda p: fits[p].history.rank(fits[p].best_epoch), reverse=True)
+    if len(fits) == 1:
+        return Choice({tried[0]: field.candidates[tried[0]].settings.epochs}, [], {})
+    first = fits[tried[0]]
+    task, y = first.task, first.feed.y[first.val].cpu()
+    raw = {p: fits[p].feed.outputs(fits[p].best_model(), fits[p].val) for p in tried}
+    calibrations = {p: task.calibration(outputs, y) for p, outputs in raw.items()}
 
-    `trial(candidate, epochs)` gives that candidate's fit after so many epochs.
-    """
-    candidates = field.candidates
-    feed = candidates[0].feed
-    brief = -(-_TRIAL_STEPS // feed.steps_per_epoch(trained_on))
-    if feed.examples.collection:
-        brief = max(brief, _TRIAL_EPOCHS_OF_GRAPHS)
-    brief = min(brief, -(-feed.settings.epochs // 3))
-    fits: dict[int, Fit] = {}
+    def errors(members: list[int]) -> Tensor:
+        if len(members) == 1:
+            return task.errors(raw[members[0]], y, calibrations[members[0]])
+        mean = task.average([calibrations[p](raw[p]) for p in members])
+        return task.errors(mean, y, task.calibration(mean, y))
 
-    def ranked(positions: list[int]) -> list[int]:
-        fits.update({position: trial(position, brief) for position in positions})
-        return sorted(positions, key=lambda p: fits[p].best_epoch.rank, reverse=True)
+    def grown(pool: list[int]) -> list[int]:
+        """Forward selection (Caruana et al., 2004), from the first of the pool."""
+        members = pool[:1]
+        while len(members) < min(most, len(pool)):
+            larger = [[*members, p] for p in pool[:_POOL] if p not in members]
+            best = min([members, *larger], key=lambda each: float(errors(each).mean()))
+            if best is members:
+                break
+            members = best
+        return members
 
-    plain = ranked([p for p, each in enumerate(candidates) if not each.has_structure])
-    structural = [p for p, each in enumerate(candidates) if each.has_structure]
-    if plain and not field.needs_structure:  # The features keep the layers that suit them.
-        model = candidates[plain[0]].feed.settings.model
-        structural = [
-            p
-            for p in structural
-            if not candidates[p].has_features or candidates[p].feed.settings.model == model
-        ]
-    structural = ranked(structural)
-    if (
-        plain
-        and structural
-        and (field.needs_structure or _leads(fits[structural[0]], fits[plain[0]], _PROMISING))
-    ):
-        return [structural[0], plain[0]]
-    # A trial also rewards a quick start, so it settles only what is not close.
-    first, second = (plain or structural)[:2]
-    return [first] if _leads(fits[first], fits[second], _CLEAR) else [first, second]
-
-
-def train_in_full(field: Field, chosen: list[int], advance: Callable[[int, int], Fit]) -> None:
-    """`advance` is as `trial` for `finalists`, which gave `chosen`."""
-    first = field.candidates[chosen[0]]
-    leader = advance(chosen[0], first.feed.settings.epochs)
-    for position in chosen[1:]:
-        candidate = field.candidates[position]
-        if first.has_structure and not candidate.has_structure:
-            # On features that say little, the loss creeps down for as long as it is let.
-            enough = max(len(leader.history.epochs), _EPOCHS_TO_CATCH_UP)
-            fit = advance(position, min(enough, candidate.feed.settings.epochs))
-            merit = fit.best_epoch.val_merit
-            gap = leader.best_epoch.val_merit - merit
-            # It is further on only if it passed this point before a break.
-            if len(fit.history.epochs) <= enough and gap > _HOPELESS * fit.task.least_gain(merit):
-                continue
-        advance(position, candidate.feed.settings.epochs)
-
-
-def choose(field: Field, fits: dict[int, Fit]) -> Choice:
-    """The best so far. A model of the structure belongs to its graph, so it must clearly lead."""
-    tried = {p: fit.best_epoch for p, fit in fits.items() if fit.history.best is not None}
-
-    def best(has_structure: bool) -> int | None:
-        kind = [p for p in tried if field.candidates[p].has_structure == has_structure]
-        return max(kind, key=lambda p: tried[p].rank, default=None)
-
-    plain, structural = best(False), best(True)
-    merits = {p: epoch.val_merit for p, epoch in tried.items()}
-    if structural is not None and (
-        plain is None or field.needs_structure or _leads(fits[structural], fits[plain], _CLEAR)
-    ):
-        return Choice(structural, plain, merits)
-    assert plain is not None
-    return Choice(plain, None, merits)
-
-
-def _leads(ours: Fit, theirs: Fit, errors: float) -> bool:
-    least = ours.task.least_gain(theirs.best_epoch.val_merit)
-    if ours.best_epoch.val_merit < theirs.best_epoch.val_merit + least:
-        return False
-    gain, error = lead(ours.val_merits(), theirs.val_merits())
-    return gain > errors * error
+    plain = grown([p for p in tried if not field.candidates[p].has_structure])
+    structural = [p for p in tried if field.candidates[p].has_structure]
+    is_demanded = bool(structural) and (field.request.needs_structure or not plain)
+    members = grown(structural if is_demanded else tried)
+    spare = []
+    if set(members) & set(structural) and plain and not is_demanded:
+        gain, error = lead(-errors(members), -errors(plain))
+        least = task.least_gain(float(errors(plain).mean()))
+        if gain < least or gain <= _CLEAR * error:
+            members = plain
+    if set(members) & set(structural) and not field.request.examples.collection:
+        spare = plain
+    # A network comes first, as the result shows the first member's settings and learning curves.
+    members.sort(key=lambda p: field.candidates[p].settings.model == PROPAGATION)
+    return Choice(
+        {p: fits[p].epochs_to_repeat for p in members},
+        spare,
+        {p: (fits[p].best_epoch.val_merit, float(errors([p]).mean())) for p in tried},
+        float(errors(members).mean()),
+    )

@@ -14,21 +14,26 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
+from gnnreduce.training._candidates import InputSource
 from gnnreduce.training._devices import find_device
 from gnnreduce.training._distributed.team import Team
-from gnnreduce.training._feeds.examples import Examples
+from gnnreduce.training._edge_features import EdgeEncoder
+from gnnreduce.training._feeds.examples import DEGREE_FEATURES, Examples
 from gnnreduce.training._feeds.large import feed_for
+from gnnreduce.training._feeds.whole import Inputs
 from gnnreduce.training._files.saved import read_saved
 from gnnreduce.training._files.writing import write_atomically
 from gnnreduce.training._networks import build
-from gnnreduce.training._settings import Settings, TrainingError
+from gnnreduce.training._plan import Candidate
+from gnnreduce.training._settings import PROPAGATION, Settings, TrainingError
 from gnnreduce.training._structure import OtherGraphError, Structure
+from gnnreduce.training._tasks.calibration import Calibration
 from gnnreduce.training._tasks.classification import Classification
 from gnnreduce.training._tasks.regression import Regression
 from gnnreduce.training._tasks.task import Task
 
 KIND = "checkpoint"
-VERSION = 2
+VERSION = 3
 # With no more known ids than this, a match may be chance, and the spare model is the safer one.
 _FEW_KNOWN = 0.1
 
@@ -46,7 +51,7 @@ class Classifier:
     _settings: Settings
     _model: nn.Module = field(repr=False)
     _collection: bool = field(repr=False)
-    # How many features the data has. Any further inputs of the model come from the structure.
+    # How many features the data's nodes have.
     _features: int = field(repr=False)
     _structure: Structure | None = field(repr=False)
     _task: Task = field(repr=False)
@@ -54,6 +59,11 @@ class Classifier:
     _has_features: bool = field(default=True, repr=False)
     # The best model without the structure, for other graphs.
     _spare: "Classifier | None" = field(default=None, repr=False)
+    _edge_encoder: EdgeEncoder | None = field(default=None, repr=False)
+    _calibration: Calibration = field(default=Calibration(), repr=False)
+    # Further models, whose predictions are averaged with this one's, and that mean's calibration.
+    _others: tuple["Classifier", ...] = field(default=(), repr=False)
+    _mean_calibration: Calibration = field(default=Calibration(), repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from before regression has no task.
@@ -66,18 +76,31 @@ class Classifier:
 
     @property
     def uses_structure(self) -> bool:
-        """Whether some of the model's inputs are computed from the edges."""
-        return self._structure is not None or self._width > self._features
+        """Whether a model takes features of the structure, or propagates labels."""
+        return any(member._structure_width for member in self._members)
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The model's name and the settings that it was trained with."""
+        """The model's name and the settings that it was trained with; see also `members`."""
         return asdict(self._settings)
 
     @property
-    def _width(self) -> int:
+    def members(self) -> list[dict[str, Any]]:
+        """The `settings` of each model whose predictions are averaged. There may be just one."""
+        return [member.settings for member in self._members]
+
+    @property
+    def _members(self) -> tuple["Classifier", ...]:
+        return (self, *self._others)
+
+    @property
+    def _structure_width(self) -> int:
+        """The model's inputs that nothing else accounts for."""
         name = "encoder.input.weight" if self._collection else "input.weight"
-        return len(self._model.get_parameter(name))
+        width = len(self._model.get_parameter(name)) - self._features * self._has_features
+        if self._edge_encoder is not None:
+            width -= self._edge_encoder.node_width
+        return width - 2 * (self._settings.model == "residual")
 
     def predict(
         self, data: Data | Sequence[Data], *, device: str | torch.device = "cpu"
@@ -86,37 +109,74 @@ class Classifier:
 
         A stored graph, or any graph after sampled training, is evaluated layer by layer.
         """
+        return self._apply(data, device, embeds=False)[0]
+
+    def embed(
+        self, data: Data | Sequence[Data], *, device: str | torch.device = "cpu"
+    ) -> pd.DataFrame:
+        """The last hidden layer, with a row for each node or graph and the ids as its index.
+
+        The layers of averaged models stand side by side.
+
+        >>> from gnnreduce.datasets import block_model
+        >>> from gnnreduce.training import train
+        >>> data = block_model(100)
+        >>> train(data, "residual", hidden=8, epochs=2).classifier.embed(data).shape
+        (100, 8)
+        """
+        return self._apply(data, device, embeds=True)[1]
+
+    def _apply(
+        self, data: Data | Sequence[Data], device: str | torch.device, embeds: bool
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The predictions and the embeddings, which have no columns unless it `embeds`."""
         place = find_device(device)
         examples = Examples(data, self.task, is_trained=True)
         self._check_fits(examples)
         notes: list[str] = []
         try:
-            classifier, x = self, self._inputs(examples, notes)
+            whole, inputs = self, self._inputs(examples, notes)
         except OtherGraphError:
             if self._spare is None:
                 raise
-            classifier, x = self._spare, examples.with_features(None)
-            notes.append(
+            whole, inputs = self._spare, self._spare._inputs(examples, notes)
+            notes = [
                 "this is another graph than the model's own, so these predictions are those of "
-                f"its second model, {classifier._settings.model} without the structure, which "
+                f"its second model, {whole._settings.model} without the structure, which "
                 "may be much less accurate"
-            )
-        for note in notes:
+            ]
+        for note in dict.fromkeys(notes):
             logging.getLogger("gnnreduce").warning(note)
-        settings, model = classifier._settings, classifier._model
-        feed = feed_for(examples, x, settings, Team(place), layerwise=examples.is_stored)
-        model = model if place.type == "cpu" else copy.deepcopy(model).to(place)
-        outputs = feed.outputs(model, torch.arange(len(examples.y), device=place))
-        return to_frame(examples, self._task, outputs)
+        first = feed_for(examples, inputs[0], whole._settings, Team(place), examples.is_stored)
+        everyone = torch.arange(len(examples.y), device=place)
+        outputs, hidden = [], [torch.empty(len(everyone), 0)]
+        for member, each in zip(whole._members, inputs, strict=True):
+            feed = first if member is whole else first.serving(each, member._settings)
+            model = member._model if place.type == "cpu" else copy.deepcopy(member._model).to(place)
+            scores, states = feed.evaluate(model, everyone, slice(None if embeds else 0))
+            outputs.append(member._calibration(scores.cpu()))
+            hidden += [states.cpu()] * embeds
+        mean = whole._mean_calibration(self._task.average(outputs)) if whole._others else outputs[0]
+        embeddings = pd.DataFrame(torch.cat(hidden, 1).numpy(), pd.Index(examples.ids, name="id"))
+        return to_frame(examples, whole._task, mean), embeddings.add_prefix("h")
 
-    def _inputs(self, examples: Examples, notes: list[str]) -> Tensor:
-        if self._structure is None:
-            return examples.with_features(
-                examples.degree_features() if self.uses_structure else None
-            )
+    def _inputs(self, examples: Examples, notes: list[str]) -> list[Inputs]:
+        """For each member."""
+        encoders = (member._edge_encoder for member in self._members)
+        source, found = InputSource(examples, next(filter(None, encoders), None)), []
         edges, least = examples.edge_index, _FEW_KNOWN if self._spare else 0
-        extra = self._structure.carry_over(examples.ids, edges, notes, least).features(edges)
-        return examples.with_features(extra) if self._has_features else extra
+        for member in self._members:
+            structure = None
+            if member._structure is not None:
+                carried = member._structure.carry_over(examples.ids, edges, notes, least)
+                structure = carried.features(edges)
+                if member._settings.model == PROPAGATION:
+                    structure = self._task.elected(carried.coordinates)
+            elif member._structure_width:
+                structure = examples.degree_features()
+            candidate = Candidate(member._settings, member._has_features, structure is not None)
+            found.append(source.inputs(candidate, structure))
+        return found
 
     def _check_fits(self, examples: Examples) -> None:
         if examples.collection != self._collection:
@@ -146,76 +206,107 @@ class Classifier:
             "encoding": self.encoding,
             "directed": bool(self.directed),
             "features": self._features,
-            "has_features": self._has_features,
             "regression": asdict(self._task) if isinstance(self._task, Regression) else None,
-            **self._network(),
-            "spare": self._spare and self._spare._network(),
-            "structure": None,
+            **self._stored_average(),
+            "spare": self._spare and self._spare._stored_average(),
         }
-        if self._structure is not None:
-            # As one text, because torch's safe unpickler is slow on a million small ones.
-            content["structure"] = {**vars(self._structure), "ids": json.dumps(self._structure.ids)}
         with write_atomically(path) as file:
             torch.save(content, file)
 
-    def _network(self) -> dict[str, Any]:
-        return {"settings": self.settings, "weights": dict(self._model.state_dict())}
+    def _stored_average(self) -> dict[str, Any]:
+        return {
+            **self._stored_member(),
+            "others": [other._stored_member() for other in self._others],
+            "mean_calibration": vars(self._mean_calibration),
+            "offsets": self._task.offsets if isinstance(self._task, Classification) else None,
+        }
+
+    def _stored_member(self) -> dict[str, Any]:
+        structure = self._structure
+        return {
+            "settings": self.settings,
+            "weights": dict(self._model.state_dict()),
+            "has_features": self._has_features,
+            # As one text, because torch's safe unpickler is slow on a million small ones.
+            "structure": structure and {**vars(structure), "ids": json.dumps(structure.ids)},
+            "edge_encoder": self._edge_encoder and vars(self._edge_encoder),
+            "calibration": vars(self._calibration),
+        }
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Classifier":
         """Reads a checkpoint, without running any code that it names."""
         content = read_saved(Path(path).expanduser(), KIND, VERSION)
-        if content["version"] == 1:
-            content = {**content, "has_features": True, "regression": None, "spare": None}
         try:
-            return cls._from_checkpoint(content)
+            content = _migrated(content)
+            found = _average_from(content, content)
+            if content["spare"] is None:
+                return found
+            spare = _average_from(content["spare"], content)
+            if spare.uses_structure:
+                raise ValueError("the second model does not fit the features")
+            return replace(found, _spare=spare)
         except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
             raise TrainingError(f"{path}: damaged checkpoint ({error!r:.200})") from error
 
-    @classmethod
-    def _from_checkpoint(cls, content: dict[str, Any]) -> "Classifier":
-        collection = {"nodes": False, "graphs": True}[content["task"]]
-        names, scale = [str(name) for name in content["class_names"]], content["regression"]
-        task = Classification(names) if scale is None else Regression(**scale)
-        structure = None
-        if (stored := content["structure"]) is not None:
-            structure = Structure(**{**stored, "ids": json.loads(stored["ids"])})
-        found = cls(
-            class_names=names,
-            encoding=content["encoding"],
-            directed=bool(content["directed"]),
-            **_rebuilt(content, task, collection),
-            _collection=collection,
-            _features=int(content["features"]),
-            _structure=structure,
-            _task=task,
-            _has_features=bool(content["has_features"]),
-        )
-        if structure is not None and (len(structure.coordinates), structure.width) != (
-            len(structure.ids),
-            found._width - found._features * found._has_features,
-        ):
-            raise ValueError("the structure does not fit the weights")
-        if content["spare"] is None:
-            return found
-        network = _rebuilt(content["spare"], task, collection)
-        spare = replace(found, **network, _structure=None, _has_features=True)
-        if spare._width != spare._features:
-            raise ValueError("the second model does not fit the features")
-        return replace(found, _spare=spare)
+
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    if content["version"] == 1:
+        content = {**content, "has_features": True, "regression": None, "spare": None}
+    if content["version"] < 3:  # One uncalibrated model, which took no edge features.
+        added = {"edge_encoder": None, "calibration": {}, "others": [], "mean_calibration": {}}
+        content = {**content, **added, "offsets": None}
+        if (spare := content["spare"]) is not None:
+            content["spare"] = {**content, **spare, "structure": None, "has_features": True}
+    return content
 
 
-def _rebuilt(stored: dict[str, Any], task: Task, collection: bool) -> dict[str, Any]:
-    """The fields that `Classifier._network` stored."""
+def _average_from(stored: dict[str, Any], content: dict[str, Any]) -> Classifier:
+    """What `Classifier._stored_average` gave, as a part of the checkpoint's `content`."""
+    names, scale = [str(name) for name in content["class_names"]], content["regression"]
+    task = (
+        Classification(names, offsets=stored["offsets"]) if scale is None else Regression(**scale)
+    )
+    first, *others = (_member_from(each, content, task) for each in (stored, *stored["others"]))
+    calibration = Calibration(**stored["mean_calibration"])
+    return replace(first, _others=tuple(others), _mean_calibration=calibration)
+
+
+def _member_from(stored: dict[str, Any], content: dict[str, Any], task: Task) -> Classifier:
+    collection = {"nodes": False, "graphs": True}[content["task"]]
     settings, weights = Settings(**stored["settings"]), stored["weights"]
+    structure, encoder = stored["structure"], stored["edge_encoder"]
+    structure = structure and Structure(**{**structure, "ids": json.loads(structure["ids"])})
+    encoder = encoder and EdgeEncoder(**encoder)
     width = len(weights["encoder.input.weight" if collection else "input.weight"])
     # PNA's scale is among the weights, so any histogram will do.
-    degrees = torch.ones(2, dtype=torch.long)
+    degrees, edge_width = torch.ones(2, dtype=torch.long), encoder.edge_width if encoder else 0
     # Without storage, so that the settings cannot ask for more memory than the file holds.
     with torch.device("meta"):
-        model = build(settings, width, task.width, collection, degrees)
+        model = build(settings, width, task.width, collection, degrees, edge_width)
     model.load_state_dict(weights, assign=True)
-    return {"_settings": settings, "_model": model}
+    found = Classifier(
+        class_names=[str(name) for name in content["class_names"]],
+        encoding=content["encoding"],
+        directed=bool(content["directed"]),
+        _settings=settings,
+        _model=model,
+        _collection=collection,
+        _features=int(content["features"]),
+        _structure=structure,
+        _task=task,
+        _has_features=bool(stored["has_features"]),
+        _edge_encoder=encoder,
+        _calibration=Calibration(**stored["calibration"]),
+    )
+    widths: tuple[int, ...] = (0, DEGREE_FEATURES * collection)
+    if structure is not None:
+        widths = (task.width if settings.model == PROPAGATION else structure.width,)
+    if found._structure_width not in widths or (
+        structure is not None and len(structure.coordinates) != len(structure.ids)
+    ):
+        raise ValueError("the inputs do not fit the weights")
+    return found
 
 
 def to_frame(examples: Examples, task: Task, outputs: Tensor, **others: Any) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gnnreduce._core import mapped
 from gnnreduce.ops import Graph, propagate
 
 # Between a table's one-hot columns (at most 256 each) and PubMed's 500 words, 10% filled.
@@ -20,7 +21,14 @@ class SparseFeatures(NamedTuple):
     values: Tensor
 
 
-Features = Tensor | SparseFeatures
+class Joined(NamedTuple):
+    """The data's own features, which may be sparse or on disk, and dense columns after them."""
+
+    own: Tensor | SparseFeatures
+    extra: Tensor
+
+
+Features = Tensor | SparseFeatures | Joined
 
 
 def is_bag_of_words(x: Tensor) -> bool:
@@ -66,7 +74,12 @@ class InputLinear(nn.Module):
 
     def forward(self, x: Features, heads: int = 1) -> Tensor:
         """Each of `heads` groups of columns has its own dropout."""
-        weight = self.weight
+        if not isinstance(x, Joined):
+            return self._product(x, self.weight, heads)
+        of_own, of_extra = self.weight.tensor_split([-x.extra.size(1)])
+        return self._product(x.own, of_own, heads) + self._product(x.extra, of_extra, heads)
+
+    def _product(self, x: Tensor | SparseFeatures, weight: Tensor, heads: int) -> Tensor:
         if not isinstance(x, Tensor):
             if heads == 1:
                 values = dropout(x.values, self.p, self.training)
@@ -76,7 +89,7 @@ class InputLinear(nn.Module):
                 1
             )
         if x.dtype == weight.dtype and x.device == weight.device:
-            return x @ weight
+            return mapped(x, weight.T)
         # Layer-by-layer evaluation leaves the features as they are stored.
         out = weight.new_empty(len(x), weight.size(1))
         for start in range(0, len(x), _ROWS_AT_ONCE):

@@ -4,6 +4,7 @@ A model's first linear map is an `InputLinear`, so that it can take sparse featu
 map belongs to a convolution, the convolution's own is replaced by the identity.
 """
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,14 +14,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gnnreduce import layers as _layers
+from gnnreduce._core import mapped
 from gnnreduce.ops import Graph
 from gnnreduce.training._inputs import Features, InputLinear, dropout
-from gnnreduce.training._settings import HEADS, Settings
+from gnnreduce.training._settings import HEADS, PROPAGATION, Settings
 
 # Their constructors are PyG's, which the type checker is told not to read.
 layers: Any = _layers
 
 _TELEPORT = 0.1  # Alpha in the papers of PageRank and GCNII.
+_RESIDUAL_HEADS = 4
 _GCN2_THETA = 0.5
 _GCN2_CONV_DECAY = 20  # GCNII decays its convolutions by 0.01 and the rest by 5e-4.
 
@@ -35,6 +38,7 @@ class Batch(NamedTuple):
     size: int = 1
     # Most rows of a sample are only sources of the first layer.
     is_sample: bool = False
+    edge_attr: Tensor | None = None
 
     @property
     def edges(self) -> tuple[Any, ...]:
@@ -145,17 +149,25 @@ class GAT(_Stack):
 class _Norm(nn.BatchNorm1d):
     """Batch normalisation that also takes a batch of one node, which has no variance."""
 
+    least_momentum = 0.1
+
     def __call__(self, x: Tensor) -> Tensor:
         # The first batches are averaged. Else the starting variance of 1 would outweigh small real
         # ones for dozens of steps, and evaluation would see another model than training does.
         if self.training and self.num_batches_tracked is not None:
-            self.momentum = max(1 / (int(self.num_batches_tracked) + 1), 0.1)
+            self.momentum = max(1 / (int(self.num_batches_tracked) + 1), self.least_momentum)
         return super().__call__(x)
 
     def forward(self, x: Tensor) -> Tensor:
         if len(x) > 1:
             return super().forward(x)
         return functional.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias)
+
+
+class _StepNorm(_Norm):
+    """Keeps the statistics of the last step alone. They are averaged with the weights."""
+
+    least_momentum = 1.0
 
 
 class _Blocks(Model):
@@ -265,6 +277,74 @@ class GCN2(Model):
         return self.output(self.drop(hidden)), hidden
 
 
+class _ResidualLayer(nn.Module):
+    """norm(W x_i + conv(x)_i): a node's own features have a linear map of their own."""
+
+    def __init__(self, settings: Settings, edge_width: int) -> None:
+        super().__init__()
+        width, self.kind = settings.hidden, settings.conv
+        # Batch normalization would cancel a bias.
+        bias = settings.norm != "batch"
+        if self.kind == "sage":
+            self.conv = layers.SAGEConv(width, width, bias=bias)
+        else:
+            self.own = nn.Linear(width, width, bias=bias)
+        if self.kind == "gcn":
+            self.conv = layers.GCNConv(width, width, bias=False)
+        elif self.kind == "gat":
+            heads = math.gcd(width, _RESIDUAL_HEADS)
+            self.conv = layers.GATConv(width, width // heads, heads, bias=False)
+        elif self.kind == "gine":
+            after = nn.Sequential(nn.Linear(width, width, bias=False))
+            self.conv = layers.GINEConv(after, edge_dim=edge_width, aggr="mean")
+        self.norm = _NORMS[settings.norm or "none"](width)
+
+    def forward(self, x: Tensor, batch: Batch) -> Tensor:
+        if self.kind == "sage":
+            return self.norm(self.conv(x, batch.graph))
+        if self.kind == "gine":
+            out = self.conv((x, None), batch.graph, batch.edge_attr)
+        else:
+            out = self.conv(x, *batch.edges)
+        return self.norm(out + mapped(x[: len(out)], self.own.weight, self.own.bias))
+
+
+class Residual(Model):
+    """h ← h + dropout(relu(layer(h))), between an input map and an output map.
+
+    The layer is that of Luo, Shi and Wu (2024). Here the identity bypasses it too, with which a
+    deep stack learns in fewer epochs.
+    """
+
+    def __init__(self, settings: Settings, features: int, outputs: int, edge_width: int) -> None:
+        super().__init__(settings, features, settings.hidden)
+        self.norm = _NORMS[settings.norm or "none"](settings.hidden)
+        self.stack = nn.ModuleList(
+            _ResidualLayer(settings, edge_width) for _ in range(settings.layers)
+        )
+        self.output = nn.Linear(settings.hidden, outputs)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        hidden = self.drop(self.norm(self.input(batch.x)).relu())
+        for layer in self.stack:
+            update = self.drop(layer(hidden, batch).relu())
+            # In a sample, each layer gives only the rows that the next one needs.
+            hidden = update + (hidden if len(update) == len(hidden) else hidden[: len(update)])
+        return mapped(hidden, self.output.weight, self.output.bias), hidden
+
+
+class Unlearned(Model):
+    """Gives its inputs, which label propagation has made, as they are."""
+
+    def __init__(self, settings: Settings, features: int, outputs: int) -> None:
+        super().__init__(settings, features, 0)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        assert isinstance(batch.x, Tensor)
+        votes = batch.x.to(self.input.weight.device)
+        return votes, votes
+
+
 class Readout(nn.Module):
     """Classifies graphs from the sum and the mean of what a model gives for their nodes."""
 
@@ -286,13 +366,20 @@ class Readout(nn.Module):
 
 
 def build(
-    settings: Settings, features: int, classes: int, collection: bool, degrees: Tensor
+    settings: Settings,
+    features: int,
+    classes: int,
+    collection: bool,
+    degrees: Tensor,
+    edge_width: int = 0,
 ) -> Model | Readout:
     """`degrees` is the histogram of in-degrees, from which PNA takes its scale."""
     arguments = (settings, features, settings.hidden if collection else classes)
     model: Model
     if settings.model == "pna":
         model = PNA(*arguments, degrees)
+    elif settings.model == "residual":
+        model = Residual(*arguments, edge_width)
     elif settings.model == "mlp":
         model = MLP(*arguments, settings.layers)
     else:
@@ -309,4 +396,10 @@ _MODELS: dict[str, Callable[[Settings, int, int], Model]] = {
     "appnp": PageRank,
     "sgc": SGC,
     "gcn2": GCN2,
+    PROPAGATION: Unlearned,
+}
+_NORMS: dict[str, Callable[[int], nn.Module]] = {
+    "batch": _StepNorm,
+    "layer": nn.LayerNorm,
+    "none": nn.Identity,
 }

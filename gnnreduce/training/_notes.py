@@ -2,13 +2,16 @@
 
 import statistics
 from collections import Counter
+from collections.abc import Iterable
 
 from torch import Tensor
 
 from gnnreduce.datasets._request import counted, quoted
-from gnnreduce.training._candidates import Field, is_too_large_for_structure
+from gnnreduce.training._candidates import Field
 from gnnreduce.training._choice import Choice
-from gnnreduce.training._settings import WEIGHTED_MODELS
+from gnnreduce.training._feeds.examples import DEGREE_FEATURES
+from gnnreduce.training._plan import is_too_large_for_structure
+from gnnreduce.training._settings import PROPAGATION, WEIGHTED_MODELS
 from gnnreduce.training._tasks.classification import rare_classes
 from gnnreduce.training._tasks.scores import Run
 from gnnreduce.training._tasks.task import Task, lead_over_shuffles
@@ -25,23 +28,26 @@ BASELINES = {
     "label_propagation": "label propagation",
     "mlp_without_edges": "an MLP without edges",
 }
+_LISTED = 5
 _FEW_TEST_EXAMPLES, _HANDFUL = 30, 15
 # The lead, in standard errors, that luck gives less than once in a hundred times.
 _BEYOND_LUCK = 2.5
 
 
-def on_the_data(field: Field, splits: list[Tensor], structure: bool | None) -> list[str]:
-    """`structure` is as the user gave it."""
-    feed, notes = field.candidates[-1].feed, []
-    examples, settings = feed.examples, feed.settings
-    if field.needs_structure:
+def on_the_data(field: Field, splits: list[Tensor]) -> list[str]:
+    request, notes = field.request, []
+    examples, settings = request.examples, field.candidates[0].settings
+    if request.needs_structure and settings.model != PROPAGATION:
         kind = "degree" if examples.collection else "spectral"
+        width = DEGREE_FEATURES if field.structure is None else field.structure.width
         lead = "no features: learning from" if examples.x is None else "added"
-        notes.append(f"{lead} {feed.width - examples.features} {kind} features of the structure")
-        if settings.model == "mlp":
+        notes.append(f"{lead} {width} {kind} features of the structure")
+        if request.model == "mlp":
             notes.append("through these features the MLP sees the graph, so it is no baseline")
-    elif structure is None and len(field.candidates) > 1 and is_too_large_for_structure(examples):
+    elif request.structure is request.model is None and is_too_large_for_structure(examples):
         notes.append("the graph is large, so its structure is not tried (see --structure)")
+    if request.model is not None and request.effort != "normal":
+        notes.append("a named model is trained as it is, so --effort has no effect")
     weight = examples.edge_weight
     if (
         weight is not None
@@ -49,7 +55,7 @@ def on_the_data(field: Field, splits: list[Tensor], structure: bool | None) -> l
         and weight.numel()
         and weight.min() != weight.max()
     ):
-        usable = settings.model in WEIGHTED_MODELS or len(field.candidates) > 1
+        usable = (settings.conv or settings.model) in WEIGHTED_MODELS or request.model is None
         notes.append("the edge weights are not used" + " (see --weighted)" * usable)
     if examples.task == "classify":
         trained, scored = (examples.y[part] for part in (splits[0] == 0, splits[0] > 0))
@@ -60,34 +66,66 @@ def on_the_data(field: Field, splits: list[Tensor], structure: bool | None) -> l
         if settings.balanced:
             subject = "the class {} is" if len(rare) == 1 else "the classes {} are"
             notes.append(
-                f"{subject.format(quoted(rare))} rare, so all classes weigh alike in training "
-                "and in the choice of epoch, and the score is balanced accuracy"
+                f"{subject.format(quoted(rare))} rare, so the score is balanced accuracy, and a "
+                "prediction may favour a rare class over a likelier one"
             )
     if (tested := sum(int((split == 2).sum()) for split in splits)) < _FEW_TEST_EXAMPLES:
         notes.append(f"the test set has only {counted(tested, 'example')}, so the scores are rough")
     return notes
 
 
-def on_the_choice(field: Field, choices: list[Choice], kept: Choice, task: Task) -> list[str]:
-    """There is a choice for each split. `kept` is that of the model in the result."""
+def on_the_choice(
+    field: Field, choices: list[Choice], split: Tensor, number: int, task: Task, run: Run
+) -> list[str]:
+    """There is a choice for each split. The result has that of split `number`, made in `run`."""
     if len(field.candidates) == 1:
         return []
-    names = [candidate.name for candidate in field.candidates]
-    scores = {p: task.in_words(merit) for p, merit in kept.merits.items()}
-    note = f"chose {names[kept.winner]}, at a validation {METRICS[task.metric]} of "
-    note += scores.pop(kept.winner)
-    if scores:
-        note += "; also tried " + ", ".join(f"{names[p]} ({s})" for p, s in scores.items())
-    notes = [f"{note} (see --model)"]
-    if len(winners := Counter(names[choice.winner] for choice in choices)) > 1:
-        tally = ", ".join(f"{name} in {count}" for name, count in winners.most_common())
+
+    def named(members: Iterable[int]) -> str:
+        *most, last = map(field.name, members)
+        return f"the average of {', '.join(most)} and {last}" if most else last
+
+    kept, metric = choices[number], METRICS[task.metric]
+    others = {p: merit for p, (merit, _) in kept.scores.items() if [p] != list(kept.members)}
+    note = f"chose {named(kept.members)}, at a validation {metric} of {task.in_words(run._merit)}"
+    if others:
+        listed = [f"{field.name(p)} ({task.in_words(merit)})" for p, merit in others.items()]
+        rest = f" and {len(listed) - _LISTED} more" * (len(listed) > _LISTED)
+        note += f"; also tried {', '.join(listed[:_LISTED])}{rest}"
+    notes = [f"{note} (see --model and --effort)"]
+    rival = max(others, key=others.__getitem__, default=None)
+    shown = None if rival is None else task.in_words(others[rival])
+    if rival is not None and others[rival] > run._merit and shown != task.in_words(run._merit):
+        checked = counted(int((split == 1).sum()), "validation example")
+        reason = _reason(field, kept, rival, checked, task)
+        notes.append(f"{field.name(rival)} scored higher ({shown}), but {reason}")
+    if len(winners := Counter(named(choice.members) for choice in choices)) > 1:
+        tally = "; ".join(f"{name} in {count}" for name, count in winners.most_common())
         notes.append(f"each fold chose for itself: {tally}")
-    if kept.spare is not None and field.structure is not None:
+    if kept.spare:
         notes.append(
-            f"this model belongs to its graph; on another, predict uses {names[kept.spare]} "
+            f"this model belongs to its graph; on another, predict uses {named(kept.spare)} "
             "without the structure (see --no-structure)"
         )
     return notes
+
+
+def _reason(field: Field, kept: Choice, rival: int, checked: str, task: Task) -> str:
+    """Why a candidate with a better headline score was not chosen."""
+    error, has_structure = kept.scores[rival][1], field.candidates[rival].has_structure
+    if field.request.needs_structure and not has_structure:
+        return "--structure asks for the structure"
+    if task.by_loss and error >= kept.error:
+        return (
+            f"the choice goes by the loss, which is steadier on {checked}, and its loss is higher "
+            f"({error:.3f} against {kept.error:.3f})"
+        )
+    if has_structure and not any(field.candidates[p].has_structure for p in kept.members):
+        return (
+            "the structure is taken only for a gain that is both sizeable and beyond luck, and "
+            f"{checked} do not show one (see --structure)"
+        )
+    return "that was before its decision rule was fitted, which spares the common classes"
 
 
 def verdict(

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import matplotlib
@@ -17,7 +18,9 @@ from gnnreduce.training._notes import METRICS
 from gnnreduce.training._settings import TrainingError
 from gnnreduce.training._tasks.scores import Run
 
-_MAX_NAMED_CLASSES = 20
+_MOST_NAMED_ROWS = 40
+# With each of 20 colours, so many shapes tell classes apart. The legend has room for no more.
+_MARKERS = "o^"
 _MOST_POINTS = 5000
 
 
@@ -42,8 +45,8 @@ def plot(
     # Class names are the user's text: a dollar sign in one is no formula.
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(12, 9), layout="constrained")
-        (loss, score), (errors, embedding) = figure.subplots(2, 2)
+        figure = Figure(figsize=(14, 10), layout="constrained")
+        (loss, score), (errors, embedding) = figure.subplots(2, 2, height_ratios=(2, 3))
         _draw_curves(loss, score, run, metric)
         embedding.set(title="Hidden state, first two principal components", xticks=[], yticks=[])
         if run.confusion is None:
@@ -73,17 +76,21 @@ def _draw_curves(loss: Axes, score: Axes, run: Run, metric: str) -> None:
 
 
 def _draw_confusion(axes: Axes, counts: np.ndarray, class_names: list[str]) -> None:
-    shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set(title="Test set, shaded by share of the row", xlabel="predicted", ylabel="true")
-    if len(class_names) > _MAX_NAMED_CLASSES:
-        return
-    names = [name[:20] for name in class_names]
-    axes.set_yticks(range(len(names)), names)
-    axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 3))
-    for row, column in np.argwhere(counts):
-        colour = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=7)
+    tested = counts.sum(axis=1, keepdims=True)
+    # A class with no test examples has no shares, and its row is grey.
+    shares = np.where(tested, counts / tested.clip(min=1), np.nan)
+    palette = matplotlib.colormaps["Blues"].with_extremes(bad="0.85")
+    image = axes.imshow(shares, cmap=palette, vmin=0, vmax=1)
+    axes.figure.colorbar(image, ax=axes, label="share of the row", format=PercentFormatter(1))
+    axes.set(title="Test set", xlabel="predicted", ylabel="true")
+    # Of very many classes, every second or third is named, or the names would overlap.
+    named = range(0, len(class_names), -(-len(class_names) // _MOST_NAMED_ROWS))
+    names, size = [class_names[i][:20] for i in named], min(10, max(5, 180 / len(class_names)))
+    axes.set_yticks(named, names, size=size)
+    axes.set_xticks(named, names, size=size, rotation=90 * (max(map(len, names)) > 2))
+    for row, column in np.argwhere(counts) if len(class_names) <= _MOST_NAMED_ROWS else ():
+        colour, count = "white" if shares[row, column] > 0.5 else "black", counts[row, column]
+        axes.text(column, row, count, ha="center", va="center", color=colour, size=0.7 * size)
 
 
 def _point_size(points: int) -> float:
@@ -122,20 +129,34 @@ def _draw_classes(
     axes: Axes, points: np.ndarray, labels: np.ndarray, class_names: list[str]
 ) -> None:
     palette = matplotlib.colormaps["tab10" if len(class_names) <= 10 else "tab20"]
-    colours = {"": "lightgrey", **{n: palette(i % palette.N) for i, n in enumerate(class_names)}}
-    size = _point_size(len(points))
-    drawn = {
-        name: axes.scatter(own[:, 0], own[:, 1], s=size, color=colour, linewidths=0)
-        for name, colour in colours.items()
-        if len(own := points[labels == name])
-    }
-    if len(class_names) <= _MAX_NAMED_CLASSES:
-        names = [name[:20] or "unlabelled" for name in drawn]
-        axes.legend(
-            drawn.values(),
-            names,
-            loc="center left",
-            bbox_to_anchor=(1, 0.5),
-            frameon=False,
-            markerscale=(40 / size) ** 0.5,
-        )
+    sizes = Counter(labels)
+    # The largest classes get a colour and a shape of their own, and the rest share a grey.
+    largest = sorted(filter(sizes.get, class_names), key=sizes.__getitem__, reverse=True)
+    named = [name for name in class_names if name in largest[: palette.N * len(_MARKERS)]]
+    groups = [
+        ("unlabelled", labels == "", "lightgrey", "o"),
+        (
+            f"{len(largest) - len(named):,} more classes",
+            ~np.isin(labels, ["", *named]),
+            "grey",
+            "s",
+        ),
+        *(
+            (name[:20], labels == name, palette(i % palette.N), _MARKERS[i // palette.N])
+            for i, name in enumerate(named)
+        ),
+    ]
+    groups, size = [group for group in groups if group[1].any()], _point_size(len(points))
+    drawn = [
+        axes.scatter(*points[rows].T, s=size, color=colour, marker=marker, linewidths=0)
+        for _, rows, colour, marker in groups
+    ]
+    axes.legend(
+        drawn,
+        [name for name, *_ in groups],
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        frameon=False,
+        markerscale=(40 / size) ** 0.5,
+        fontsize=min(10, 240 / len(groups)),
+    )

@@ -6,6 +6,7 @@ from gnnreduce.datasets._request import counted
 from gnnreduce.datasets._summary import aligned
 from gnnreduce.training._notes import BASELINES, METRICS
 from gnnreduce.training._result import Result
+from gnnreduce.training._settings import PROPAGATION
 from gnnreduce.training._tasks.regression import rounded
 from gnnreduce.training._tasks.scores import SCORES, deviation
 
@@ -36,14 +37,22 @@ def values(result: Result) -> dict[str, Any]:
         "runs": len(result.runs),
         "run_scores": [_given(run, *SCORES, "best_epoch", "epochs") for run in result.runs],
         "settings": classifier.settings,
+        "members": classifier.members,
     }
 
 
 def _batches(settings: dict[str, Any]) -> str:
-    if settings["fanout"] is None:
+    if settings["fanout"] is None or settings["model"] == PROPAGATION:
         return ""
     fanout = ",".join(map(str, settings["fanout"]))
     return f"up to {counted(settings['batch_size'], 'node')}, with a fan-out of {fanout}"
+
+
+def _model(settings: dict[str, Any]) -> str:
+    if settings["model"] == PROPAGATION:
+        return f"label propagation, {counted(settings['layers'], 'hop')}"
+    layers = counted(settings["layers"], f"{settings['conv'] or ''} layer".strip())
+    return f"{settings['model']}, {layers} of {settings['hidden']}"
 
 
 def _shown(name: str, score: float) -> str:
@@ -69,7 +78,8 @@ def _classes(per_class: dict[str, dict[str, Any]]) -> list[str]:
     lines = [f"{'class':<16}precision  recall  tested"]
     for name in filter(set(largest).__contains__, per_class):
         precision, recall, support = per_class[name].values()
-        lines.append(f"{name!r:<15} {precision:>9.1%} {recall:>7.1%} {support:>7,}")
+        shares = ["-" if share is None else f"{share:.1%}" for share in (precision, recall)]
+        lines.append(f"{name!r:<15} {shares[0]:>9} {shares[1]:>7} {support:>7,}")
     if rest := len(per_class) - len(largest):
         lines.append(f"and {rest:,} more (see --json)")
     return lines
@@ -79,10 +89,12 @@ def describe(result: Result) -> str:
     settings, runs, metric = result.classifier.settings, result.runs, result.metric
     epochs = round(sum(run.epochs for run in runs) / len(runs))
     kept = round(sum(run.best_epoch for run in runs) / len(runs))
-    layers = counted(settings["layers"], "layer")
+    members = result.classifier.members
+    model = "; ".join(map(_model, members))
+    model = f"the average of {model}" if len(members) > 1 else model
     structure = ", with the structure" * result.classifier.uses_structure
     head = {
-        "model": f"{settings['model']}, {layers} of {settings['hidden']}{structure}",
+        "model": model + structure,
         "batches": _batches(settings),
         "epochs": f"{epochs} at {1000 * result.epoch_seconds:,.1f} ms; kept epoch {kept}"
         + " (means)" * (len(runs) > 1),

@@ -1,14 +1,20 @@
 """The settings of a model and of its training, and their defaults."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-MODELS = ("gcn", "sage", "gat", "gatv2", "gin", "appnp", "sgc", "gcn2", "pna", "mlp")
+MODELS = ("residual", "gcn", "sage", "gat", "gatv2", "gin", "appnp", "sgc", "gcn2", "pna", "mlp")
+# It can be named like a model, but it learns no weights.
+PROPAGATION = "label_propagation"
 WEIGHTED_MODELS = ("gcn", "appnp", "sgc", "gcn2")
+CONVS = ("sage", "gcn", "gat", "gine")
+NORMS = ("batch", "layer", "none")
+EFFORTS = ("quick", "normal", "thorough")
 HEADS = 8
+HOPS = 20
 _FANOUT = (15, 10, 5)
 _INTEGER_RANGES = {
     "hidden": (1, 4096),
@@ -42,25 +48,36 @@ class Settings:
     bag_of_words: bool = False
     # For sampled training, the neighbours that are drawn in each hop.
     fanout: tuple[int, ...] | None = None
-    # All classes weigh alike, in the loss and in the choice of epoch.
+    # A class is rare, so the score is balanced accuracy.
     balanced: bool = False
+    # The residual model's convolution and normalization.
+    conv: str | None = None
+    norm: str | None = None
+    # The model uses the edges' features.
+    edge_features: bool = False
 
     def __post_init__(self) -> None:
-        if self.model not in MODELS:
-            raise TrainingError(f"model must be one of {', '.join(MODELS)}, got {self.model!r}")
+        check_choice("model", self.model, (*MODELS, PROPAGATION))
+        for name, choices in ("conv", CONVS), ("norm", NORMS):
+            if self.model == "residual":
+                check_choice(name, getattr(self, name), choices)
+            elif getattr(self, name) is not None:
+                raise TrainingError(f"--{name} applies to the residual model, not to {self.model}")
         for name, (low, high) in _INTEGER_RANGES.items():
             check_integer(name, getattr(self, name), low, high)
         for name, high in (("dropout", 1), ("lr", 1e6), ("weight_decay", 1e6)):
             value = getattr(self, name)
             if not isinstance(value, int | float) or not 0 <= value < high:
                 raise TrainingError(f"{name} must be at least 0 and below {high:g}, got {value!r}")
+        layer = self.conv or self.model
         if self.model in ("gat", "gatv2") and self.hidden % HEADS:
             raise TrainingError(
                 f"hidden must be a multiple of {self.model}'s {HEADS} heads, got {self.hidden}"
             )
-        if self.weighted and self.model not in WEIGHTED_MODELS:
+        if self.weighted and layer not in (*WEIGHTED_MODELS, PROPAGATION):
             raise TrainingError(
-                f"{self.model} takes no edge weights; --weighted needs {', '.join(WEIGHTED_MODELS)}"
+                f"{layer} takes no edge weights; --weighted needs {', '.join(WEIGHTED_MODELS)}, "
+                "or residual with --conv gcn"
             )
         if self.fanout is not None and len(self.fanout) > self.layers:
             raise TrainingError(
@@ -74,6 +91,11 @@ def as_builtin(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise TrainingError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
 def check_integer(name: str, value: object, low: float, high: float = math.inf) -> None:
     if type(value) is not int or not low <= value <= high:
         bounds = f"{low} or more" if high == math.inf else f"from {low} to {high}"
@@ -84,6 +106,8 @@ _GENERAL: dict[str, dict[str, Any]] = {
     "appnp": {"layers": 10},
     "sgc": {"lr": 0.2, "weight_decay": 5e-6, "dropout": 0.0},
     "gcn2": {"layers": 8},
+    "residual": {"layers": 4, "weight_decay": 0.0},
+    PROPAGATION: {"layers": HOPS, "epochs": 1},
 }
 _ATTENTION = {"dropout": 0.6, "lr": 0.005, "epochs": 1000, "patience": 100}
 # The settings that each model's paper gives for citation graphs.
@@ -95,6 +119,7 @@ _BAG_OF_WORDS: dict[str, dict[str, Any]] = {
     "sgc": {"epochs": 100, "patience": 100},
     # The paper has 64 layers on Cora and 32 on CiteSeer.
     "gcn2": {"layers": 32, "dropout": 0.6, "epochs": 1500, "patience": 100},
+    "residual": {"layers": 2, "dropout": 0.6, "weight_decay": 5e-4},
 }
 _COLLECTION: dict[str, Any] = {
     "layers": 3,
@@ -106,17 +131,28 @@ _COLLECTION: dict[str, Any] = {
 
 
 def choose_settings(
-    model: str, collection: bool, bag_of_words: bool, task: str, overrides: dict[str, Any]
+    model: str,
+    collection: bool,
+    bag_of_words: bool,
+    task: str,
+    overrides: dict[str, Any],
+    variant: dict[str, Any] | None = None,
 ) -> Settings:
-    settings = Settings(model, bag_of_words=bag_of_words)
+    """The model's defaults, then a search's `variant` of them, and then the user's `overrides`."""
     recipe: dict[str, Any] = dict(_COLLECTION if collection else _GENERAL.get(model, {}))
     if bag_of_words:
         recipe.update(_BAG_OF_WORDS.get(model, {}))
+    if model == "residual":
+        conv = "gcn" if overrides.get("weighted") else "sage"
+        recipe = {"conv": conv, "norm": "batch", "dropout": 0.2, **recipe}
+    recipe.update(variant or {})
     if task == "regress":  # A class survives the noise of dropout; a number is blurred by it.
         recipe["dropout"] = recipe.get("dropout", 0.5) if bag_of_words else 0.0
     recipe.update({name: value for name, value in overrides.items() if value is not None})
     fanout, layers = overrides.get("fanout"), overrides.get("layers")
-    if not collection and "batch_size" in recipe:
+    if model == PROPAGATION and "batch_size" in recipe:  # It samples nothing, but runs in blocks.
+        recipe["fanout"] = (-1,)
+    elif not collection and "batch_size" in recipe:
         if layers is not None:
             check_integer("layers", layers, *_INTEGER_RANGES["layers"])
         fanout = _FANOUT[: layers or 2] if fanout is None else _checked_fanout(fanout)
@@ -124,7 +160,7 @@ def choose_settings(
     elif fanout is not None:
         cause = "applies to one graph, not to a collection" if collection else "needs --batch-size"
         raise TrainingError(f"--fanout {cause}")
-    return replace(settings, **recipe)
+    return Settings(model, bag_of_words=bag_of_words, **recipe)
 
 
 def _checked_fanout(fanout: object) -> tuple[int, ...]:

@@ -60,7 +60,7 @@ def _agreement(coordinates: Tensor, graph: Graph) -> float:
     return float((centred * propagate(centred, graph, "mean")).sum(dim=1).mean())
 
 
-def _log_degrees(edge_index: Tensor, nodes: int) -> Tensor:
+def log_degrees(edge_index: Tensor, nodes: int) -> Tensor:
     """Of the edges into each node, and of those out of it."""
     return torch.stack([end.bincount(minlength=nodes) for end in edge_index.flip(0)], 1).log1p()
 
@@ -85,9 +85,16 @@ class Structure:
         coordinates = spectral_coordinates(edge_index, len(ids), directed, rich)
         graph, scale = Graph(_both_ways(edge_index), len(ids)), None
         if rich:
-            degrees = _log_degrees(edge_index, len(ids))
+            degrees = log_degrees(edge_index, len(ids))
             scale = torch.stack([degrees.mean(dim=0), degrees.std(dim=0).clamp(min=0.1)])
         return cls(ids, coordinates, _agreement(coordinates, graph), scale)
+
+    @classmethod
+    def of(cls, ids: list[str], rows: Tensor, edge_index: Tensor) -> "Structure":
+        """From any rows that are smooth over the graph, and whose lengths do not matter."""
+        coordinates = functional.normalize(rows, dim=1, eps=1e-30)
+        graph = Graph(_both_ways(edge_index), len(ids))
+        return cls(ids, coordinates, _agreement(coordinates, graph))
 
     @property
     def width(self) -> int:
@@ -98,7 +105,7 @@ class Structure:
         if self.degree_scale is None:
             return spectral
         mean, deviation = self.degree_scale
-        degrees = (_log_degrees(edge_index, len(self.ids)) - mean) / deviation
+        degrees = (log_degrees(edge_index, len(self.ids)) - mean) / deviation
         return torch.cat([spectral, degrees], dim=1)
 
     def carry_over(

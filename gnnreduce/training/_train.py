@@ -6,24 +6,31 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnreduce.training._candidates import field_for
 from gnnreduce.training._devices import find_device
 from gnnreduce.training._distributed.team import team_on
+from gnnreduce.training._edge_features import has_edge_features
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._files.resume import StateFile
 from gnnreduce.training._notes import on_the_data
 from gnnreduce.training._outcome import mean_baselines, result_of
+from gnnreduce.training._plan import Request, plan_for
 from gnnreduce.training._result import Result, TrainingInterrupted
 from gnnreduce.training._settings import (
+    EFFORTS,
     TrainingError,
     as_builtin,
+    check_choice,
     check_integer,
     choose_settings,
 )
 from gnnreduce.training._splits import splits_for
-from gnnreduce.training._tasks.classification import rare_classes
+from gnnreduce.training._tasks.classification import Classification, rare_classes
+from gnnreduce.training._tasks.regression import Regression
+from gnnreduce.training._tasks.task import Task
 from gnnreduce.training._trainer import Trainer
 
 
@@ -32,6 +39,7 @@ def train(
     model: str | None = None,
     *,
     task: str | None = None,
+    effort: str = "normal",
     runs: int = 1,
     folds: int | None = None,
     seed: int = 0,
@@ -40,6 +48,8 @@ def train(
     patience: int | None = None,
     hidden: int | None = None,
     layers: int | None = None,
+    conv: str | None = None,
+    norm: str | None = None,
     dropout: float | None = None,
     lr: float | None = None,
     weight_decay: float | None = None,
@@ -58,11 +68,15 @@ def train(
     `TrainingInterrupted`, which carries the result so far.
 
     Args:
-        model: By default a few are tried briefly, and the validation set decides.
+        model: By default a search tries many, and the validation set decides.
         task: `classify` or `regress`; by default, as the data was loaded.
+        effort: How much work the search may spend: `quick`, `normal` or `thorough`.
         runs: How many times to train; run `i` starts from the seed `seed + i`.
         folds: Cross-validates instead of using the data's split. Each fold is the test set
             once, with the next fold as the validation set.
+        conv: The residual model's convolution: `sage`, `gcn`, `gat` or `gine`.
+        norm: Its normalization: `batch`, `layer` or `none`. With either of the two and no
+            `model`, the search tries residual models alone.
         batch_size: Graphs per step, for a collection. For one graph it is nodes per step, and
             turns on training on sampled neighbourhoods. Evaluation stays exact.
         fanout: For each hop, how many neighbours to draw for a node; -1 takes all.
@@ -72,7 +86,7 @@ def train(
         distributed: Trains together with the other processes that torchrun started, or with those
             of the default process group. They share each batch, or else each holds a part of the
             graph. All must make the same call, and all get the same result.
-        resume: A file that gets the state of training after each epoch. If it exists, training
+        resume: A file that gets the state of training as it goes. If it exists, training
             goes on from it, to the result that it would have reached without the break.
         progress: Shows a progress bar on stderr.
 
@@ -84,6 +98,7 @@ def train(
     runs, folds, seed = map(as_builtin, (runs, folds, seed))
     check_integer("runs", runs, 1)
     check_integer("seed", seed, 0, 2**62)
+    check_choice("effort", effort, EFFORTS)
     place = find_device(device)
     examples = Examples(data, task)
     if distributed and examples.collection:
@@ -94,6 +109,8 @@ def train(
         "patience": patience,
         "hidden": hidden,
         "layers": layers,
+        "conv": conv,
+        "norm": norm,
         "dropout": dropout,
         "lr": lr,
         "weight_decay": weight_decay,
@@ -103,32 +120,38 @@ def train(
     }
     overrides = {name: as_builtin(value) for name, value in overrides.items()}
     # Wrong settings are found before any process waits for another.
-    first = "gcn" if model is None else model
+    first = model if model is not None else "gcn" if conv is norm is None else "residual"
     choose_settings(first, examples.collection, False, examples.task, overrides)
     splits = splits_for(data, examples, folds, seed)
     balanced = examples.task == "classify" and bool(rare_classes(examples.y[splits[0] == 0]))
 
+    request = Request(
+        examples, model, structure, effort, overrides, False, int((splits[0] == 0).sum())
+    )
+
     with team_on(place, distributed) as team:
         file = None if resume is None else StateFile(resume, team)
+        began = {"calibrated": True, "balanced": balanced}
         if file is not None and file.state is not None:  # It goes on as it began.
             began = file.state["identity"]
-            balanced = began["balanced"]
             if model is None:
-                model = began["model"]
                 structure = began.get("structure") if structure is None else structure
-        field = field_for(examples, model, structure, {**overrides, "balanced": balanced}, team)
-        notes = _logged(on_the_data(field, splits, structure))
+                request = request._replace(model=began["model"], structure=structure)
+        request = request._replace(
+            overrides={**overrides, "balanced": began["balanced"]},
+            has_edge_features=began.get("uses edge features", True) and has_edge_features(examples),
+        )
+        candidates = plan_for(request)
+        if file is not None:
+            options = {"seed": seed, "runs": runs, "folds": folds, "splits": torch.stack(splits)}
+            candidates = file.claim(request, candidates, options)
+        field = field_for(request, candidates, team)
+        notes = _logged(on_the_data(field, splits))
+        tasks = [_task(request, split, began["calibrated"]) for split in splits]
         gpus = [team.device] if team.device.type == "cuda" else []
         with torch.random.fork_rng(gpus), torch.enable_grad():
-            trainer, last_notes = Trainer(field, splits, seed), []
-            if file is not None:
-                options = {"seed": seed, "runs": runs, "folds": folds, "structure": structure}
-                if len(field.candidates) > 1:
-                    options["model"] = None
-                if len(field.candidates) == 1 or field.needs_structure:
-                    options["structure"] = field.needs_structure
-                file.claim(trainer.feed, {**options, "splits": torch.stack(splits)})
-                last_notes = _logged(trainer.resume(file))
+            trainer = Trainer(field, splits, tasks, seed, averages=began["calibrated"])
+            last_notes = [] if file is None else _logged(trainer.resume(file))
             jobs = runs * len(splits)
             merits = _run(trainer, jobs, progress and team.rank == 0)
             result = result_of(trainer, merits or mean_baselines(trainer, quick=True))
@@ -137,6 +160,17 @@ def train(
         result.notes.append(f"interrupted after {len(trainer.finished)} of {jobs} runs")
         raise TrainingInterrupted(result)
     return result
+
+
+def _task(request: Request, split: Tensor, calibrated: bool) -> Task:
+    examples = request.examples
+    trained_on = examples.y[split == 0]
+    if examples.task == "regress":
+        return Regression.fit(trained_on)
+    # The papers of the other models keep the epoch with the best accuracy.
+    by_loss = request.model in (None, "residual")
+    balanced = request.overrides["balanced"]
+    return Classification.fit(trained_on, examples.class_names, balanced, calibrated, by_loss)
 
 
 def _run(trainer: Trainer, jobs: int, progress: bool) -> dict[str, float] | None:

@@ -13,11 +13,13 @@ from gnnreduce._base.pyg_data import with_edge_index
 from gnnreduce._base.ranges import ranges, starts_of
 from gnnreduce.datasets._stored.reader import stored_checksum, stored_facts
 from gnnreduce.ops import Graph
+from gnnreduce.training._inputs import is_bag_of_words
 from gnnreduce.training._settings import TrainingError
 from gnnreduce.training._tasks.labels import class_numbers, numbers, task_of, was_read_as_numbers
 from gnnreduce.training._tasks.regression import as_written
 
 _MAX_DEGREE = 63
+DEGREE_FEATURES = _MAX_DEGREE + 2
 
 
 class Examples:
@@ -48,6 +50,7 @@ class Examples:
         self.edge_index = edges[0]
         if len(edges) > 1:
             self.edge_index = torch.cat([e + self.node_starts[i] for i, e in enumerate(edges)], 1)
+        self._graphs = graphs
         self.is_stored = stored_facts(data) is not None
         self.edge_weight = _joined(graphs, "edge_weight")
         is_mapped = not self.collection and stored_checksum(data.x) is not None
@@ -73,12 +76,62 @@ class Examples:
             raise TrainingError(f"data has {len(self._ids):,} ids for {count:,} nodes or graphs")
         self.encoding: dict[str, Any] | None = getattr(data, "encoding", None)
         self.directed: bool = getattr(data, "directed", True)
+        names = list(getattr(data, "edge_feature_names", None) or ())
+        self.direction_column = names.index("direction") if "direction" in names else None
         self.features = 0 if self.x is None else self.x.size(1)
 
     @cached_property
     def ids(self) -> list[str]:
         ids = self._ids
         return [str(name) for name in (ids.tolist() if isinstance(ids, Tensor) else ids)]
+
+    @cached_property
+    def is_bag_of_words(self) -> bool:
+        return self.x is not None and not self.collection and is_bag_of_words(self.x)
+
+    @cached_property
+    def stored_values(self) -> int:
+        """Of a bag of words."""
+        assert self.x is not None
+        return len(self.x.values()) if self.x.is_sparse else int(self.x.count_nonzero())
+
+    @cached_property
+    def edge_attr(self) -> Tensor | None:
+        """It is checked only here, so that a model which does not use it never minds it."""
+        values = self._on_edges("edge_attr")
+        if values is None or not values.numel():
+            return None
+        values = values.reshape(len(values), -1).float()
+        if not values.isfinite().all():
+            raise TrainingError(
+                "edge_attr holds NaN or infinity, or a number too large for float32; fill those "
+                "in, or delete data.edge_attr"
+            )
+        return values
+
+    @cached_property
+    def edge_type(self) -> Tensor | None:
+        values = self._on_edges("edge_type")
+        if values is not None and (values.numel() != len(values) or values.is_floating_point()):
+            raise TrainingError(
+                f"edge_type must hold one integer per edge, got {values.dtype} of shape "
+                f"{tuple(values.shape)}"
+            )
+        return None if values is None else values.flatten().long()
+
+    def _on_edges(self, name: str) -> Tensor | None:
+        graphs = [graph for graph in self._graphs if graph.edge_index.size(1)]
+        for graph in graphs:
+            values, edges = getattr(graph, name, None), graph.edge_index.size(1)
+            if values is not None and (
+                not isinstance(values, Tensor) or values.shape[:1] != (edges,)
+            ):
+                found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+                raise TrainingError(
+                    f"{name} must be a tensor with a row for each of {edges:,} edges, got {found}"
+                )
+        values = _joined(graphs, name)
+        return None if values is None else values.to_dense()
 
     def written_labels(self) -> np.ndarray:
         """As the predictions show them."""
@@ -106,12 +159,6 @@ class Examples:
         degree = self.degrees()
         one_hot = nn.functional.one_hot(degree.clamp(max=_MAX_DEGREE), _MAX_DEGREE + 1)
         return torch.cat([one_hot, degree.log1p().unsqueeze(1)], dim=1).float()
-
-    def with_features(self, extra: Tensor | None) -> Tensor:
-        if self.x is None:
-            assert extra is not None
-            return extra
-        return self.x if extra is None else torch.cat([self.x.to_dense().float(), extra], dim=1)
 
 
 def _features(x: Tensor | None) -> Tensor | None:

@@ -17,14 +17,21 @@ from gnnreduce.training._blocks.running import run_on_blocks
 from gnnreduce.training._distributed.partition import Partition
 from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._feeds.examples import Examples
-from gnnreduce.training._feeds.whole import CollectionFeed, Feed, Step, WholeFeed, equal_batches
-from gnnreduce.training._inputs import Features, SparseFeatures
+from gnnreduce.training._feeds.whole import (
+    CollectionFeed,
+    Feed,
+    Inputs,
+    Step,
+    WholeFeed,
+    equal_batches,
+)
+from gnnreduce.training._inputs import SparseFeatures
 from gnnreduce.training._networks import Batch
 from gnnreduce.training._settings import Settings, TrainingError
 
 
 def feed_for(
-    examples: Examples, x: Tensor, settings: Settings, team: Team, layerwise: bool = False
+    examples: Examples, inputs: Inputs, settings: Settings, team: Team, layerwise: bool = False
 ) -> Feed:
     kind: type[Feed] = WholeFeed
     if examples.collection:
@@ -34,7 +41,7 @@ def feed_for(
     elif team.size > 1:
         kind = PartitionedFeed
     try:
-        return kind(examples, x, settings, team)
+        return kind(examples, inputs, settings, team)
     except BadIndexError as error:  # The edges of a stored graph are first read here.
         raise TrainingError(f"the graph is damaged: {error}") from error
 
@@ -53,6 +60,7 @@ class SampledFeed(Feed):
     def _take_features(self, x: Tensor) -> None:
         # Dense features stay where they are, which may be in a mapped file.
         self._x = self._features(x) if self.settings.bag_of_words else x.to_dense()
+        self._on_edges = self._edge_attr()
         if isinstance(self._x, SparseFeatures):
             self._words, holders = self._x.graph.edge_index.cpu()
             self._word_starts = torch.searchsorted(holders, torch.arange(len(x) + 1))
@@ -67,21 +75,26 @@ class SampledFeed(Feed):
             # A process with no share must still take part in the step.
             sample = self._incoming.sample(own if len(own) else batch[:1], fanout, seed=seed)
             hops: Any = Hops(sample, self._whole, settings.layers)
-            inputs = Batch(self._rows(sample.nodes), hops, self._weight, is_sample=True)
+            x = self._with_extra(self._rows(sample.nodes), sample.nodes)
+            inputs = Batch(x, hops, self._weight, is_sample=True, edge_attr=self._on_edges)
             scores = run_on_blocks(model, (inputs,), {}, shares_norms=team.size > 1)[0]
             yield Step(scores[: len(own)], self.y[own], len(batch) / team.size)
 
-    def _rows(self, nodes: Tensor) -> Features:
+    def _rows(self, nodes: Tensor) -> Tensor | SparseFeatures:
         if isinstance(self._x, Tensor):
             return take_rows(self._x, nodes).to(self.device, torch.float32)
         entries, holders, _ = ranges(self._word_starts, nodes)
         edge_index = torch.stack([self._words[entries], holders]).to(self.device)
-        return SparseFeatures(Graph(edge_index, (self.width, len(nodes))), self._x.values[entries])
+        graph = Graph(edge_index, (self._inputs.x.size(1), len(nodes)))
+        return SparseFeatures(graph, self._x.values[entries])
 
     def _evaluate(
         self, model: nn.Module, own: Tensor, shown: Tensor | slice
     ) -> tuple[Tensor, Tensor]:
-        scores, hidden = run_on_blocks(model, (Batch(self._x, self._whole, self._weight),), {})
+        batch = Batch(
+            self._with_extra(self._x), self._whole, self._weight, edge_attr=self._on_edges
+        )
+        scores, hidden = run_on_blocks(model, (batch,), {})
         return scores.index_select(0, own), hidden.index_select(0, own[shown])
 
 
@@ -101,7 +114,9 @@ class PartitionedFeed(Feed):
         nodes = self._partition.nodes
         is_run = not x.is_sparse and len(nodes) and nodes[-1] - nodes[0] == len(nodes) - 1
         rows = x[nodes[0] : nodes[-1] + 1] if is_run else take_rows(x, nodes)
-        self._part = Batch(self._features(rows), self._partition.graph, self._weight)
+        features = self._with_extra(self._features(rows), nodes)
+        edge_attr = self._edge_attr(self._partition._edges)
+        self._part = Batch(features, self._partition.graph, self._weight, edge_attr=edge_attr)
 
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:
         self.team.new_seed()

@@ -9,13 +9,24 @@ from torch import Tensor, nn
 
 from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._feeds.examples import Examples
-from gnnreduce.training._inputs import Features, to_bag_of_words
+from gnnreduce.training._inputs import Features, Joined, SparseFeatures, to_bag_of_words
 from gnnreduce.training._networks import Batch
 from gnnreduce.training._settings import Settings, TrainingError
+from gnnreduce.training._work import steps_per_epoch
 
 _EVALUATION_BATCH = 256
 _WEIGHTS_AT_ONCE = 1 << 22
-_NONE = slice(0)
+_NONE, _ALL = slice(0), slice(None)
+
+
+class Inputs(NamedTuple):
+    """What a model takes, for all nodes and edges, on the CPU."""
+
+    # Dense or sparse, and perhaps mapped from a file.
+    x: Tensor
+    # Dense columns after those of `x`. They are kept apart, so that `x` need not be copied.
+    extra: Tensor | None = None
+    edge_attr: Tensor | None = None
 
 
 class Step(NamedTuple):
@@ -30,13 +41,22 @@ class Step(NamedTuple):
 class Feed:
     """Runs a model on chosen examples. In a team, each process answers for its `own` ones."""
 
-    def __init__(self, examples: Examples, x: Tensor, settings: Settings, team: Team) -> None:
+    def __init__(self, examples: Examples, inputs: Inputs, settings: Settings, team: Team) -> None:
         self.examples, self.team, self.device = examples, team, team.device
-        self.settings, self.width = settings, x.size(1)
-        self.y = examples.y.to(self.device)
+        self.settings = settings
+        lacks_float64 = self.device.type == "mps" and examples.y.is_floating_point()
+        self.y = (examples.y.float() if lacks_float64 else examples.y).to(self.device)
         self._is_own: Tensor | None = None
+        # The forms of the data's own features, which all feeds that share the edges share too.
+        self._forms: dict[bool, Tensor | SparseFeatures] = {}
         self._take_edges()
-        self._take_features(x)
+        self._take(inputs)
+
+    def _take(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self.width = inputs.x.size(1) + (0 if inputs.extra is None else inputs.extra.size(1))
+        self.edge_width = 0 if inputs.edge_attr is None else inputs.edge_attr.size(1)
+        self._take_features(inputs.x)
 
     def _take_edges(self) -> None:
         raise NotImplementedError
@@ -44,16 +64,15 @@ class Feed:
     def _take_features(self, x: Tensor) -> None:
         raise NotImplementedError
 
-    def serving(self, x: Tensor, settings: Settings) -> "Feed":
+    def serving(self, inputs: Inputs, settings: Settings) -> "Feed":
         """A feed for another model, which shares the edges, their weights and their partition."""
         other = copy.copy(self)
-        other.settings, other.width = settings, x.size(1)
-        other._take_features(x)
+        other.settings = settings
+        other._take(inputs)
         return other
 
     def steps_per_epoch(self, chosen: int) -> int:
-        is_batched = self.examples.collection or self.settings.fanout is not None
-        return -(-chosen // self.settings.batch_size) if is_batched else 1
+        return steps_per_epoch(self.settings, self.examples.collection, chosen)
 
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:
         """One epoch over the examples that are chosen for the whole team."""
@@ -90,12 +109,25 @@ class Feed:
     def degrees(self) -> Tensor:
         return self.examples.degrees()
 
-    def _features(self, x: Tensor) -> Features:
-        if self.settings.bag_of_words:
-            return to_bag_of_words(x, self.device)
-        return x.to_dense().to(self.device, torch.float32)
+    def _features(self, rows: Tensor) -> Tensor | SparseFeatures:
+        """This process's rows of `Inputs.x`, as a model takes them."""
+        words = self.settings.bag_of_words
+        forms = self._forms if self._inputs.x is self.examples.x else {}
+        if words not in forms and words:
+            forms[words] = to_bag_of_words(rows, self.device)
+        elif words not in forms:
+            forms[words] = rows.to_dense().to(self.device, torch.float32)
+        return forms[words]
 
-    def _weights(self, edges: Tensor | slice = slice(None)) -> Tensor | None:
+    def _with_extra(self, x: Tensor | SparseFeatures, nodes: Tensor | slice = _ALL) -> Features:
+        extra = self._inputs.extra
+        return x if extra is None else Joined(x, extra[nodes].to(self.device))
+
+    def _edge_attr(self, edges: Tensor | slice = _ALL) -> Tensor | None:
+        values = self._inputs.edge_attr
+        return None if values is None else values[edges].to(self.device)
+
+    def _weights(self, edges: Tensor | slice = _ALL) -> Tensor | None:
         if not self.settings.weighted:
             return None
         weight = self.examples.edge_weight
@@ -118,7 +150,8 @@ class WholeFeed(Feed):
         self._edges = self.examples.graph(self.device), self._weights()
 
     def _take_features(self, x: Tensor) -> None:
-        self._whole = Batch(self._features(x), *self._edges)
+        features = self._with_extra(self._features(x))
+        self._whole = Batch(features, *self._edges, edge_attr=self._edge_attr())
 
     def steps(self, model: nn.Module, chosen: Tensor) -> Iterator[Step]:
         yield Step(model(self._whole)[0].index_select(0, chosen), self.y[chosen], len(chosen))
@@ -153,7 +186,8 @@ class CollectionFeed(Feed):
     def _batch(self, graphs: Tensor) -> Batch:
         graph, nodes, edges, owner = self.examples.side_by_side(graphs, self.device)
         weight = None if self._weight is None else self._weight[edges]
-        return Batch(self._x[nodes], graph, weight, owner.to(self.device), len(graphs))
+        x, owner = self._with_extra(self._x[nodes], nodes), owner.to(self.device)
+        return Batch(x, graph, weight, owner, len(graphs), edge_attr=self._edge_attr(edges))
 
 
 def equal_batches(

@@ -12,14 +12,19 @@ from torch import Tensor
 
 from gnnreduce.datasets._stored.reader import stored_checksum
 from gnnreduce.training._distributed.team import Team
-from gnnreduce.training._feeds.whole import Feed
+from gnnreduce.training._files.earlier_states import from_version_1, from_version_2
 from gnnreduce.training._files.saved import read_saved
 from gnnreduce.training._files.writing import write_atomically
-from gnnreduce.training._settings import Settings, TrainingError
-from gnnreduce.training._tasks.scores import with_later_scores
+from gnnreduce.training._plan import Candidate, Request
+from gnnreduce.training._settings import Settings, TrainingError, choose_settings
 
 KIND = "training state"
-VERSION = 2
+VERSION = 3
+# The settings that differ between candidates, unless the user gives them.
+_OPEN_IN_A_SEARCH = (
+    *("hidden", "layers", "conv", "norm", "dropout"),
+    *("lr", "weight_decay", "epochs", "patience"),
+)
 
 
 class StateFile:
@@ -47,27 +52,59 @@ class StateFile:
         state = read_saved(self.path, KIND, VERSION)
         # A file from before a setting existed was trained with what is now its default.
         state["identity"] = {**asdict(Settings("gcn")), **state.get("identity", {})}
-        return _from_version_1(state) if state["version"] == 1 else state
+        if state["version"] < 3:
+            state["identity"].update({"calibrated": False, "uses edge features": False})
+        return from_version_1(state) if state["version"] == 1 else state
 
-    def claim(self, feed: Feed, options: dict[str, Any]) -> None:
-        """`options` is whatever decides the result, besides the feed's settings and data."""
-        examples = feed.examples
+    def claim(
+        self, request: Request, planned: list[Candidate], options: dict[str, Any]
+    ) -> list[Candidate]:
+        """Checks that the file is this training's, and gives the candidates that it began with.
+
+        `options` is whatever decides the result, besides the request.
+        """
+        examples, overrides, state = request.examples, request.overrides, self.state
+        settings = planned[0].settings
+        if request.model is None:  # The user's settings, as they would apply to a gcn.
+            common = {**overrides, "conv": None, "norm": None}
+            words = examples.is_bag_of_words
+            settings = choose_settings("gcn", examples.collection, words, examples.task, common)
+        is_open = request.model is None and not request.needs_structure
+        is_float64 = examples.y.dtype == torch.float64
         given = {
-            **asdict(feed.settings),
+            **asdict(settings),
+            "model": request.model,
+            "structure": request.structure if is_open else request.needs_structure,
             **options,
             "edges": examples.edge_index,
             "features": examples.x,
-            "labels": examples.y,
-            "edge weights": examples.edge_weight if feed.settings.weighted else None,
+            "labels": examples.y.float() if is_float64 else examples.y,
+            "edge weights": examples.edge_weight if settings.weighted else None,
+            "calibrated": state is None or state["identity"]["calibrated"],
+            "uses edge features": request.has_edge_features,
         }
+        if request.has_edge_features:
+            given.update({"edge features": examples.edge_attr, "edge types": examples.edge_type})
+        if given["calibrated"]:  # A run that began before version 3 has none of these.
+            given["digits of the labels"] = examples.y if is_float64 else None
+        if given["calibrated"] and request.model is None:
+            given["effort"] = request.effort
+            given.update({name: overrides[name] for name in _OPEN_IN_A_SEARCH})
         # Only the first process compares them, so the others are spared reading the data.
         self._by_first(lambda: self._compare(given))
+        if state is None:
+            return planned
+        if state["version"] < 3:
+            self.state = state = from_version_2(state, request, planned)
+        return [Candidate(Settings(**each), *inputs) for each, *inputs in state["candidates"]]
 
     def _compare(self, given: dict[str, Any]) -> None:
         self.identity = {name: _checksum(value) for name, value in given.items()}
         for name, ours in self.identity.items():
             if self.state is not None and (was := self.state["identity"].get(name)) != ours:
-                cause = f"no --{name}" if was is None else f"{name} = {was!r}, not {ours!r}"
+                cause = f"{name} = {was!r}, not {ours!r}"
+                if was is None:
+                    cause = f"no --{name.replace('_', '-')}"
                 if isinstance(ours, dict) or isinstance(was, dict):
                     cause = f"other {name}"
                 raise TrainingError(
@@ -80,19 +117,6 @@ class StateFile:
             head = {"format": f"gnnreduce {KIND}", "version": VERSION, "identity": self.identity}
             with write_atomically(self.path) as file:
                 torch.save({**head, **state}, file)
-
-
-def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
-    """It had one candidate, which every split that was begun has therefore chosen."""
-    splits = state["identity"]["folds"] or 1
-    return {
-        **state,
-        "finished": [with_later_scores(run) for run in state["finished"]],
-        "choices": [(0, None, {})] * min(len(state["finished"]), splits),
-        "spares": {},
-        "finalists": [0],
-        "fits": {0: {name: state[name] for name in ("history", "weights", "optimizer", "random")}},
-    }
 
 
 def _checksum(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """One class for each example."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from gnnreduce.training._tasks.task import Task
+from gnnreduce.training._tasks.calibration import (
+    Calibration,
+    temperature_scaling,
+    with_class_shifts,
+)
+from gnnreduce.training._tasks.task import Task, lead
 
 _MOST_PROBABILITY_COLUMNS = 50
 # A rare class has at most one example for this many of the commonest class.
 _RARE_RATIO = 4
 _FEWEST_EXAMPLES = 5
 _LONG_TAIL = 5
+# The share of its hits that a common class keeps, however much a rare one would gain.
+_KEPT_OF_COMMON = 0.6
+# Label propagation spreads this much probability over all classes, so that none has 0.
+_LEAST_SHARE = 0.01
 
 
 def _learnable(sizes: Tensor) -> int:
@@ -39,17 +48,29 @@ def rare_classes(trained_on: Tensor) -> list[int]:
 @dataclass(frozen=True)
 class Classification(Task):
     class_names: list[str]
-    # Each class's weight in the loss, if they are to count alike. The mean over the examples is 1.
+    # Each class's weight in the loss. Only a run from before calibration has them.
     weights: Tensor | None = field(default=None, repr=False)
+    # If a class is rare: what the decision rule adds to each class's logit.
+    offsets: Tensor | None = field(default=None, repr=False)
+    # The classes that the decision rule must not erase.
+    is_common: Tensor | None = field(default=None, repr=False)
+    is_calibrated: bool = False
+    by_loss: bool = False
     name = "classify"
 
     @classmethod
-    def fit(cls, trained_on: Tensor, class_names: list[str], balanced: bool) -> "Classification":
+    def fit(
+        cls, trained_on: Tensor, names: list[str], balanced: bool, calibrated: bool, by_loss: bool
+    ) -> "Classification":
         if not balanced:
-            return cls(class_names)
-        sizes = trained_on.bincount(minlength=len(class_names))
+            return cls(names, is_calibrated=calibrated, by_loss=calibrated and by_loss)
+        sizes = trained_on.bincount(minlength=len(names))
         weights = 1 / sizes.clamp(min=_learnable(sizes))
-        return cls(class_names, weights / weights[trained_on].mean())
+        if not calibrated:
+            return cls(names, weights / weights[trained_on].mean())
+        # Dividing each probability by the class's share gives the best balanced accuracy.
+        offsets = (weights * sizes.max()).log() * (sizes > 0)
+        return cls(names, None, offsets, _RARE_RATIO * sizes > sizes.max(), True, True)
 
     @property
     def width(self) -> int:
@@ -57,20 +78,56 @@ class Classification(Task):
 
     @property
     def metric(self) -> str:
-        return "test_accuracy" if self.weights is None else "balanced_accuracy"
+        is_balanced = self.weights is not None or self.offsets is not None
+        return "balanced_accuracy" if is_balanced else "test_accuracy"
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         weights = None if self.weights is None else self.weights.to(outputs)
         return cross_entropy(outputs, y, weights, reduction="sum")
 
+    def decided(self, outputs: Tensor) -> Tensor:
+        return (outputs if self.offsets is None else outputs + self.offsets).argmax(dim=1)
+
     def merits(self, outputs: Tensor, y: Tensor, among: Tensor) -> Tensor:
-        hits = (outputs.argmax(dim=1) == y).double()
-        if self.weights is None:
+        hits = (self.decided(outputs) == y).double()
+        if self.metric == "test_accuracy":
             return hits
         sizes = among.bincount()
         return hits * len(among) / (sizes[y] * sizes.count_nonzero())
 
-    def least_gain(self, merit: float) -> float:
+    def calibration(self, outputs: Tensor, y: Tensor, is_final: bool = False) -> Calibration:
+        if not self.is_calibrated:
+            return Calibration()
+        if is_final and self.offsets is not None:
+            return with_class_shifts(outputs, y)
+        return temperature_scaling(outputs, y)
+
+    def errors(self, outputs: Tensor, y: Tensor, calibration: Calibration) -> Tensor:
+        if not self.by_loss:
+            return super().errors(outputs, y, calibration)
+        chances = calibration(outputs).log_softmax(dim=1).gather(1, y[:, None])[:, 0]
+        return calibration.penalty / len(y) - chances.double()
+
+    def average(self, outputs: list[Tensor]) -> Tensor:
+        return torch.stack(outputs).log_softmax(dim=2).logsumexp(dim=0)
+
+    def with_rule(self, outputs: Tensor, y: Tensor) -> "Classification":
+        """Favours the rare classes as far as that clearly helps, and spares the common ones."""
+        if self.offsets is None or self.is_common is None:
+            return self
+
+        def hits(rule: "Classification") -> Tensor:
+            return y[rule.decided(outputs) == y].bincount(minlength=self.width)[self.is_common]
+
+        likeliest = replace(self, offsets=0 * self.offsets)
+        for tenths in range(10, 0, -1):
+            rule = replace(self, offsets=self.offsets * tenths / 10)
+            gain, error = lead(rule.merits(outputs, y, y), likeliest.merits(outputs, y, y))
+            if gain > error and (hits(rule) >= _KEPT_OF_COMMON * hits(likeliest)).all():
+                return rule
+        return likeliest
+
+    def least_gain(self, error: float) -> float:
         return 0.01
 
     def in_words(self, merit: float) -> str:
@@ -78,7 +135,7 @@ class Classification(Task):
 
     def scores(self, outputs: Tensor, y: Tensor, trained_on: Tensor) -> dict[str, Any]:
         classes = self.width
-        cells = y * classes + outputs.argmax(dim=1)
+        cells = y * classes + self.decided(outputs)
         confusion = cells.bincount(minlength=classes**2).view(classes, classes)
         hits, involved = confusion.diagonal().double(), confusion.sum(0) + confusion.sum(1)
         return {
@@ -100,11 +157,13 @@ class Classification(Task):
         return votes
 
     def elected(self, votes: Tensor) -> Tensor:
-        return votes
+        shares = votes / votes.sum(dim=1, keepdim=True).clamp(min=1e-30)
+        return (shares + _LEAST_SHARE / self.width).log()
 
     def table(self, outputs: Tensor, labels: Any, **others: Any) -> pd.DataFrame:
         probabilities = outputs.softmax(dim=1)
-        confidence, guess = probabilities.max(dim=1)
+        guess = self.decided(outputs)
+        confidence = probabilities.gather(1, guess[:, None])[:, 0]
         columns = {
             "prediction": np.array(self.class_names, object)[guess.numpy()],
             "confidence": confidence.double().numpy().round(4),
@@ -132,10 +191,14 @@ def area_under_curve(scores: Tensor, is_positive: Tensor) -> float | None:
 
 
 def per_class(confusions: list[Tensor], class_names: list[str]) -> dict[str, dict[str, Any]]:
-    """Over the test sets of all runs together. A share of nothing is 0."""
+    """Over the test sets of all runs together. A share of nothing is None."""
     confusion = sum(confusions[1:], confusions[0])
     columns = confusion.diagonal(), confusion.sum(0), confusion.sum(1)
     return {
-        name: {"precision": hits / max(said, 1), "recall": hits / max(true, 1), "support": true}
+        name: {
+            "precision": hits / said if said and true else None,
+            "recall": hits / true if true else None,
+            "support": true,
+        }
         for name, hits, said, true in zip(class_names, *map(Tensor.tolist, columns), strict=True)
     }

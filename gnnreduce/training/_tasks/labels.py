@@ -63,8 +63,8 @@ def numbers(y: Tensor | None, count: int, noun: str) -> Tensor:
     """With NaN for no label."""
     if y is None or not y.is_floating_point():
         return torch.full((count,), torch.nan)
-    y = y.flatten().float()
-    if len(y) != count or y.isinf().any():
+    y = y.flatten() if y.dtype == torch.float64 else y.flatten().float()
+    if len(y) != count or y.float().isinf().any():
         raise TrainingError(
             f"y must hold one finite number per {noun}, within float32, or NaN for no label"
         )

@@ -12,6 +12,8 @@ from gnnreduce.training._tasks.task import Task
 
 # Above this skewness the squared errors of a few examples would be all that a model learns from.
 _HEAVY_TAIL = 3.0
+# In spreads of the label. Timestamps, for one, lie further than this from 0.
+_LARGE_OFFSET = 10
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,13 @@ class Regression(Task):
         return "test_mae"
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return (outputs[:, 0] - self._encoded(y)).square().sum()
+        return (outputs[:, 0] - self._encoded(y).to(outputs.dtype)).square().sum()
 
     def merits(self, outputs: Tensor, y: Tensor, among: Tensor) -> Tensor:
         return -(self._decoded(outputs) - y).abs()
 
-    def least_gain(self, merit: float) -> float:
-        return 0.03 * abs(merit)
+    def least_gain(self, error: float) -> float:
+        return 0.03 * error
 
     def in_words(self, merit: float) -> str:
         return rounded(abs(merit))
@@ -86,10 +88,13 @@ class Regression(Task):
         return torch.stack([self._encoded(y), torch.ones_like(y)], dim=1)
 
     def elected(self, votes: Tensor) -> Tensor:
-        return votes[:, :1] / votes[:, 1:]
+        return votes[:, :1] / votes[:, 1:].clamp(min=1e-30)
 
     def table(self, outputs: Tensor, labels: Any, **others: Any) -> pd.DataFrame:
-        prediction = as_written(self._decoded(outputs))
+        values = self._decoded(outputs)
+        centre, spread = (self.mean, self.deviation) if self.bend is None else self.bend[:2]
+        # The model computes in float32, so further digits are noise unless the offset is large.
+        prediction = as_written(values if abs(centre) > _LARGE_OFFSET * spread else values.float())
         return pd.DataFrame({"prediction": prediction, "label": labels, **others})
 
 
@@ -108,8 +113,8 @@ def _bend(y: Tensor, centre: float, share: float) -> tuple[float, float, float, 
 
 
 def as_written(values: Tensor) -> np.ndarray:
-    """With the digits that float32 has, so that 0.3 does not become 0.30000001192092896."""
-    return values.float().numpy().astype(str).astype(float)
+    """With the digits that its dtype has, so that 0.3 does not become 0.30000001192092896."""
+    return values.numpy().astype(str).astype(float)
 
 
 def rounded(value: float) -> str:

@@ -42,7 +42,7 @@ class Run:
 
     @property
     def _merit(self) -> float:
-        return self._history[self.best_epoch - 1].val_merit
+        return self.val_score if self.test_mae is None else -self.val_score
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(with_later_scores(state))

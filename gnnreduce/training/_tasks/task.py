@@ -7,6 +7,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from gnnreduce.training._tasks.calibration import Calibration
+
 _SHUFFLES, _MOST_SHUFFLED = 100, 5000
 
 
@@ -19,6 +21,8 @@ class Task(ABC):
 
     # As `--task` spells it.
     name: str
+    # Epochs and models are compared by their calibrated loss, and not by the headline score.
+    by_loss: bool = False
 
     @property
     @abstractmethod
@@ -41,9 +45,25 @@ class Task(ABC):
         Their mean over that set is the headline score, or its negative if that is an error.
         """
 
+    def calibration(self, outputs: Tensor, y: Tensor, is_final: bool = False) -> Calibration:
+        """Fitted to these validation examples. The final one may take longer."""
+        return Calibration()
+
+    def errors(self, outputs: Tensor, y: Tensor, calibration: Calibration) -> Tensor:
+        """For each validation example, what models are compared by. Less is better."""
+        return -self.merits(outputs, y, y)
+
+    def average(self, outputs: list[Tensor]) -> Tensor:
+        """The outputs that stand for the mean of several models' calibrated predictions."""
+        return torch.stack(outputs).mean(dim=0)
+
+    def with_rule(self, outputs: Tensor, y: Tensor) -> "Task":
+        """With its decision rule fitted to these calibrated validation outputs."""
+        return self
+
     @abstractmethod
-    def least_gain(self, merit: float) -> float:
-        """The smallest gain on this mean merit that is worth having."""
+    def least_gain(self, error: float) -> float:
+        """The smallest gain on this mean error that is worth having."""
 
     @abstractmethod
     def in_words(self, merit: float) -> str:
