@@ -19,7 +19,7 @@ _MOVED = (
     ("compat._torch_scatter", "compat._stand_ins.torch_scatter", "broadcast"),
     ("datasets._disk_names", "datasets._stored.names", "Names"),
     ("datasets._disk_write", "datasets._stored.writer", "store"),
-    ("datasets._tu", "datasets._formats.tu", "Collection"),
+    ("datasets._tu", "datasets._collection", "Collection"),
     ("ops._checks", "_base.errors", "BadIndexError BadTypeError BadValueError"),
     ("ops._checks", "_base.checks", "_NotFloatingError"),
     ("ops._sampling", "_sampling.incoming", "Incoming"),

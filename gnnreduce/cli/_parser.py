@@ -33,8 +33,11 @@ DATA_FLAGS: dict[str, dict[str, Any]] = {
         "help": "column of classes or numbers to learn",
     },
     "id": {"metavar": "COLUMN", "help": "node column that the edges refer to"},
-    "split": {"metavar": "COLUMN", "help": "node column that says train, val or test"},
-    "ignore": {"metavar": "COLUMN", "action": "append", "help": "node column to leave out"},
+    "split": {
+        "metavar": "COLUMN|N",
+        "help": "node column that says train, val or test; or a published split, from 0",
+    },
+    "ignore": {"metavar": "COLUMN", "action": "append", "help": "node or edge column to leave out"},
     "missing": {"metavar": "WORD", "action": "append", "help": "means no value (NA, null, ...)"},
     "source": {"metavar": "COLUMN", "help": "edge column that holds the sources"},
     "target": {"metavar": "COLUMN", "help": "edge column that holds the targets"},

@@ -1,7 +1,6 @@
 """The step that all formats share: from the graph as listed to a PyG `Data`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,27 +8,31 @@ import scipy.sparse as sp
 import torch
 from torch_geometric.data import Data
 
-from gnnreduce.datasets._coalesce import coalesce
+from gnnreduce.datasets._edges import Edges, distinct_edges, edge_feature_names, note_merged
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._raw import RawGraph
-from gnnreduce.datasets._request import Request, counted
-from gnnreduce.datasets._splits import MASKS, complete_split, read_split
+from gnnreduce.datasets._request import Request
+from gnnreduce.datasets._splits import MASKS, choose_split, complete_split, read_split
 from gnnreduce.datasets._tables.features import Column, encode, feature_names, fit_columns
 from gnnreduce.datasets._tables.labels import choose_label, read_labels
+from gnnreduce.datasets._tables.leaks import Label
 from gnnreduce.datasets._tables.table import Table
 from gnnreduce.datasets._tables.tasks import strata, task_of
 
-ENCODING_VERSION = 2
+ENCODING_VERSION = 3
 MAX_DENSE_FEATURES = 1 << 28
 
 
-def new_encoding(request: Request, columns: list[Column], y: np.ndarray | None) -> dict[str, Any]:
+def new_encoding(
+    request: Request, columns: list[Column], edges: Edges, y: np.ndarray | None
+) -> dict[str, Any]:
     """All that decides what the cells of the files mean, in plain values."""
     return {
         "version": ENCODING_VERSION,
         "id": None,
         "label": None,
         "columns": columns,
+        "edges": edges.encoding,
         "missing": list(request.missing),
         "source": request.source,
         "target": request.target,
@@ -43,19 +46,25 @@ def new_encoding(request: Request, columns: list[Column], y: np.ndarray | None) 
 def assemble(name: str, graph: RawGraph, request: Request, id_column: int | None = None) -> Data:
     read = {} if graph.table is None else _read_table(graph, graph.table, id_column, request)
     if graph.table is None:
-        refuse_table_options(name, request)
+        graph.split = choose_split(name, graph.split, request)
+        refuse_table_options(name, graph, request, ("label", "id", "ignore"))
     if request.task == "regress" and task_of(graph.y) == "classify":
         raise DatasetError(f"{name}: its labels are classes, so --task regress does not apply")
-    encoding = new_encoding(request, [], graph.y) | read
+    directed = graph.directed if request.directed is None else request.directed
+    labels = []
+    if graph.y is not None and graph.edge_table is not None and request.encoding is None:
+        label = Label.of(read.get("label"), graph.y, graph.class_names)
+        labels = [label.take(graph.source), label.take(graph.target)]
+    edges = distinct_edges(graph, directed, request, labels)
+    note_merged(edges, request)
+    encoding = new_encoding(request, [], edges, graph.y) | read
     if graph.sides:
         encoding["bipartite"] = True
-    directed = graph.directed if request.directed is None else request.directed
-    edge_index, weight = distinct_edges(graph, directed, request)
 
-    data = Data(x=_to_tensor(graph.x), edge_index=torch.from_numpy(edge_index))
+    data = Data(x=_to_tensor(graph.x), edge_index=torch.from_numpy(edges.index))
     data.num_nodes = len(graph.ids)
-    if weight is not None:
-        data.edge_weight = torch.from_numpy(weight)
+    for key, values in edges.values().items():
+        data[key] = torch.from_numpy(values)
     if graph.y is not None:
         data.y = label_tensor(graph.y)
         split = complete_split(graph.split, strata(graph.y), request)
@@ -64,6 +73,7 @@ def assemble(name: str, graph: RawGraph, request: Request, id_column: int | None
     data.node_ids = graph.ids.to_numpy(zero_copy_only=False).tolist()
     data.class_names = graph.class_names
     data.feature_names = feature_names(encoding["columns"])
+    data.edge_feature_names = edge_feature_names(edges.encoding)
     data.directed = directed
     data.encoding = encoding
     data.notes = request.notes
@@ -72,81 +82,47 @@ def assemble(name: str, graph: RawGraph, request: Request, id_column: int | None
 
 
 def label_tensor(y: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(y.astype(np.float32 if task_of(y) == "regress" else np.int64))
-
-
-def distinct_edges(
-    graph: RawGraph, directed: bool, request: Request
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """The edges and their weights. As in a matrix, a weight of 0 says that there is no edge."""
-    if graph.weight is not None and not graph.weight.all() and not request.is_for_first_version():
-        kept = graph.weight != 0
-        request.notes.append(
-            f"left out {counted(int((~kept).sum()), 'row')} of weight 0, which means no edge"
-        )
-        graph = replace(
-            graph, source=graph.source[kept], target=graph.target[kept], weight=graph.weight[kept]
-        )
-    edge_index, weight, merged = coalesce(graph, directed)
-    if merged:
-        request.notes.append(
-            f"merged {counted(merged, 'repeated edge')}"
-            + (", adding up their weights" if weight is not None else "")
-        )
-    return edge_index, weight
-
-
-def cut_apart(
-    owner: np.ndarray,
-    count: int,
-    edge_index: np.ndarray,
-    x: np.ndarray | None,
-    y: np.ndarray | None,
-    **of_edges: np.ndarray | None,
-) -> list[Data]:
-    """The graphs that lie side by side in one. The nodes are sorted by their graph, `owner`."""
-    order = np.lexsort(edge_index[::-1])
-    node_starts = np.searchsorted(owner, np.arange(count + 1))
-    edge_starts = np.searchsorted(edge_index[0, order], node_starts)
-    graphs = []
-    for i in range(count):
-        nodes, edges = slice(*node_starts[i : i + 2]), order[slice(*edge_starts[i : i + 2])]
-        graph = Data(
-            x=None if x is None else torch.tensor(x[nodes]),
-            edge_index=torch.from_numpy(edge_index.take(edges, axis=1) - node_starts[i]),
-            y=None if y is None else label_tensor(y[i : i + 1]),
-            **{name: torch.from_numpy(v[edges]) for name, v in of_edges.items() if v is not None},
-        )
-        graph.num_nodes = int(node_starts[i + 1] - node_starts[i])
-        graphs.append(graph)
-    return graphs
+    return torch.from_numpy(y.astype(y.dtype if task_of(y) == "regress" else np.int64))
 
 
 def refuse_table_options(
-    name: str, request: Request, options: Sequence[str] = ("label", "id", "split", "ignore")
+    name: str, graph: RawGraph, request: Request, options: Sequence[str]
 ) -> None:
     for option in options:
-        if getattr(request, option):
+        if node_names(graph, request.ignore) if option == "ignore" else getattr(request, option):
             raise DatasetError(f"{name}: has no node columns for --{option}; add them with --nodes")
     if request.encoding and request.encoding["columns"]:
         raise DatasetError(f"{name}: the model was trained on a node table; give one with --nodes")
+
+
+def node_names(graph: RawGraph, names: Sequence[str]) -> list[str]:
+    """Those of the names that no column of the edges has."""
+    return [name for name in names if not (graph.edge_table and graph.edge_table.matching([name]))]
+
+
+def ignored_columns(graph: RawGraph, table: Table, request: Request) -> set[int]:
+    """Those of a node table. A name that it lacks must be that of a column of the edges."""
+    own = [table.require(name, "--ignore") for name in node_names(graph, request.ignore)]
+    return {*own, *table.matching(request.ignore)}
 
 
 def _read_table(
     graph: RawGraph, table: Table, id_column: int | None, request: Request
 ) -> dict[str, Any]:
     """Fills in the graph's features, labels and split, and returns how they were read."""
-    taken = {id_column, *(table.require(name, "--ignore") for name in request.ignore)}
+    taken = {id_column, *ignored_columns(graph, table, request)}
     free = [i for i in range(len(table.names)) if i not in taken]
     given_label = table.require(request.label, "--label") if request.label else None
     graph.split, split_columns = read_split(table, [i for i in free if i != given_label], request)
     free = [i for i in free if i not in split_columns]
     label = choose_label(table, free, request)
+    written = None
     if label is not None:
         graph.y, graph.class_names = read_labels(table, label, request)
+        written = Label(table.names[label], table.columns[label], graph.y)
         free = [i for i in free if i != label]
     if request.encoding is None:
-        columns = fit_columns(table, free, id_column, label, graph.y, request)
+        columns = fit_columns(table, free, id_column, written, request)
     else:
         columns = request.encoding["columns"]
     graph.x = encode(table, columns, request)

@@ -19,7 +19,7 @@ from gnnreduce.ops import Graph
 Kind = Literal["node", "edge", "pairs", "square"]
 
 # A graph may have as many features or classes as nodes.
-_NEITHER = {"edge_index", "class_names", "feature_names", "notes"}
+_NEITHER = {"edge_index", "class_names", "feature_names", "edge_feature_names", "notes"}
 # What PyG's datasets and ours call values of the nodes.
 _OF_NODES = {"x", "y", "pos", "batch", "feat", "tf", "n_id", "train_mask", "val_mask", "test_mask"}
 _FEATURE_WORDS = {"x", "feat", "feats", "feature", "features", "emb", "embedding", "embeddings"}

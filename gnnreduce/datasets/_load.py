@@ -10,9 +10,9 @@ from typing import Any
 from torch_geometric.data import Data
 
 from gnnreduce.datasets._assemble import ENCODING_VERSION, assemble
+from gnnreduce.datasets._collection import Collection
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._formats.graph_table import read_graph_table
-from gnnreduce.datasets._formats.tu import Collection
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._readers import read
 from gnnreduce.datasets._request import MISSING, Request
@@ -37,7 +37,7 @@ def load(
     sep: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
-    split: str | None = None,
+    split: str | int | None = None,
     ignore: Sequence[str] = (),
     missing: Sequence[str] | None = None,
     seed: int = 0,
@@ -58,11 +58,12 @@ def load(
         nodes: A table with one row per node: its id, features, label and split. For many
             graphs in one edge list, it may have one row per graph.
         label, id, split: Those columns of the node table, by name or by position from 1.
+            Where the file itself has several published splits, `split` numbers them from 0.
         directed: Overrides the format. Edge lists are undirected by default.
         source, target, weight: Those columns of the edge list.
         sep, decimal: The separator and the decimal mark of text files.
         header: Whether the edge list starts with a header.
-        ignore: Node columns to leave out of the features.
+        ignore: Columns of the nodes or of the edges to leave out of the features.
         missing: The words that mean "no value", in place of NA, null, ? and the like.
         seed: Seeds the 60/20/20 split that is drawn when the data has none.
         encoding: A classifier's `encoding`, to get the features that it was trained on.
@@ -114,7 +115,7 @@ def load(
         if node_file is not None:
             kind = "TU collection of graphs" if isinstance(data, Collection) else "stored graph"
             raise DatasetError(f"{name}: --nodes does not apply to a {kind}")
-    elif data.rows is not None:
+    elif data.is_collection:
         data = read_graph_table(Path(name).name, data, node_file, request)
     else:
         id_column = None
@@ -167,7 +168,8 @@ def _check(request: Request) -> None:
         )
     encoding = request.encoding
     if encoding is not None and (
-        not isinstance(encoding, dict) or encoding.get("version") not in (1, ENCODING_VERSION)
+        not isinstance(encoding, dict)
+        or encoding.get("version") not in range(1, ENCODING_VERSION + 1)
     ):
         raise DatasetError(
             f"encoding must be a classifier's feature encoding, up to version {ENCODING_VERSION}; "

@@ -1,7 +1,7 @@
 """What a format's reader hands back."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -23,15 +23,30 @@ class RawGraph:
     table: Table | None = None
     # Formats that hold ready arrays fill these instead. `x` is dense or SciPy sparse.
     x: Any = None
-    # Class numbers with -1 for none, or float32 values with NaN.
+    # Class numbers with -1 for none, or floats with NaN.
     y: np.ndarray | None = None
     class_names: list[str] = field(default_factory=list)
-    # 0 for training, 1 for validation, 2 for test and -1 for none.
+    # 0 for training, 1 for validation, 2 for test and -1 for none; a row for each, if several.
     split: np.ndarray | None = None
     # With two kinds of node, what the ids of the sources and of the targets start with.
     sides: tuple[str, str] | None = None
-    # For many graphs in one table: the graph of each edge, and then the columns that are left.
-    rows: Table | None = None
+    # The other columns of the edges, as text, and their encoding if the format fixes it.
+    edge_table: Table | None = None
+    edge_columns: list[dict[str, Any]] = field(default_factory=list)
+    # Whether the first column of `edge_table` says which of many graphs each edge belongs to.
+    is_collection: bool = False
+    # Whether it means something which end of an edge is written first.
+    order: Literal["arbitrary", "unknown", "telling"] = "arbitrary"
+
+    def with_rows(self, rows: np.ndarray) -> "RawGraph":
+        """The same nodes, with only these of the listed edges."""
+        return replace(
+            self,
+            source=self.source[rows],
+            target=self.target[rows],
+            weight=None if self.weight is None else self.weight[rows],
+            edge_table=None if self.edge_table is None else self.edge_table.take(rows),
+        )
 
 
 def numbered_ids(count: int, start: int = 0) -> pa.Array:

@@ -7,6 +7,7 @@ from pathlib import Path
 from torch_geometric.data import Data
 
 from gnnreduce.datasets import _named
+from gnnreduce.datasets._collection import Collection
 from gnnreduce.datasets._files import COMPRESSED_SUFFIXES, ZIP_MAGIC, DatasetError, reading
 from gnnreduce.datasets._formats.adjacency import read_typed_adjacency
 from gnnreduce.datasets._formats.edge_list import edges_from_table, read_edge_list
@@ -14,7 +15,7 @@ from gnnreduce.datasets._formats.matrix_market import read_matrix_market
 from gnnreduce.datasets._formats.npz import read_npz
 from gnnreduce.datasets._formats.pajek import read_pajek
 from gnnreduce.datasets._formats.planetoid import read_planetoid
-from gnnreduce.datasets._formats.tu import Collection, read_tu, read_tu_zip
+from gnnreduce.datasets._formats.tu import read_tu, read_tu_zip
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._request import Request, quoted
 from gnnreduce.datasets._stored.reader import is_stored, read_stored

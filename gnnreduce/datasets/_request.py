@@ -36,9 +36,13 @@ class Request:
         """What the option was when the model was trained, if there is a model."""
         return self.encoding.get(option) if self.encoding else None
 
-    def is_for_first_version(self) -> bool:
-        """Whether the model took every row for an edge, of one graph with one kind of node."""
-        return self.remembered("version") == 1
+    def is_older_than(self, version: int) -> bool:
+        """Whether there is a model, and it must get its graph as an earlier version read it.
+
+        Before 2, every row was an edge, of one graph with one kind of node. Before 3, every id
+        was a node.
+        """
+        return self.encoding is not None and self.encoding["version"] < version
 
     def two_kinds(self) -> bool | None:
         """Whether sources and targets are different nodes; None leaves it to the file."""
@@ -46,7 +50,7 @@ class Request:
 
     def known_task(self) -> str | None:
         """The task, unless the labels are to decide it."""
-        return self.task or ("classify" if self.is_for_first_version() else self.remembered("task"))
+        return self.task or ("classify" if self.is_older_than(2) else self.remembered("task"))
 
 
 def counted(count: int, noun: str) -> str:

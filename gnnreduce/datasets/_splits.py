@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
+from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.labels import LABEL_NAMES
 from gnnreduce.datasets._tables.numbers import looks_numeric
@@ -58,6 +59,29 @@ def fold_splits(y: np.ndarray, folds: int, seed: int) -> list[np.ndarray]:
         np.select([fold < 0, fold == k, fold == (k + 1) % folds], [-1, 2, 1], 0)
         for k in range(folds)
     ]
+
+
+def choose_split(name: str, splits: np.ndarray | None, request: Request) -> np.ndarray | None:
+    """The one that was asked for, of the splits that a file holds as arrays."""
+    if splits is None:
+        if request.split:
+            raise DatasetError(
+                f"{name}: has no published splits and no node columns for --split; add them with "
+                "--nodes"
+            )
+        return None
+    splits = np.atleast_2d(splits)
+    count, last = len(splits), len(splits) - 1
+    if request.split not in (None, *map(str, range(count))):
+        raise DatasetError(
+            f"{name}: has {counted(count, 'published split')}, so --split must be "
+            f"{f'from 0 to {last}' if last else 0}, got {request.split}"
+        )
+    if last and request.split is None:
+        request.notes.append(
+            f"the file has {count} splits; the first is used (see --split 0 to {last})"
+        )
+    return splits[int(request.split or 0)]
 
 
 def complete_split(split: np.ndarray | None, y: np.ndarray, request: Request) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch_geometric.data import Data
 
-from gnnreduce.datasets._formats.tu import Collection
+from gnnreduce.datasets._collection import Collection
 from gnnreduce.datasets._request import counted
 from gnnreduce.datasets._splits import MASKS
 
@@ -44,6 +44,7 @@ def summarize(data: Data | Collection) -> dict[str, Any]:
         "directed": data.directed,
         "weighted": first.edge_weight is not None,
         "features": 0 if first.x is None else first.x.size(1),
+        "edge_features": 0 if first.edge_attr is None else first.edge_attr.shape[1:].numel(),
         "classes": len(data.class_names),
         "class_sizes": dict(zip(data.class_names, sizes, strict=True)),
         "labelled": len(known),
@@ -95,6 +96,7 @@ def describe(summary: dict[str, Any]) -> str:
             "nodes": ", ".join([f"{summary['nodes']:,}", *isolated, *unlabelled]),
             "edges": ", ".join(edges) + f" ({counted(summary['rows'], 'row')} read)",
             "features": f"{summary['features']:,}",
+            "edge features": f"{summary['edge_features']:,}" if summary["edge_features"] else "",
             "classes": "" if regresses else classes,
             "label": f"numbers{column}{numbers}" if regresses else "",
             "split": split,

@@ -251,7 +251,7 @@ def test_a_broken_list_is_named_with_its_line(text, message, write):
     [
         ("1,2\n1,2\n2,1\n", "merged 2 repeated edges"),
         ("Friends\n1,2\n", "skipped 1 line above the table"),
-        ("from,to,when\n1,2,today\n", "1 unused column: 'when'"),
+        ("from,to,when\n1,2,today\n", "edge features as constant: 'when'"),
         ("% sym unweighted\n% 1000000000000 2 2\n1 2\n", "declares 1,000,000,000,000 edges"),
         ("from,to\nAnn,bob\nann,bob\n", "almost alike.*'Ann', 'ann'"),
         ("from,to\n1,2.0\n2,3\n", "almost alike.*'2', '2.0'"),

@@ -183,7 +183,7 @@ def test_graphml_edge_attributes(write, edges_of):
     <edge source="b" target="a"><data key="w">2</data></edge></graph></graphml>"""
     data = load(write(text, "graph.graphml"))
     assert edges_of(data) == {("a", "b"): 5, ("b", "a"): 2}
-    assert noted(data, "1 unused edge attribute: 'value'")
+    assert data.edge_feature_names[0].startswith("value=")
 
 
 def test_a_gml_node_attribute_does_not_set_the_direction(write):

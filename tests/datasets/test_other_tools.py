@@ -290,7 +290,11 @@ def test_a_two_mode_pajek_project(write, edges_of):
     ],
 )
 def test_pajek_relations_are_named(arcs, write):
-    assert noted(load(write(f"*Vertices 2\n{arcs}", "g.net")), "relations ('likes', 'dislikes')")
+    data = load(write(f"*Vertices 2\n{arcs}", "g.net"))
+    assert data.edge_feature_names == ["relation=dislikes", "relation=likes"]
+    assert data.edge_attr.tolist() == [[0.5, 0.5]] and noted(
+        data, "relations ('likes', 'dislikes')"
+    )
 
 
 @pytest.mark.parametrize("folder", ["", "T/", "T/raw/"])

@@ -124,7 +124,7 @@ def test_damage_to_any_file_is_reported_under_its_name(folder, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(version=2), "has version 2.*upgrade"),
+        (lambda m: m.update(version=3), "has version 3.*upgrade"),
         (lambda m: m.update(format="other"), "does not describe a graph"),
         (lambda m: m.update(nodes=41), "does not fit"),
         (lambda m: m.update(edges=-1), "edge_index does not fit"),

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from gnnreduce.cli import main
-from gnnreduce.datasets import DatasetError, load
+from gnnreduce.datasets import DatasetError, load, store
 
 N = 400
 RING = "source,target\n" + "".join(f"{i},{(i + 1) % N}\n" for i in range(N))
@@ -170,3 +170,11 @@ def test_predict_refuses_another_task(write, tmp_path, capsys):
     assert main(["predict", model, *files, "--task", "regress"]) == 0
     assert main(["predict", model, *files, "--task", "classify"]) == 1
     assert "the model was trained to regress" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("values", [1_700_000_000 + np.arange(N) * 100, PRICE + 1e6, PRICE / 7])
+def test_a_label_keeps_all_its_digits(values, read, tmp_path):
+    np.savez(tmp_path / "g.npz", edges=[[0, 1]], y=values)
+    store(data := read(TABLE.assign(target=values)), tmp_path / "g")
+    for each in data, load(tmp_path / "g.npz"), load(tmp_path / "g"):
+        assert each.y.tolist() == values.tolist()

@@ -1,6 +1,7 @@
 """Edge lists: which row is the header, what the ids and weights are, and which way edges point."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,6 +38,7 @@ from gnnreduce.datasets._tables.opening import read_rows
 from gnnreduce.datasets._tables.table import Table, as_text, plain_name
 
 _MAX_WEIGHT = float(np.finfo(np.float32).max)
+_SAMPLED_ROWS = 1 << 18
 
 
 def read_edge_list(path: Path, data: bytes, request: Request, nodes: Table | None) -> RawGraph:
@@ -66,6 +68,8 @@ def read_edge_list(path: Path, data: bytes, request: Request, nodes: Table | Non
     table = _edge_table(parsed, has_known_names, request, nodes)
     graph = edges_from_table(table, request, bipartite=kind == "bip")
     graph.directed |= kind == "asym" or bool(re.search(r"^#\s*directed\b", comments, re.I | re.M))
+    if kind in ("sym", "bip") or re.search(r"^#\s*undirected\b", comments, re.I | re.M):
+        graph.order = "arbitrary"
 
     count = re.search(
         r"^%\s*(\d{1,30})\s+\d+" if konect else r"Edges:\s*(\d{1,30})", comments, re.M
@@ -186,37 +190,54 @@ def edges_from_table(table: Table, request: Request, bipartite: bool = False) ->
     if bipartite:
         is_named = table.has_header and all(names) and names[0] != names[1]
         _set_apart(graph, names if is_named else ("left", "right"), request)
-    elif table.has_header and request.two_kinds() is None and not request.is_for_first_version():
+    elif table.has_header and request.two_kinds() is None and not request.is_older_than(2):
         _refuse_two_kinds(table, graph, names)
 
     rest = [i for i in range(len(table.names)) if i not in (*ends, graph_column)]
     rest = [i for i in rest if not is_blank(table, i)]
     weight_column, graph.weight = _read_weights(table, rest, request)
     type_column, graph.directed = _read_direction(table, rest, request)
-    unused = [i for i in rest if i not in (weight_column, type_column) and (i or table.names[i])]
-    if graph_column is not None:
-        kept = [graph_column, *unused]
-        graph.rows = replace(
-            table, names=[table.names[i] for i in kept], columns=[table.columns[i] for i in kept]
-        )
-    else:
-        note_unused(table, unused, request, " (see --weight and --graph)")
+    if type_column is None or graph.directed:
+        graph.order = "telling" if _is_lopsided(graph) else "unknown"
+    # pandas writes its index without a name: first in a CSV, and last in Parquet.
+    others = [i for i in rest if i not in (weight_column, type_column) and table.names[i]]
+    graph.is_collection = graph_column is not None
+    if kept := others if graph_column is None else [graph_column, *others]:
+        graph.edge_table = _with_distinct_names(table.select(kept))
     return graph
 
 
-def note_unused(table: Table, unused: list[int], request: Request, advice: str = "") -> None:
-    if names := [table.names[i] for i in unused]:
-        request.notes.append(
-            f"{table.path.name} has {counted(len(names), 'unused column')}: {quoted(names, 6)}"
-            + advice
-        )
+def _with_distinct_names(table: Table) -> Table:
+    """The table as text. An encoding finds its columns by name, so the second `a` is `a 2`."""
+    names, seen = [], Counter[str]()
+    for name in table.names:
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} {seen[name]}")
+    return replace(table, names=names, columns=[*map(as_text, table.columns)])
+
+
+def _is_lopsided(graph: RawGraph) -> bool:
+    """Whether some nodes mostly send and others mostly receive, as no tossed coin would have it.
+
+    A list that always has the lower id first, or always the higher, is merely sorted.
+    """
+    step = 1 + len(graph.source) // _SAMPLED_ROWS
+    source, target = graph.source[::step], graph.target[::step]
+    if (source <= target).all() or (source >= target).all():
+        return False
+    # Repeated rows are not separate tosses.
+    source, target = np.divmod(np.unique(source.astype(np.int64) << 32 | target), 1 << 32)
+    sent, received = (np.bincount(end, minlength=len(graph.ids)) for end in (source, target))
+    degree, surplus = (sent + received).astype(float), (sent - received).astype(float)
+    # With fair coins, the square of a node's surplus has the mean d and the variance 2d(d - 1).
+    return bool((surplus**2 - degree).sum() > 5 * np.sqrt(2 * (degree * (degree - 1)).sum()))
 
 
 def _find_graph_column(table: Table, request: Request) -> int | None:
     if request.graph is not None:
         return table.require(request.graph, "--graph") if request.graph else None
     earlier = request.remembered("graph")
-    if earlier == "" or request.is_for_first_version():
+    if earlier == "" or request.is_older_than(2):
         return None
     if earlier and (index := table.find_given(earlier)) is not None:
         return index

@@ -7,25 +7,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gnnreduce.datasets._assemble import (
-    cut_apart,
-    distinct_edges,
-    new_encoding,
-    refuse_table_options,
-)
+from gnnreduce.datasets._assemble import ignored_columns, refuse_table_options
+from gnnreduce.datasets._collection import Collection, collect
+from gnnreduce.datasets._edges import distinct_edges, note_merged
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._formats.edge_list import note_unused
-from gnnreduce.datasets._formats.tu import Collection
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._request import Request, counted, quoted
-from gnnreduce.datasets._tables.features import Column, encode, feature_names, fit_columns
+from gnnreduce.datasets._tables.features import Column, encode, fit_columns
 from gnnreduce.datasets._tables.ids import canonical, positions_in
 from gnnreduce.datasets._tables.labels import LABEL_NAMES, choose_label, read_labels
+from gnnreduce.datasets._tables.leaks import Label
 from gnnreduce.datasets._tables.node_table import GRAPH_NAME, NodeFile, choose_id, find_ids, join
 from gnnreduce.datasets._tables.table import Table, plain_name
 
 # Joins the id of a node to that of its graph, as notes then show them.
 _IN = " in graph "
+_SPLIT_NAMES = ("split", "fold")
 
 
 def read_graph_table(
@@ -33,7 +30,7 @@ def read_graph_table(
 ) -> Collection:
     if request.split:
         raise DatasetError(f"{name}: --split does not apply to a collection of graphs")
-    rows = listed.rows
+    rows = listed.edge_table
     assert rows is not None
     graph_ids = pc.unique(rows.columns[0])
     edge_owner = positions_in(rows.columns[0], graph_ids)
@@ -50,7 +47,7 @@ def read_graph_table(
     if node_file is not None:
         table = node_file.table(graph_ids)
         column = _graph_column(table, rows.names[0], graph_ids, request)
-        taken = {column, *(table.require(other, "--ignore") for other in request.ignore)}
+        taken = {column, *ignored_columns(graph, table, request)}
         if request.id or _is_of_nodes(table, column, taken):
             graph, graph_ids, owner, id_column = _join_nodes(
                 graph, graph_ids, owner, table, column, request
@@ -62,19 +59,19 @@ def read_graph_table(
         free = [i for i in range(len(table.names)) if i not in taken and i != id_column]
         places.insert(0, (table, row_owner, free))
     if id_column is None:
-        refuse_table_options(name, request, ("id",) if node_file else ("id", "ignore"))
+        refuse_table_options(name, graph, request, ("id",) if node_file else ("id", "ignore"))
 
-    graphs = Collection()
-    y, graphs.class_names, label = _labels(places, graph_ids, id_column is not None, request)
+    y, class_names, label = _labels(places, graph_ids, id_column is not None, request)
+    known = None if y is None else Label.of(label, y, class_names)
     columns: list[Column] = []
-    for table, _, free in places:
+    for table, _, free in places[:-1]:
         if table is graph.table and request.encoding is None:
-            own = table.find(label) if label else None
-            columns = fit_columns(
-                table, free, id_column, own, None if y is None else y[owner], request
+            columns = fit_columns(table, free, id_column, known and known.take(owner), request)
+        elif table is not graph.table and (unused := [table.names[i] for i in free]):
+            request.notes.append(
+                f"{table.path.name} has {counted(len(unused), 'unused column')}: "
+                + quoted(unused, 6)
             )
-        elif table is not graph.table:
-            note_unused(table, free, request)
     if graph.table is not None:
         columns = request.remembered("columns") or columns
         graph.x = encode(graph.table, columns, request)
@@ -82,22 +79,22 @@ def read_graph_table(
     order = np.argsort(owner, kind="stable")
     position = np.argsort(order)
     graph.source, graph.target = position[graph.source], position[graph.target]
-    graphs.directed = graph.directed if request.directed is None else request.directed
-    edge_index, weight = distinct_edges(graph, graphs.directed, request)
-    x = None if graph.x is None else graph.x[order]
-    graphs += cut_apart(owner[order], len(graph_ids), edge_index, x, y, edge_weight=weight)
+    graph.x = None if graph.x is None else graph.x[order]
+    graph.y, graph.class_names = y, class_names
+    free = [i for i in places[-1][2] if i not in rows.named(_SPLIT_NAMES)]
+    graph.edge_table = rows.select(free) if free else None
+    directed = graph.directed if request.directed is None else request.directed
+    edges = distinct_edges(graph, directed, request, [known.take(edge_owner)] if known else [])
+    note_merged(edges, request)
+    graphs = collect(name, graph, owner[order], graph_ids, edges, columns, request)
     node_ids = iter(graph.ids.take(order).to_pylist())
     for one in graphs:
         one.node_ids = list(islice(node_ids, one.num_nodes))
-    graphs.graph_ids = graph_ids.to_pylist()
-    graphs.feature_names = feature_names(columns)
-    graphs.encoding = new_encoding(request, columns, y) | {
+    graphs.encoding |= {
         "id": None if id_column is None else places[0][0].names[id_column],
         "label": label,
         "graph": rows.names[0],
     }
-    graphs.notes = request.notes
-    graphs.origin = {"name": name, "rows": len(rows), "given_split": False}
     return graphs
 
 
@@ -158,12 +155,7 @@ def _join_nodes(
     if request.id:
         index = table.require(request.id, "--id")
     else:
-        without = replace(
-            table,
-            names=[table.names[i] for i in others],
-            columns=[table.columns[i] for i in others],
-        )
-        index = others[choose_id(without, pc.unique(graph.ids), request)]
+        index = others[choose_id(table.select(others), pc.unique(graph.ids), request)]
 
     def in_graph(ids: pa.Array, graphs: np.ndarray) -> pa.Array:
         return pc.binary_join_element_wise(ids, graph_ids.take(graphs), _IN)
@@ -201,7 +193,7 @@ def _labels(
             candidates = free
         elif place is places[-1]:  # Another column of the edges is as likely to describe those.
             candidates = [i for i in table.named(LABEL_NAMES) if i in candidates]
-        candidates = [i for i in candidates if name or i not in table.named(["split", "fold"])]
+        candidates = [i for i in candidates if name or i not in table.named(_SPLIT_NAMES)]
         index = choose_label(table, candidates, request, of_graphs=True)
         if index is None or index not in free:
             continue

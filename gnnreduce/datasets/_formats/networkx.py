@@ -1,7 +1,7 @@
 """What the formats that networkx reads have in common: from its graph to ours."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -67,28 +67,45 @@ def from_networkx(path: Path, graph: nx.Graph, directed: bool, request: Request)
             )
             if not (np.abs(weight) <= np.finfo(np.float32).max).all():
                 raise ValueError("a weight is not finite")
-    # networkx makes attributes of an edge's id and its caption.
-    if unused := [other for other in present if other not in (name, "id", "label", "networkx_key")]:
-        request.notes.append(
-            f"{path.name} has {counted(len(unused), 'unused edge attribute')}: {quoted(unused, 6)}"
-        )
+    ids = pa.array([str(node) for node in graph])
+    # networkx makes an attribute of an edge's id.
+    taken = name, "id", "networkx_key"
+    others = [{key: value for key, value in e[2].items() if key not in taken} for e in edges]
+    nodes = [attributes for _, attributes in graph.nodes(data=True)]
+    return RawGraph(
+        ids,
+        source,
+        target,
+        weight,
+        directed,
+        _table(path, nodes, "node", lambda row: quoted([ids[row]]), request),
+        edge_table=_table(path, others, "edge", lambda row: quoted(edges[row][:2]), request),
+        order="unknown" if directed else "arbitrary",
+    )
 
-    cells = _node_columns(path, [attributes for _, attributes in graph.nodes(data=True)], request)
+
+def _table(
+    path: Path,
+    rows: list[dict[str, Any]],
+    noun: str,
+    name_of: Callable[[int], str],
+    request: Request,
+) -> Table | None:
+    cells = _columns(path, rows, noun, request)
     columns = [
         pa.chunked_array([["" if cell is None else str(cell).strip() for cell in column]])
         for column in cells.values()
     ]
-    ids = pa.array([str(node) for node in graph])
-    table = Table(
-        path, [*cells], columns, lambda row: f"node {quoted([ids[row]])}", request.decimal
-    )
-    return RawGraph(ids, source, target, weight, directed, table if cells else None)
+    table = Table(path, [*cells], columns, lambda row: f"{noun} {name_of(row)}", request.decimal)
+    return table if cells else None
 
 
-def _node_columns(path: Path, rows: list[dict[str, Any]], request: Request) -> dict[str, list[Any]]:
+def _columns(
+    path: Path, rows: list[dict[str, Any]], noun: str, request: Request
+) -> dict[str, list[Any]]:
     """A column for each attribute, and for each position of a vector of numbers."""
     names = dict.fromkeys(name for row in rows for name in row)
-    # Nodes that each have attributes of their own make a table that is mostly gaps.
+    # Rows that each have attributes of their own make a table that is mostly gaps.
     check_expansion(path, sum(map(len, rows)), len(names) * len(rows))
     columns, nested = {}, []
     for name in names:
@@ -109,6 +126,6 @@ def _node_columns(path: Path, rows: list[dict[str, Any]], request: Request) -> d
             nested.append(name)
     if nested:
         request.notes.append(
-            f"left out the nested node attributes of {path.name}: {quoted(nested, 6)}"
+            f"left out the nested {noun} attributes of {path.name}: {quoted(nested, 6)}"
         )
     return columns

@@ -16,11 +16,15 @@ from gnnreduce.datasets._formats.planetoid import MAX_FEATURES
 from gnnreduce.datasets._raw import RawGraph, between, numbered_ids
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._splits import MASKS
+from gnnreduce.datasets._tables.arrays import describe_arrays
+from gnnreduce.datasets._tables.features import Column
+from gnnreduce.datasets._tables.table import Table
 from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, wants_regression
 
 Arrays = dict[str, np.ndarray]
 _KNOWN = re.compile(
     "(adj_|attr_)?(data|indices|indptr|shape)|format|row|col|_is_array|edges|edge_(index|weight)"
+    "|edge_(attr|features|type)"
     "|attr_matrix|[xy]|(node_)?(features|labels)|node_(names|ids)|class_names|(train|val|test)_masks?"
 )
 
@@ -131,6 +135,9 @@ def _to_graph(path: Path, arrays: Arrays, request: Request) -> RawGraph:
         )
 
     graph = RawGraph(numbered_ids(count), source, target, weight, x=x)
+    if adjacency is None:
+        graph.edge_table, graph.edge_columns = _edge_table(path, arrays, len(source))
+        graph.order = "unknown" if graph.edge_columns else "arbitrary"
     if x is not None:
         if x.ndim != 2 or x.shape[0] != count or x.shape[1] > MAX_FEATURES:
             raise ValueError(f"the features have the shape {x.shape}, for {count:,} nodes")
@@ -154,7 +161,7 @@ def _to_graph(path: Path, arrays: Arrays, request: Request) -> RawGraph:
                 raise ValueError("a label is infinite, or too large for float32")
         else:
             graph.y, graph.class_names = _classes(labels, class_names)
-        graph.split = _split(arrays, count, notes)
+        graph.split = _splits(arrays, count)
     return graph
 
 
@@ -171,20 +178,33 @@ def _classes(labels: np.ndarray, class_names: np.ndarray | None) -> tuple[np.nda
     return y, distinct.astype(str).tolist()
 
 
-def _split(arrays: Arrays, count: int, notes: list[str]) -> np.ndarray | None:
-    masks = [_first(arrays, name, name + "s") for name in MASKS]
-    if masks[0] is None:
+def _splits(arrays: Arrays, count: int) -> np.ndarray | None:
+    """A row for each split. A single mask, as WikiCS has for testing, serves them all."""
+    masks = {
+        part: np.atleast_2d(mask if mask.shape[-1:] == (count,) else mask.T)
+        for part, name in enumerate(MASKS)
+        if (mask := _first(arrays, name, name + "s")) is not None
+    }
+    if 0 not in masks:
         return None
-    split = np.full(count, -1)
-    for part, mask in enumerate(masks):
-        if mask is None:
-            continue
-        if mask.ndim == 2:
-            mask = mask[0] if mask.shape[1] == count else mask[:, 0]
-            notes.extend(["the file has several splits; the first is used"] * (part == 0))
+    splits = np.full((max(map(len, masks.values())), count), -1, np.int8)
+    for part, mask in masks.items():
         if not np.isin(mask, (0, 1)).all():
             raise ValueError(f"{MASKS[part]} must hold true or false for each node, not indices")
-        if mask.shape != (count,) or (split[mask.astype(bool)] >= 0).any():
+        if mask.shape not in (splits.shape, (1, count)) or ((splits >= 0) & (mask == 1)).any():
             raise ValueError(f"{MASKS[part]} has the wrong length or overlaps another mask")
-        split[mask.astype(bool)] = part
-    return split
+        splits[np.broadcast_to(mask == 1, splits.shape)] = part
+    return splits
+
+
+def _edge_table(path: Path, arrays: Arrays, count: int) -> tuple[Table | None, list[Column]]:
+    numbers, kinds = _first(arrays, "edge_attr", "edge_features"), arrays.get("edge_type")
+    for values in (numbers, kinds):
+        if values is not None and (values.shape[:1] != (count,) or values.ndim > 2):
+            raise ValueError(
+                f"the edge features have the shape {values.shape}, for {count:,} edges"
+            )
+    if numbers is not None and not np.isfinite(numbers).all():
+        raise ValueError("the edge features hold NaN or infinity")
+    names = "edge_attr[{position}]", "edge_type"
+    return describe_arrays(path, numbers, kinds, names)

@@ -40,7 +40,7 @@ class _Network:
         self.spaced: list[str] = []
         self.edges: list[tuple[int, int, float, bool]] = []
         self.relation_names: dict[str, str] = {}
-        self.relations: dict[str, None] = {}
+        self.relations: list[str] = []  # One for each edge.
         self.columns: list[tuple[str, list[str]]] = []
         self.unused: list[str] = []
 
@@ -62,8 +62,9 @@ class _Network:
                 self.spaced.append(name)
         else:
             own = re.match(r"(\d+):\s*(?=\S)", line)
-            self.relations[own[1] if own else self.relation] = None
             self._add_edges(line[own.end() :].split() if own else cells)
+            added = len(self.edges) - len(self.relations)
+            self.relations += [own[1] if own else self.relation] * added
 
     def end_section(self) -> None:
         if self.section == "matrix" and self.matrix_row < (rows := self._matrix_shape()[0]):
@@ -141,12 +142,6 @@ def read_pajek(path: Path, text: bytes, request: Request) -> RawGraph:
         raise DatasetError(f"{path}: lists no edges; it may be truncated")
     check_declared_nodes(path, count, len(edges) + len(names))
 
-    if len(network.relations) > 1:
-        relations = [network.relation_names.get(key, key or "unnamed") for key in network.relations]
-        request.notes.append(
-            f"{path.name} has {len(relations)} relations ({quoted(relations, 8)}), which are read "
-            "as one; keep one in the file if they mean different things"
-        )
     if network.unused:
         request.notes.append(f"{path.name} has unused sections: {quoted(network.unused)}")
     if spaced:
@@ -159,14 +154,21 @@ def read_pajek(path: Path, text: bytes, request: Request) -> RawGraph:
         request.notes.append(f"vertex names repeat in {path.name}, so the ids are their numbers")
         ids = [str(i + 1) for i in range(count)]
     source, target, weights, is_arc = map(np.array, zip(*edges, strict=True))
-    directed = bool(is_arc.any())
-    if directed and request.directed is not False:
-        back = ~is_arc & (source != target)
-        source, target = np.append(source, target[back]), np.append(target, source[back])
-        weights = np.append(weights, weights[back])
     given = None if np.isnan(weights).all() else np.nan_to_num(weights, nan=1.0)
     table = _vertex_table(path, network.columns, count)
-    return RawGraph(pa.array(ids), source, target, given, directed, table)
+    graph = RawGraph(pa.array(ids), source, target, given, bool(is_arc.any()), table)
+    if len(set(network.relations)) > 1:
+        relations = [network.relation_names.get(key, key or "unnamed") for key in network.relations]
+        graph.edge_table = Table(path, ["relation"], [pa.chunked_array([relations])])
+        request.notes.append(
+            f"the relations ({quoted(dict.fromkeys(relations), 8)}) of {path.name} are one graph, "
+            "whose edge column 'relation' tells them apart"
+        )
+    if graph.directed and request.directed is not False:
+        back = np.flatnonzero(~is_arc & (source != target))
+        graph = graph.with_rows(np.append(np.arange(len(source)), back))
+        graph.source[len(source) :], graph.target[len(source) :] = target[back], source[back]
+    return graph
 
 
 def _vertex_table(path: Path, columns: list[tuple[str, list[str]]], count: int) -> Table | None:

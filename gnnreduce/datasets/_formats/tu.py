@@ -1,23 +1,20 @@
 """Collections of graphs in the TU format (Morris et al., 2020)."""
 
 import zipfile
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from torch_geometric.data import Data
 
-from gnnreduce.datasets._assemble import cut_apart, new_encoding
-from gnnreduce.datasets._coalesce import coalesce
+from gnnreduce.datasets._collection import Collection, collect
+from gnnreduce.datasets._edges import distinct_edges
 from gnnreduce.datasets._files import ZIP_MAGIC, DatasetError, files_in, open_zip, read_bytes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._raw import RawGraph, numbered_ids
 from gnnreduce.datasets._request import Request, counted, quoted
-from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column, encode, feature_names
+from gnnreduce.datasets._tables.arrays import describe_arrays, text_of
+from gnnreduce.datasets._tables.features import Column, encode
 from gnnreduce.datasets._tables.labels import to_classes
-from gnnreduce.datasets._tables.table import Table, as_text
+from gnnreduce.datasets._tables.table import Table
 from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, wants_regression
 from gnnreduce.datasets._text import to_utf8
 
@@ -25,18 +22,6 @@ REQUIRED = ("A", "graph_indicator")
 OPTIONAL = tuple(
     f"{noun}_{part}" for noun in ("graph", "node", "edge") for part in ("labels", "attributes")
 )
-
-
-class Collection(list[Data]):
-    """A list of graphs. `graph_ids` names them; the other attributes are those of a `Data`."""
-
-    graph_ids: list[str]
-    class_names: list[str]
-    feature_names: list[str]
-    directed: bool
-    encoding: dict[str, Any]
-    notes: list[str]
-    origin: dict[str, Any]
 
 
 class _Folder:
@@ -117,8 +102,9 @@ def _read(files: _Folder) -> Collection:
             f"{files.path('A')}: entry {crossing.argmax() + 1:,} joins two different graphs"
         )
     listed = RawGraph(numbered_ids(nodes, 1), source, target)
-    edge_index, _, merged = coalesce(listed, bool(request.directed))
-    if merged:
+    listed.edge_table, listed.edge_columns = _describe(files, "edge", len(source))
+    edges = distinct_edges(listed, bool(request.directed), request)
+    if merged := edges.merged:
         # Cut short, a file that lists each edge both ways has some one way only.
         arcs, back = np.unique(source << 32 | target), np.unique(target << 32 | source)
         mirrored = np.isin(arcs, back)[arcs >> 32 != arcs & 0xFFFFFFFF]
@@ -130,22 +116,11 @@ def _read(files: _Folder) -> Collection:
             else f"merged {counted(merged, 'repeated edge')}"
         )
 
-    graphs = Collection()
-    x, columns = _node_features(files, nodes)
-    edge_attr = _edge_features(files, listed, edge_index)
-    y, graphs.class_names, label = _graph_labels(files, count)
-    graphs += cut_apart(owner, count, edge_index, x, y, edge_attr=edge_attr)
-    graphs.graph_ids = numbered_ids(count, 1).to_pylist()
-    graphs.feature_names = feature_names(columns)
-    graphs.directed = bool(request.directed)
-    graphs.encoding = new_encoding(request, columns, y) | {"label": label}
-    graphs.notes = request.notes
-    graphs.origin = {"name": files.name, "rows": len(source), "given_split": False}
+    listed.x, columns = _node_features(files, nodes)
+    listed.y, listed.class_names, label = _graph_labels(files, count)
+    graphs = collect(files.name, listed, owner, numbered_ids(count, 1), edges, columns, request)
+    graphs.encoding["label"] = label
     return graphs
-
-
-def _text(values: np.ndarray) -> pa.ChunkedArray:
-    return as_text(pa.chunked_array([values]))
 
 
 def _graph_labels(files: _Folder, count: int) -> tuple[np.ndarray | None, list[str], str | None]:
@@ -175,7 +150,7 @@ def _graph_labels(files: _Folder, count: int) -> tuple[np.ndarray | None, list[s
             f"took {path.name} as the labels, so the task is regression (see --task)"
         )
     elif not wants_regression(values, path.name, request):
-        y, names = to_classes(_text(values).combine_chunks())
+        y, names = to_classes(text_of(values).combine_chunks())
         if len(names) > MAX_CLASSES:
             raise DatasetError(f"{path}: has {len(names):,} classes; see --task")
         return y, names, column
@@ -184,26 +159,16 @@ def _graph_labels(files: _Folder, count: int) -> tuple[np.ndarray | None, list[s
     return y, [], column
 
 
-def _describe(files: _Folder, noun: str, rows: int) -> tuple[Table, list[Column]]:
+def _describe(files: _Folder, noun: str, rows: int) -> tuple[Table | None, list[Column]]:
     """The attributes and labels of the nodes or of the edges, and their encoding."""
-    cells, columns = [], []
-    for part in ("attributes", "labels"):
-        values = files.optional(f"{noun}_{part}", rows, noun)
-        for position, column in enumerate(() if values is None else values.T, 1):
-            cells.append(_text(column))
-            if part == "labels":
-                distinct, repeats = np.unique(column, return_counts=True)
-                common = np.sort(distinct[np.argsort(-repeats, kind="stable")[:MAX_CATEGORIES]])
-                fitted = {"kind": "category", "categories": _text(common).to_pylist()}
-            else:
-                fitted = {"kind": "number", "log": False, "flag_missing": False}
-                fitted.update(mean=float(column.mean()), scale=float(column.std()) or 1.0)
-            columns.append({"name": f"{noun} {part[:-1]} {position}", **fitted})
-    return Table(files.folder, [column["name"] for column in columns], cells, decimal="."), columns
+    numbers, kinds = (files.optional(f"{noun}_{p}", rows, noun) for p in ("attributes", "labels"))
+    names = f"{noun} attribute {{number}}", f"{noun} label {{number}}"
+    return describe_arrays(files.folder, numbers, kinds, names)
 
 
 def _node_features(files: _Folder, nodes: int) -> tuple[np.ndarray | None, list[Column]]:
     table, columns = _describe(files, "node", nodes)
+    table = table or Table(files.folder, [], [])
     if files.request.encoding is not None:
         columns = files.request.encoding["columns"]
         trained_on = {column["name"] for column in columns}
@@ -213,17 +178,3 @@ def _node_features(files: _Folder, nodes: int) -> tuple[np.ndarray | None, list[
                 f"graphs like those of {files.name}"
             )
     return encode(table, columns, files.request), columns
-
-
-def _edge_features(files: _Folder, listed: RawGraph, edge_index: np.ndarray) -> np.ndarray | None:
-    """Each edge takes the features of the first row that lists it, or else its reverse."""
-    # They are fitted afresh, and no model reads them.
-    features = encode(
-        *_describe(files, "edge", len(listed.source)), replace(files.request, encoding=None)
-    )
-    if features is None:
-        return None
-    keys = np.append(listed.source << 32 | listed.target, listed.target << 32 | listed.source)
-    keys, first = np.unique(keys, return_index=True)
-    rows = first[np.searchsorted(keys, edge_index[0] << 32 | edge_index[1])]
-    return features[rows % len(features)]

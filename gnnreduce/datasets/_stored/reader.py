@@ -26,7 +26,8 @@ from gnnreduce.datasets._stored.names import MappedNames
 
 MANIFEST = "graph.json"
 FORMAT = "gnnreduce graph"
-VERSION = 1
+VERSION = 2
+NAME_LISTS = ("class_names", "feature_names", "edge_feature_names")
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in (torch.bool, *tensors.DTYPES)}
 # These two hold the node ids. No attribute can be called so.
 ID_OFFSETS, ID_TEXT = "node_ids.offsets", "node_ids.text"
@@ -126,7 +127,9 @@ def _check_request(folder: Path, request: Request, data: Data) -> None:
         raise DatasetError(
             f"{folder}: is stored for --task {task}; store it again with --task {request.task}"
         )
-    if ours and theirs and ours.get("columns") != theirs.get("columns"):
+    # A model that reads no edge features does not mind which the graph has.
+    keys = ["columns", "edges"] if request.remembered("edges") else ["columns"]
+    if ours and theirs and any(ours.get(key) != theirs.get(key) for key in keys):
         raise DatasetError(
             f"{folder}: its features are not encoded as the model's are; predict from the original "
             "files, or store it in Python from load(..., encoding=classifier.encoding)"
@@ -142,14 +145,14 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         raise DatasetError(f"{path}: truncated, or not JSON ({error})") from error
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise DatasetError(f"{path}: does not describe a graph that gnnreduce stored")
-    if manifest.get("version") != VERSION:
+    if manifest.get("version") not in range(1, VERSION + 1):
         raise DatasetError(
             f"{path}: the layout has version {manifest.get('version')!r}, and this gnnreduce "
-            f"reads version {VERSION}; upgrade gnnreduce"
+            f"reads up to version {VERSION}; upgrade gnnreduce"
         )
     if manifest.pop("crc32", None) != checksum_of(manifest):
         raise DatasetError(f"{path}: damaged or edited (wrong checksum); store the graph again")
-    return manifest
+    return {"edge_feature_names": []} | manifest if manifest["version"] == 1 else manifest
 
 
 def _map_graph(folder: Path, content: dict[str, Any], checker: Checker) -> Data:
@@ -172,8 +175,8 @@ def _map_graph(folder: Path, content: dict[str, Any], checker: Checker) -> Data:
             len(values) == {"node": nodes, "edge": edges}[content["arrays"][name]["per"]], name
         )
         data[name] = values
-    data.class_names = [str(name) for name in content["class_names"]]
-    data.feature_names = [str(name) for name in content["feature_names"]]
+    for name in NAME_LISTS:
+        data[name] = [str(item) for item in content[name]]
     data.directed = bool(content["directed"])
     data.encoding = content["encoding"]
     data.origin = {"name": folder.resolve().name, "rows": edges, "given_split": True}

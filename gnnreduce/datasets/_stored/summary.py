@@ -7,8 +7,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnreduce.datasets import _summary
+from gnnreduce.datasets._collection import Collection
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._formats.tu import Collection
 from gnnreduce.datasets._splits import MASKS
 from gnnreduce.datasets._stored.reader import stored_facts
 

@@ -33,6 +33,7 @@ from gnnreduce.datasets._stored.reader import (
     ID_OFFSETS,
     ID_TEXT,
     MANIFEST,
+    NAME_LISTS,
     VERSION,
     checksum_of,
 )
@@ -41,7 +42,7 @@ from gnnreduce.datasets._tables.tasks import MAX_CLASSES
 BLOCK_BYTES = 1 << 26
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 # What `load` says about a graph. A tensor under one of these names could not come back.
-_DESCRIPTION = ("class_names", "feature_names", "directed", "encoding", "origin", "notes")
+_DESCRIPTION = (*NAME_LISTS, "directed", "encoding", "origin", "notes")
 
 
 def store(data: Data, folder: str | os.PathLike[str], *, parts: int = 1) -> None:
@@ -141,6 +142,7 @@ class _Writer:
             "part_starts": self.part_starts,
             "class_names": [str(name) for name in self._class_names()],
             "feature_names": [str(name) for name in getattr(data, "feature_names", ())],
+            "edge_feature_names": [str(name) for name in getattr(data, "edge_feature_names", ())],
             "encoding": getattr(data, "encoding", None),
             "arrays": self.arrays,
         }

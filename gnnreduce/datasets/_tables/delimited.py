@@ -234,7 +234,11 @@ def _usual_width(rows: list[list[str]]) -> int:
 
 def _guess_separator(lines: list[str]) -> str:
     rows = [line.split() for line in lines[1:] or lines]
-    if all(len(row) > 1 and all(map(looks_numeric, row)) for row in rows):
+    # Below `id,vector,label`, the commas of `7,1 0 1,2` are no decimal marks.
+    is_csv = len(lines[0].split()) == 1 and all(
+        0 < line.count(",") == lines[0].count(",") for line in lines
+    )
+    if not is_csv and all(len(row) > 1 and all(map(looks_numeric, row)) for row in rows):
         # Tabs are kept where they are the only spacing, because they can mark an empty cell.
         only_tabs = not any(" " in line for line in lines[1:] or lines)
         regular = len({line.count("\t") for line in lines}) == 1

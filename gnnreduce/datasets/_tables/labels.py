@@ -185,7 +185,7 @@ def _parts(name: str, marks: str) -> set[str]:
 def read_labels(
     table: Table, index: int, request: Request, noun: str = "node"
 ) -> tuple[np.ndarray, list[str]]:
-    """Class numbers and their names, or float32 values and no names."""
+    """Class numbers and their names, or floats and no names."""
     name, cells = table.names[index], table.cells(index, request.missing)
     if len(words := table.missing_words(index, cells)):
         request.notes.append(

@@ -1,4 +1,6 @@
-"""Finds node columns that give the label away, and so would make a score meaningless."""
+"""Finds columns that give the label away, and so would make a score meaningless."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +8,7 @@ import pyarrow.compute as pc
 
 from gnnreduce.datasets._tables.labels import LABEL_NAMES
 from gnnreduce.datasets._tables.numbers import looks_numeric
-from gnnreduce.datasets._tables.table import Table, plain_name
+from gnnreduce.datasets._tables.table import Table, as_text, plain_name
 from gnnreduce.datasets._tables.tasks import strata, task_of
 
 # With fewer rows for each value, a column can agree with the label by chance.
@@ -17,6 +19,22 @@ _MAX_MISTAKES = 0.05
 _MAX_UNEXPLAINED = 0.002
 # How unlikely it must be that the filled cells fall into one class by chance.
 _CHANCE = 1e-6
+
+
+class Label(NamedTuple):
+    """A label for each row of a table: its column's name, its cells as written, and their `y`."""
+
+    name: str
+    cells: pa.ChunkedArray
+    y: np.ndarray
+
+    @classmethod
+    def of(cls, name: str | None, y: np.ndarray, class_names: list[str]) -> "Label":
+        values = pa.array(class_names).take(pa.array(y, mask=y < 0)) if class_names else y
+        return cls(name or "label", as_text(pa.chunked_array([values])), y)
+
+    def take(self, rows: np.ndarray) -> "Label":
+        return Label(self.name, self.cells.take(rows), self.y[rows])
 
 
 def what_it_reveals(cells: pa.Array, numbers: np.ndarray | None, y: np.ndarray) -> str | None:
@@ -107,14 +125,14 @@ def _reveals_classes(cells: pa.Array, y: np.ndarray) -> str | None:
     return None
 
 
-def is_derived(table: Table, index: int, cells: pa.Array, label: int, y: np.ndarray) -> bool:
+def is_derived(table: Table, index: int, cells: pa.Array, label: Label) -> bool:
     """Whether a column that reveals the label is the label again, not just a strong feature."""
-    y = strata(y)
-    name, label_name = plain_name(table.names[index]), plain_name(table.names[label])
+    y = strata(label.y)
+    name, label_name = plain_name(table.names[index]), plain_name(label.name)
     shorter, longer = sorted((name, label_name), key=len)
     similar_name = len(shorter) > 2 and shorter in longer
     label_like = any(word in name for word in LABEL_NAMES if len(word) > 2)
-    labels = table.columns[label].filter(y >= 0)
+    labels = label.cells.filter(y >= 0)
     names_a_class = name.removeprefix("is") in {
         plain_name(cell) for cell in pc.unique(labels).to_pylist() if not looks_numeric(cell)
     }

@@ -101,6 +101,10 @@ class Table:
         """The columns that have one of these names, in the order of the names."""
         return [i for name in plain_names for i in self._by_plain_name.get(name, ())]
 
+    def matching(self, names: Iterable[str]) -> list[int]:
+        """The columns that have one of these names, as the user spells them."""
+        return [index for name in names if (index := self.find(name)) is not None]
+
     @cached_property
     def _by_plain_name(self) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}
@@ -113,6 +117,10 @@ class Table:
         indices = pa.array(rows, mask=rows < 0)
         columns = [column.take(indices).fill_null("") for column in self.columns]
         return replace(self, columns=columns, locate=lambda row: self.locate(int(rows[row])))
+
+    def select(self, indices: Sequence[int]) -> "Table":
+        names, columns = [self.names[i] for i in indices], [self.columns[i] for i in indices]
+        return replace(self, names=names, columns=columns)
 
     def tidy(self) -> "Table":
         """The table as trimmed text, without blank rows or repeats of the header."""

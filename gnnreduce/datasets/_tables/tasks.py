@@ -49,9 +49,21 @@ def wants_regression(values: np.ndarray, what: str, request: Request) -> bool:
 
 
 def as_targets(values: np.ndarray) -> np.ndarray:
-    """The labels of a regression in float32, where one that is too large becomes infinite."""
+    """The labels of a regression: in float32 if that keeps all their digits, else in float64.
+
+    A label that is too large for float32, in which a model computes, becomes infinite.
+
+    >>> as_targets(np.array([0.1, 25])).dtype, as_targets(np.array([1_700_000_100])).dtype
+    (dtype('float32'), dtype('float64'))
+    """
     with np.errstate(over="ignore"):
-        return values.astype(np.float32)
+        narrow = values.astype(np.float32)
+    rounded = np.isfinite(narrow) & (narrow != values)
+    # 0.1 is rounded in any float, but is still written as 0.1. A whole number must be exact.
+    written, kept = values[rounded], narrow[rounded]
+    if (np.abs(written) < 2**24).all() and (kept.astype(str).astype(float) == written).all():
+        return narrow
+    return np.where(np.isinf(narrow), narrow, values.astype(np.float64))
 
 
 def task_of(y: np.ndarray | None) -> str | None:

@@ -1,0 +1,63 @@
+"""The step that collections share: from many graphs, listed side by side, to a `Data` for each."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch_geometric.data import Data
+
+from gnnreduce.datasets._assemble import label_tensor, new_encoding
+from gnnreduce.datasets._edges import Edges, edge_feature_names
+from gnnreduce.datasets._raw import RawGraph
+from gnnreduce.datasets._request import Request
+from gnnreduce.datasets._tables.features import Column, feature_names
+
+
+class Collection(list[Data]):
+    """A list of graphs. `graph_ids` names them; the other attributes are those of a `Data`."""
+
+    graph_ids: list[str]
+    class_names: list[str]
+    feature_names: list[str]
+    edge_feature_names: list[str]
+    directed: bool
+    encoding: dict[str, Any]
+    notes: list[str]
+    origin: dict[str, Any]
+
+
+def collect(
+    name: str,
+    listed: RawGraph,
+    owner: np.ndarray,
+    graph_ids: pa.Array,
+    edges: Edges,
+    columns: list[Column],
+    request: Request,
+) -> Collection:
+    """The nodes are sorted by their graph, `owner`, and `listed.y` has a label for each graph."""
+    x, y, of_edges = listed.x, listed.y, edges.values()
+    order = np.lexsort(edges.index[::-1])
+    node_starts = np.searchsorted(owner, np.arange(len(graph_ids) + 1))
+    edge_starts = np.searchsorted(edges.index[0, order], node_starts)
+    graphs = Collection()
+    for i in range(len(graph_ids)):
+        nodes, own = slice(*node_starts[i : i + 2]), order[slice(*edge_starts[i : i + 2])]
+        graph = Data(
+            x=None if x is None else torch.tensor(x[nodes]),
+            edge_index=torch.from_numpy(edges.index.take(own, axis=1) - node_starts[i]),
+            y=None if y is None else label_tensor(y[i : i + 1]),
+            **{key: torch.from_numpy(values[own]) for key, values in of_edges.items()},
+        )
+        graph.num_nodes = int(node_starts[i + 1] - node_starts[i])
+        graphs.append(graph)
+    graphs.graph_ids = graph_ids.to_pylist()
+    graphs.class_names = listed.class_names
+    graphs.feature_names = feature_names(columns)
+    graphs.edge_feature_names = edge_feature_names(edges.encoding)
+    graphs.directed = listed.directed if request.directed is None else request.directed
+    graphs.encoding = new_encoding(request, columns, edges, y)
+    graphs.notes = request.notes
+    graphs.origin = {"name": name, "rows": len(listed.source), "given_split": False}
+    return graphs
