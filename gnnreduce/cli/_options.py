@@ -11,6 +11,7 @@ from typing import Any
 _DATASET_PART = re.compile(
     r"ind\.|graph\.json$|.*(_(A|indicator|labels|attributes)\.txt|\.npz|\.bin)$"
 )
+_OUTPUTS = ("predictions", "embeddings", "save", "plot", "resume")
 # What torchrun tells each process that it starts.
 _TORCHRUN_VARIABLES = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
 
@@ -30,7 +31,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
     places = [place.resolve() for place in places]
     taken = dict.fromkeys(places, "an input")
     streams: dict[int, str] = {}
-    for flag, name in given(args, dict.fromkeys(("predictions", "save", "plot", "resume"))).items():
+    for flag, name in given(args, dict.fromkeys(_OUTPUTS)).items():
         path = Path(name).expanduser().resolve()
         if path.is_file() and _DATASET_PART.match(path.name) and set(path.parents) & set(places):
             taken[path] = "an input"
@@ -69,12 +70,12 @@ def check_options(args: argparse.Namespace) -> None:
 
     find_device(args.device)
     if args.command == "train":
-        from gnnreduce.training._settings import Settings, check_integer
+        from gnnreduce.training._settings import check_integer, choose_settings
 
-        Settings(args.model or "gcn")
+        choose_settings(args.model or "gcn", False, False, "classify", {})
         check_integer("runs", 1 if args.runs is None else args.runs, 1)
-    if args.predictions:
-        predictions_format(args.predictions)
+    for table in filter(None, (args.predictions, args.embeddings)):
+        predictions_format(table)
     if getattr(args, "plot", None):
         from gnnreduce.training._plot import plot_format
 

@@ -55,7 +55,12 @@ TRAINING_FLAGS: dict[str, dict[str, Any]] = {
     "model": {
         "metavar": "NAME",
         "type": str.lower,
-        "help": "gcn, sage, gat, gatv2, gin, appnp, sgc, gcn2, pna or mlp; by default it is chosen",
+        "help": "residual, gcn, sage, gat, gatv2, gin, appnp, sgc, gcn2, pna, mlp or "
+        "label_propagation; by default it is chosen",
+    },
+    "effort": {
+        "choices": ("quick", "normal", "thorough"),
+        "help": "how widely to search for a model; normal by default",
     },
     "runs": {"metavar": "N", "type": int, "help": "train N times and report mean and deviation"},
     "folds": {"metavar": "N", "type": int, "help": "cross-validate on N folds"},
@@ -65,6 +70,8 @@ TRAINING_FLAGS: dict[str, dict[str, Any]] = {
     "patience": {"metavar": "N", "type": int, "help": "stop after N epochs without a gain"},
     "hidden": {"metavar": "N", "type": int, "help": "width of the hidden layers"},
     "layers": {"metavar": "N", "type": int, "help": "layers, or propagation steps"},
+    "conv": {"metavar": "NAME", "type": str.lower, "help": "the residual model's convolution"},
+    "norm": {"metavar": "NAME", "type": str.lower, "help": "the residual model's normalization"},
     "dropout": {"metavar": "P", "type": float, "help": "dropout probability"},
     "lr": {"metavar": "X", "type": float, "help": "Adam's learning rate"},
     "weight_decay": {"metavar": "X", "type": float, "help": "Adam's weight decay"},
@@ -76,6 +83,7 @@ TRAINING_FLAGS: dict[str, dict[str, Any]] = {
 }
 _OUTPUT_FLAGS: dict[str, dict[str, Any]] = {
     "predictions": {"metavar": "FILE", "help": "write predictions (.csv, .tsv, .xlsx, .parquet)"},
+    "embeddings": {"metavar": "FILE", "help": "write the last hidden layer, in the same formats"},
     "save": {"metavar": "FILE", "help": "write the best model, for `gnnreduce predict`"},
     "plot": {"metavar": "FILE", "help": "draw curves, test errors and embedding"},
     "json": {"action": "store_true", "help": "print one JSON object"},
@@ -122,7 +130,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("checkpoint", metavar="CHECKPOINT", help="a file from train --save")
     add_data(predict)
     _add_flags(predict, TRAINING_FLAGS, "device")
-    _add_flags(predict, _OUTPUT_FLAGS, "predictions")
+    _add_flags(predict, _OUTPUT_FLAGS, "predictions", "embeddings")
 
     info = command("info", "show how a dataset is read")
     add_data(info, nargs="?", default="karate")
