@@ -15,7 +15,8 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
     from gnnreduce.training._files.predictions import to_csv
 
     classifier = Classifier.load(args.checkpoint)
-    used = {column["name"] for column in (classifier.encoding or {}).get("columns", ())}
+    encodings = classifier.encoding or {}, (classifier.encoding or {}).get("edges") or {}
+    used = {column["name"] for each in encodings for column in each.get("columns", ())}
     if ignored := used.intersection(args.ignore or ()):
         raise ValueError(f"--ignore {min(ignored)}: the model was trained on that column")
     if args.task not in (None, classifier.task):
@@ -25,7 +26,9 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
         notes.held.append(f"the model was trained on {kind} graph, and this one is not")
     options = {"directed": classifier.directed, **given(args, DATA_FLAGS)}
     data = load(args.dataset, encoding=classifier.encoding, **options)
-    predictions = classifier.predict(data, device=args.device)
+    predictions, embeddings = classifier._apply(data, args.device, embeds=bool(args.embeddings))
+    if args.embeddings:
+        write_predictions(embeddings, args.embeddings)
     if args.predictions:
         write_predictions(predictions, args.predictions)
         print(f"wrote {len(predictions):,} predictions to {args.predictions}", file=sys.stderr)

@@ -21,7 +21,8 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
 
     data = load(args.dataset, seed=args.seed, **given(args, DATA_FLAGS))
     options = {**given(args, TRAINING_FLAGS), "task": args.task, "distributed": is_distributed()}
-    if args.structure is False and (data if hasattr(data, "x") else data[0]).x is None:
+    graph = data if hasattr(data, "x") else data[0]
+    if args.structure is False and graph.x is None and graph.edge_attr is None:
         raise ValueError("--no-structure leaves nothing to learn from, as the data has no features")
     if not is_first():
         # At any other status, torchrun would end the first process while it writes.
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
         result, interrupted = stop.result, True
         notes.held.append(result.notes[-1])
     try:
-        _write_outputs(args, result, interrupted, notes)
+        _write_outputs(args, data, result, interrupted, notes)
     finally:  # The scores are worth having even if a disk is full.
         if args.json:
             processes = int(os.environ["WORLD_SIZE"]) if is_distributed() else 1
@@ -51,7 +52,9 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
     return INTERRUPTED if interrupted else 0
 
 
-def _write_outputs(args: argparse.Namespace, result: Any, interrupted: bool, notes: Notes) -> None:
+def _write_outputs(
+    args: argparse.Namespace, data: Any, result: Any, interrupted: bool, notes: Notes
+) -> None:
     """Tries every output, and then raises the first failure."""
     from gnnreduce.training import write_predictions
     from gnnreduce.training._files.writing import beside
@@ -59,6 +62,9 @@ def _write_outputs(args: argparse.Namespace, result: Any, interrupted: bool, not
     writers = {
         "save": result.classifier.save,
         "predictions": lambda path: write_predictions(result.predictions, path),
+        "embeddings": lambda path: write_predictions(
+            result.classifier.embed(data, device=args.device), path
+        ),
         "plot": result.plot,
     }
     failures = []

@@ -16,6 +16,8 @@ from gnnreduce.training._structure import Structure, log_degrees
 
 # About the logarithm of a usual degree. It is a constant, so it means the same in every graph.
 _USUAL_LOG_DEGREE = 2.0
+# What a node's other inputs sum to, roughly, beside a bag of words.
+_BESIDE_WORDS = 0.5
 
 
 class Field(NamedTuple):
@@ -64,6 +66,8 @@ class InputSource:
         if settings.model == "residual":  # A mean over the neighbours hides how many they are.
             extra.append(log_degrees(examples.edge_index, examples.nodes) - _USUAL_LOG_DEGREE)
         parts = [torch.cat(extra, dim=1)] if len(extra) > 1 else extra
+        if parts and settings.bag_of_words:  # A node's words sum to 1, and would be drowned.
+            parts[0] = parts[0] * (_BESIDE_WORDS / parts[0].size(1))
         if candidate.has_features and examples.x is not None:
             parts.insert(0, examples.x)
         edge_attr = self._edge_attr if settings.conv == "gine" else None

@@ -94,6 +94,11 @@ class Classifier:
         return (self, *self._others)
 
     @property
+    def _uses_edge_features(self) -> bool:
+        spare = self._spare is not None and self._spare._uses_edge_features
+        return spare or any(member._settings.edge_features for member in self._members)
+
+    @property
     def _structure_width(self) -> int:
         """The model's inputs that nothing else accounts for."""
         name = "encoder.input.weight" if self._collection else "input.weight"
@@ -185,7 +190,8 @@ class Classifier:
                 f"the model is for {kinds[self._collection]}, not {kinds[examples.collection]}"
             )
         ours, theirs = self.encoding, examples.encoding
-        if ours and theirs and ours["columns"] != theirs["columns"]:
+        parts = ["columns", *["edges"] * self._uses_edge_features]
+        if ours and theirs and any(ours.get(part) != theirs.get(part) for part in parts):
             raise TrainingError(
                 "the data's columns are not encoded as in training; "
                 "load it with encoding=classifier.encoding"

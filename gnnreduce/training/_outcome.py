@@ -34,6 +34,9 @@ def result_of(trainer: Trainer, merits: dict[str, float]) -> Result:
     parts = np.array([*_PART_NAMES, ""], object)[split.numpy()]
     if spare := trainer.spares.get(number):
         classifier = replace(classifier, _spare=trainer.ensemble(spare, number).classifier)
+    if classifier.encoding and not classifier._uses_edge_features:
+        # Later data then need not have the edges' columns.
+        classifier = replace(classifier, encoding=classifier.encoding | {"edges": None})
     runs = trainer.finished or [run]
     sets, searched = (
         min(len(runs), len(trainer.splits)),

@@ -160,8 +160,10 @@ def _candidates_of(entry: _Entry, request: Request) -> list[Candidate]:
     if model == "residual" and not examples.collection:
         variant.update(epochs=effort.epochs, patience=effort.patience)
 
-    has_own = examples.x is not None or variant["edge_features"]
     may_try = request.structure is None and not is_too_large_for_structure(examples)
+    # Of nodes without features, the edges' may say all or nothing. A few candidates find out.
+    relies_on_edges = entry.is_essential or layer in ("mlp", "gine") or not may_try
+    has_own = examples.x is not None or (variant["edge_features"] and relies_on_edges)
     kinds = []  # Whether it takes the features, and whether it takes the structure.
     if entry.inputs == "features" and has_own:
         kinds.append((True, False))

@@ -14,6 +14,7 @@ from gnnreduce.training._work import EFFORT
 # However little of the budget is left, the leader may train so many epochs, and the best candidate
 # without the structure half as many.
 _LEADER_EPOCHS = 200
+_NEXT_TO_NOTHING = 0.005
 
 # `advance(candidate, last, stage)` trains up to the epoch `last`. `stage` is for the progress bar.
 Advance = Callable[[int, int, str], Fit]
@@ -50,11 +51,15 @@ def search(field: Field, advance: Advance) -> None:
         lasts = {p: epochs_in(request, candidates[p], steps, most) for p in alive}
         if number:
             left, kept = share * effort.budget, leaders()
-            for position in ranked(alive)[: max(-(-len(alive) // 2), effort.finalists)]:
-                cost = (lasts[position] - done[position]) * work[position]
-                if position in kept or cost <= left:
-                    left -= cost * (position not in stopped)
-                    kept += [position] * (position not in kept)
+            better_half = max(-(-len(alive) // 2), effort.finalists)
+            for place, position in enumerate(ranked(alive)):
+                cost = (
+                    (lasts[position] - done[position]) * work[position] * (position not in stopped)
+                )
+                # Some models start slowly, so one that costs next to nothing is given its chance.
+                is_wanted = place < better_half or cost <= _NEXT_TO_NOTHING * effort.budget
+                if position in kept or (is_wanted and cost <= left):
+                    left, kept = left - cost, [*kept, position]
             alive = [position for position in alive if position in kept]
         for place, position in enumerate(alive, 1):
             stage = f"round {number + 1}/{len(effort.rounds) + 1}, {place}/{len(alive)}"

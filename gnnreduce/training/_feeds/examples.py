@@ -18,6 +18,8 @@ from gnnreduce.training._settings import TrainingError
 from gnnreduce.training._tasks.labels import class_numbers, numbers, task_of, was_read_as_numbers
 from gnnreduce.training._tasks.regression import as_written
 
+# As `load` names the edge feature that is positive where the file has the edge this way round.
+_DIRECTION = "row direction"
 _MAX_DEGREE = 63
 DEGREE_FEATURES = _MAX_DEGREE + 2
 
@@ -77,7 +79,7 @@ class Examples:
         self.encoding: dict[str, Any] | None = getattr(data, "encoding", None)
         self.directed: bool = getattr(data, "directed", True)
         names = list(getattr(data, "edge_feature_names", None) or ())
-        self.direction_column = names.index("direction") if "direction" in names else None
+        self.direction_column = names.index(_DIRECTION) if _DIRECTION in names else None
         self.features = 0 if self.x is None else self.x.size(1)
 
     @cached_property

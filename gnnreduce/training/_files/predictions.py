@@ -40,6 +40,11 @@ def to_csv(predictions: pd.DataFrame, separator: str = ",") -> str:
     quoting: Any = csv.QUOTE_MINIMAL if is_plain else csv.QUOTE_ALL
     header = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=quoting)
     header.writerow(map(_defuse, predictions))
+    # As Python's floats they would be written with 17 digits, of which 9 mean anything.
+    singles = predictions.select_dtypes("float32").columns
+    predictions = predictions.astype(dict.fromkeys(singles, str)).astype(
+        dict.fromkeys(singles, float)
+    )
     cells = predictions.astype(object).where(predictions.notna(), "")
     rows = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     rows.writerows(map(_defuse, row) for row in cells.itertuples(index=False, name=None))
@@ -81,9 +86,11 @@ def predictions_format(path: str | os.PathLike[str]) -> str:
 
 
 def write_predictions(predictions: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Writes a table of predictions as `.xlsx`, `.parquet`, `.tsv`, or else CSV."""
+    """Writes predictions or embeddings as `.xlsx`, `.parquet`, `.tsv`, or else CSV."""
     if not isinstance(predictions, pd.DataFrame):
         raise TrainingError(f"predictions must be a DataFrame, got {type(predictions).__name__}")
+    if predictions.index.name == "id":
+        predictions = predictions.reset_index()
     suffix = predictions_format(path)
     with write_atomically(path) as file:
         if suffix == ".xlsx":
