@@ -1,7 +1,8 @@
-"""Prints the accuracy table of docs/training.md, and exits with 1 if a row falls short.
+"""Prints the accuracy tables of docs/training.md, and exits with 1 if a row falls short.
 
 python benchmarks/accuracy.py [--data DIR] [--only cora/gcn ...] [--runs N] [--pyg]
-python benchmarks/accuracy.py [--data DIR] --default
+python benchmarks/accuracy.py [--data DIR] --effort normal [--only minesweeper ...] [--runs N]
+python benchmarks/accuracy.py [--data DIR] --calibration
 """
 
 import argparse
@@ -13,6 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 import torch_geometric.nn as pyg
 from torch import nn
@@ -21,6 +23,7 @@ from torch_geometric.loader import DataLoader
 from gnnreduce.datasets import DatasetError, load
 from gnnreduce.datasets._splits import fold_splits
 from gnnreduce.training import train
+from gnnreduce.training._settings import EFFORTS
 
 PUBLISHED = {
     "cora/gcn": 81.5,
@@ -43,12 +46,28 @@ TABLES = {
     "facebook": ("facebook_edges.csv", "facebook_target.csv", "page_type"),
     "twitch": ("PTBR_edges.csv", "PTBR_target.csv", "mature"),
 }
+# With no model named: the score, and the least that each effort must reach.
+TARGETS = {
+    "minesweeper": ("auc", {"normal": 95.0, "thorough": 97.5}),
+    "squirrel_filtered": ("test_accuracy", {"normal": 41.0, "thorough": 44.0}),
+    "tolokers": ("auc", {"normal": 83.0, "thorough": 84.0}),
+    "texas": ("test_accuracy", {"normal": 80.0}),
+    "cora": ("test_accuracy", {"normal": 82.5}),
+    **dict.fromkeys(("citeseer", *TABLES), ("test_accuracy", {})),
+}
+MOST_CALIBRATION_ERROR = 0.03
 
 
-def read(name: str, root: Path):
+def read(name: str, root: Path, number: int = 0):
+    """`number` picks a published split, or else seeds a random one."""
     if name in TABLES:
         edges, nodes, label = TABLES[name]
-        return load(root / "csv" / edges, nodes=root / "csv" / nodes, label=label)
+        return load(root / "csv" / edges, nodes=root / "csv" / nodes, label=label, seed=number)
+    if name == "texas":
+        nodes = root / "webkb" / "texas_node_feature_label.txt"
+        return load(root / "webkb" / "texas_graph_edges.txt", nodes=nodes, seed=number)
+    if name in ("minesweeper", "squirrel_filtered", "tolokers"):
+        return load(root / "heterophilous" / f"{name}.npz", split=number)
     return load(name, root=root if root.is_dir() else None)
 
 
@@ -125,48 +144,63 @@ def show(scores: list[float]) -> str:
     return f"{statistics.fmean(scores):.1f}{spread}" if scores else ""
 
 
-def compare_default(root: Path) -> None:
-    """One run with no model named, beside one of `gcn`."""
-    print("| dataset | default | CPU seconds | gcn | CPU seconds | label propagation |")
-    print("|---" * 6 + "|")
-    train(load("karate"), epochs=1)  # torch's first step imports much.
-    for name, noise in ("lastfm", 0), ("lastfm", 1), ("lastfm", 10), ("facebook", 0), ("twitch", 0):
-        data, cells = read(name, root), [name + f" with {noise} of noise" * bool(noise)]
-        if noise:
-            data.x = torch.randn(data.num_nodes, noise, generator=torch.manual_seed(0))
-        for model in None, "gcn":
-            start = time.process_time()
-            result = train(data, model)
-            cells += [f"{100 * result.test_accuracy:.1f}", f"{time.process_time() - start:.1f}"]
-        cells.append(f"{100 * result.baselines['label_propagation']:.1f}")
-        print("|", " | ".join(cells), "|", flush=True)
+def searched(root: Path, effort: str, names: list[str], runs: int) -> list[str]:
+    """Each run is a whole search, on another split if there are several. Gives the short rows."""
+    print("| dataset | score | mean | each | needed | CPU seconds each | seconds each |")
+    print("|---" * 7 + "|")
+    train(load("karate"), "gcn", epochs=1)  # torch's first step imports much.
+    short = []
+    for name in names:
+        (metric, needed), scores, times = TARGETS[name], [], []
+        for number in range(runs):
+            data, start = read(name, root, number), np.array([time.process_time(), time.time()])
+            scores.append(100 * getattr(train(data, effort=effort, seed=number), metric))
+            times.append([time.process_time(), time.time()] - start)
+        short += [name] * (statistics.fmean(scores) < needed.get(effort, 0))
+        cells = name, metric, show(scores), " ".join(f"{score:.1f}" for score in scores)
+        cells += needed.get(effort, ""), *(f"{each:.0f}" for each in np.mean(times, axis=0))
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+    return short
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    beside = Path(__file__).resolve().parents[2] / "shared" / "data"
-    parser.add_argument("--data", type=Path, default=beside, help="holds planetoid/, tu/ and csv/")
-    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, metavar="ROW")
-    parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--pyg", action="store_true", help="run PyG's layers on the node rows too")
-    parser.add_argument("--default", action="store_true", help="the table of the default instead")
-    args = parser.parse_args()
-    logging.getLogger("gnnreduce").setLevel(logging.ERROR)
-    if args.default:
-        compare_default(args.data)
-        return 0
+def calibration_error(chances: np.ndarray, happened: np.ndarray) -> float:
+    """The expected calibration error, over 10 bins of equal width."""
+    bins = np.minimum(10 * chances, 9).astype(int)
+    return float(np.abs(np.bincount(bins, chances - happened)).sum() / len(bins))
 
+
+def calibrated(root: Path) -> list[str]:
+    """Of the rare class's probability on the test set, with no flags. Gives the short rows."""
+    print("| dataset | share of the rare class | its mean probability | error | its recall |")
+    print("|---" * 5 + "|")
+    lastfm, short = read("lastfm", root), []
+    # The country whose share is nearest to 8%, against all others.
+    country = (lastfm.y.bincount() / lastfm.num_nodes - 0.08).abs().argmin()
+    lastfm.y, lastfm.class_names = (lastfm.y == country).long(), ["0", "1"]
+    for name, data in ("minesweeper", read("minesweeper", root)), ("lastfm, one country", lastfm):
+        result = train(data)
+        test = result.predictions.query("split == 'test'")
+        chances, is_rare = test.p_1.to_numpy(), (test.label == "1").to_numpy()
+        error, recall = calibration_error(chances, is_rare), result.per_class["1"]["recall"]
+        short += [name] * (error >= MOST_CALIBRATION_ERROR)
+        cells = (f"{each:.3f}" for each in (is_rare.mean(), chances.mean(), error, recall))
+        print("|", name, "|", " | ".join(cells), "|", flush=True)
+    return short
+
+
+def named(root: Path, rows: list[str], runs: int, with_pyg: bool) -> list[str]:
+    """The models of the papers. Gives the short rows."""
     print("| dataset | model | gnnreduce | PyG | published | needed | CPU seconds |")
     print("|---" * 7 + "|")
     short = []
-    for row in args.only:
+    for row in rows:
         name, model = row.split("/")
-        try:
-            data = read(name, args.data)
-        except DatasetError as error:
-            parser.error(f"{error} (see --data)")
+        data = read(name, root)
+        if row in COLLECTIONS:  # As in the paper, and in PyG's model, the bonds have no types.
+            for graph in data:
+                graph.edge_attr = None
         start = time.process_time()
-        options = {"folds": FOLDS} if row in COLLECTIONS else {"runs": args.runs}
+        options = {"folds": FOLDS} if row in COLLECTIONS else {"runs": runs}
         scores = ours(data, model, **options)
         seconds = time.process_time() - start
         if row in COLLECTIONS:
@@ -175,12 +209,38 @@ def main() -> int:
             gaps = [a - b for a, b in zip(scores, peer, strict=True)]
             needed = statistics.fmean(peer) - 2 * statistics.stdev(gaps) / FOLDS**0.5
         else:
-            peer = on_pyg_layers(data, model, args.runs) if args.pyg else []
+            peer = on_pyg_layers(data, model, runs) if with_pyg else []
             needed = NEEDED[row]
         if statistics.fmean(scores) < needed:
             short.append(row)
         cells = name, model, show(scores), show(peer), PUBLISHED.get(row, ""), f"{needed:.1f}"
         print("|", " | ".join(map(str, cells)), f"| {seconds:.0f} |", flush=True)
+    return short
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    beside = Path(__file__).resolve().parents[2] / "shared" / "data"
+    parser.add_argument("--data", type=Path, default=beside, help="holds planetoid/, csv/, ...")
+    parser.add_argument("--only", nargs="+", choices=(*ROWS, *TARGETS), metavar="ROW")
+    parser.add_argument("--runs", type=int, help="10 of a named model, and 3 of a search")
+    parser.add_argument("--pyg", action="store_true", help="run PyG's layers on the node rows too")
+    parser.add_argument("--effort", choices=EFFORTS, help="the table of the search instead")
+    parser.add_argument("--calibration", action="store_true", help="the table of that instead")
+    args = parser.parse_args()
+    if unknown := set(args.only or ()) - set(TARGETS if args.effort else ROWS):
+        parser.error(f"{min(unknown)} is not a row of this table (see --effort)")
+    logging.getLogger("gnnreduce").setLevel(logging.ERROR)
+    try:
+        if args.calibration:
+            short = calibrated(args.data)
+        elif args.effort:
+            names = args.only or [name for name in TARGETS if name != "tolokers"]
+            short = searched(args.data, args.effort, names, args.runs or 3)
+        else:
+            short = named(args.data, args.only or ROWS, args.runs or 10, args.pyg)
+    except DatasetError as error:
+        parser.error(f"{error} (see --data)")
     if short:
         print("short of what is needed:", ", ".join(short), file=sys.stderr)
     return 1 if short else 0

@@ -153,7 +153,7 @@ def _candidates_of(entry: _Entry, request: Request) -> list[Candidate]:
         entry.effort > list(EFFORT).index(request.effort)
         or (model != "residual" and (overrides["conv"] or overrides["norm"]))
         or (overrides["weighted"] and layer not in (*WEIGHTED_MODELS, PROPAGATION))
-        or (layer == "gine" and not request.has_edge_features)
+        or (layer == "gine" and not (request.has_edge_features or overrides["conv"]))
         or (model == "gat" and (overrides["hidden"] or 0) % HEADS)
     ):
         return []

@@ -97,7 +97,7 @@ def test_from_two_files_to_predictions_under_the_users_ids(run, files):
 def test_the_report_says_what_was_chosen_and_sets_it_beside_the_baselines(run):
     line = "train edges.csv --nodes nodes.csv --epochs 9 --no-structure"
     report, text = json.loads(run(f"{line} --json").out), run(line).out
-    assert f"chose {report['model']}," in text and "structure" not in text
+    assert re.search(f"chose (the average of )?{report['model']}", text) and "structure" not in text
     assert (report["structure"], report["task"]) == (False, "classify")
     assert list(report["baselines"]) == ["majority_class", "label_propagation", "mlp_without_edges"]
     recall = report["per_class"]["tea"]["recall"]
@@ -108,6 +108,26 @@ def test_the_report_says_what_was_chosen_and_sets_it_beside_the_baselines(run):
         f"'tea' +[0-9.]+% +{recall:.1%}",
     ):
         assert re.search(f"^{row}", text, re.M)
+
+
+def test_edge_columns_and_embeddings_reach_predict(run, files):
+    edges = pd.read_csv("edges.csv", dtype=str)
+    edges.assign(channel=[*"xyz"] * (files.edges // 3) + [*"xy"][: files.edges % 3]).to_csv(
+        "typed.csv", index=False
+    )
+    line = "train typed.csv --nodes nodes.csv --model residual --conv gine --hidden 6 --epochs 3"
+    assert run(f"{line} --save m.pt --embeddings a.parquet --predictions out.csv").status == 0
+    predict = "predict m.pt typed.csv --nodes nodes.csv"
+    again = read(io.StringIO(run(f"{predict} --embeddings b.csv").out))
+    pd.testing.assert_frame_equal(again, read("out.csv").drop(columns="split"))
+    written = pd.read_parquet("a.parquet")
+    assert written.id.tolist() == files.table.id.tolist() and written.shape == (200, 7)
+    pd.testing.assert_frame_equal(read("b.csv"), written, check_dtype=False)
+    assert "the model was trained on that column" in run(f"{predict} --ignore channel").err
+    assert "no column 'channel'" in run("predict m.pt edges.csv --nodes nodes.csv").err
+    # A model that does not use the column does not ask for it.
+    run("train typed.csv --nodes nodes.csv --model mlp --epochs 1 --save m.pt")
+    assert run("predict m.pt edges.csv --nodes nodes.csv").status == 0
 
 
 def test_a_column_of_numbers_is_regressed_from_files_and_from_a_stored_graph(run, files):
@@ -213,7 +233,7 @@ def test_the_seed_decides_the_result(run):
         ("train --no-structure", "--no-structure leaves nothing to learn from"),
         ("train --runs many", "--runs: invalid int value"),
         ("train --runs 0", "runs must be an integer, 1 or more"),
-        ("train --model resnet", "model must be one of gcn"),
+        ("train --model resnet", "model must be one of residual"),
         ("train --device cuda:99", "--device cuda:99 is not available"),
         ("train cora", "could not download cora.*ind.cora.x.*--root"),
         ("train absent.csv", "absent.csv: no such file"),
@@ -225,6 +245,7 @@ def test_the_seed_decides_the_result(run):
         (f"{TRAIN} --save .", "is a folder"),
         (f"{TRAIN} --plot plot.docx", "cannot draw"),
         (f"{TRAIN} --predictions out.xls", "cannot write"),
+        (f"{TRAIN} --embeddings out.npy", "cannot write .npy"),
         ("predict nodes.csv edges.csv", "not a readable checkpoint: nodes.csv"),
         ("info nodes.csv --source id", "--source and --target go together"),
         ("train --fanout 15,10", "--fanout needs --batch-size"),

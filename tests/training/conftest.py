@@ -60,3 +60,16 @@ def prices():
     around = target.bincount(x[source, 1], 300) / target.bincount(minlength=300).clamp(min=1)
     data.y = 3 + x[:, 0] + 2 * around + 0.05 * x[:, 2]
     return data
+
+
+@pytest.fixture
+def payments():
+    """A third of the accounts send larger amounts, to anyone. All else is noise."""
+    generator = torch.Generator().manual_seed(0)
+    y, edges = (
+        (torch.arange(400) % 3 == 0).long(),
+        torch.randint(400, (2, 3200), generator=generator),
+    )
+    amount, other = torch.randn(2, 3200, generator=generator)
+    attr = torch.stack([1000 * (amount + 2 * y[edges[0]]).exp(), other], dim=1)
+    return Data(torch.randn(400, 1, generator=generator), edges, attr, y)

@@ -53,7 +53,7 @@ def flip_a_weight(path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (changed(version=3), "has version 3.*upgrade"),
+        (changed(version=4), "has version 4.*upgrade"),
         (changed(format="other"), "not a gnnreduce checkpoint"),
         (changed(settings={"hidden": 4096, "layers": 256}), "damaged checkpoint"),
         (changed(class_names=["one"]), "damaged checkpoint"),

@@ -1,7 +1,6 @@
 """Training with no model named."""
 
 import copy
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -10,8 +9,8 @@ from shared_data import DATA, needs_data
 from training.scaling.jobs import outcome
 
 from gnnreduce.datasets import block_model, load
-from gnnreduce.training import Classifier, TrainingError, _candidates, _choice, train
-from gnnreduce.training._tasks.classification import Classification
+from gnnreduce.training import Classifier, TrainingError, _plan, _trainer, train
+from gnnreduce.training._choice import Choice
 
 
 def choice(result):
@@ -21,32 +20,55 @@ def choice(result):
 def test_noise_does_not_hide_the_communities_and_a_named_model_is_what_it_says(noisy):
     result, named = train(noisy, epochs=30), train(noisy, "gcn", epochs=30)
     assert result.test_accuracy > 0.9 and result.classifier.uses_structure
-    assert f"chose {result.classifier.settings['model']} " in choice(result)
+    assert result.classifier.settings["model"] in choice(result).partition(";")[0]
     assert named.test_accuracy < 0.75 and not named.classifier.uses_structure
 
 
 def test_edges_that_say_nothing_do_not_blur_a_strong_feature():
     data = block_model(500, 2, homophily=0.5, num_features=1, signal=0)
     data.x = data.x + 4 * data.y[:, None]
-    result = train(data, epochs=45)
-    assert result.test_accuracy > 0.93 and choice(result).startswith("chose sage,")
-    # The trials cost the winner nothing, not even a random number.
-    named = outcome(train(data, "sage", epochs=45))
-    torch.testing.assert_close(outcome(result), named, rtol=0, atol=0)
+    assert train(data, epochs=30, hidden=16).test_accuracy > 0.93
+
+
+def test_the_other_candidates_cost_the_winner_nothing_not_even_a_random_number(prices):
+    options = {"epochs": 20, "hidden": 16, "layers": 2, "patience": 20}
+    result = train(prices, effort="quick", **options)
+    named = train(prices, result.classifier.settings["model"], **options)
+    torch.testing.assert_close(outcome(result), outcome(named), rtol=0, atol=0)
 
 
 def test_the_structure_is_not_taken_for_a_gain_that_may_be_luck():
     data = block_model(300, 3, homophily=0.9, signal=2)
-    result = train(data, epochs=30)
-    assert "with the structure" in choice(result) and not result.classifier.uses_structure
+    assert not train(data, epochs=30, hidden=16).classifier.uses_structure
 
 
-def test_a_bag_of_words_keeps_the_paper_s_gcn_but_a_table_s_categories_do_not(words):
-    expected = outcome(train(words, "gcn", epochs=6))
-    torch.testing.assert_close(outcome(train(words, epochs=6)), expected, rtol=0, atol=0)
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [(0.1, "beyond luck, and 48 validation examples do not show"), (0.9, "0.900 against 0.500")],
+)
+def test_a_candidate_that_scored_higher_and_was_not_chosen_is_given_a_reason(
+    error, reason, blocks, monkeypatch
+):
+    def choose(field, fits, most):
+        names = [field.name(position) for position in fits]
+        plain, structural = names.index("mlp"), names.index("sage with the structure")
+        return Choice({plain: 1}, [], {plain: (0.5, 0.5), structural: (1.0, error)}, 0.5)
+
+    monkeypatch.setattr(_trainer, "choose", choose)
+    notes = train(blocks, epochs=1, hidden=8).notes
+    assert notes[1].startswith("sage with the structure scored higher (100.0%), but")
+    assert reason in notes[1]
+
+
+def test_a_bag_of_words_is_searched_like_any_other_data(words):
+    words.edge_index = torch.randint(240, (2, 2400), generator=torch.Generator().manual_seed(0))
+    assert train(words, epochs=30, hidden=16).test_accuracy > 0.8
+    assert train(words, "gcn", epochs=30).test_accuracy < 0.65
+
+
+def test_a_table_s_categories_that_say_nothing_do_not_hide_the_communities(words):
     words.x = torch.eye(300)[torch.arange(240) % 2]
-    words.encoding = {"columns": [{"name": "town", "kind": "category"}]}
-    assert train(words, epochs=15).test_accuracy > 0.9
+    assert train(words, epochs=15, hidden=16).test_accuracy > 0.9
 
 
 def test_on_another_graph_the_second_model_predicts(noisy, tmp_path, caplog):
@@ -57,26 +79,10 @@ def test_on_another_graph_the_second_model_predicts(noisy, tmp_path, caplog):
     assert loaded.uses_structure and "another graph" not in caplog.text
 
     other = block_model(200, 3, num_features=1, seed=1)
-    plain = train(noisy, loaded._spare.settings["model"], epochs=15).classifier
+    plain = result.classifier._spare
+    assert not plain.uses_structure
     pd.testing.assert_frame_equal(loaded.predict(other), plain.predict(other))
     assert "another graph than the model's own" in caplog.text
-
-
-@pytest.mark.parametrize(("merit", "given"), [(0.4, 20), (0.85, 60)])
-def test_only_a_hopeless_second_model_is_cut_short(merit, given, monkeypatch):
-    monkeypatch.setattr(_choice, "_EPOCHS_TO_CATCH_UP", 1)
-    epochs = {}
-
-    def advance(position, last):
-        epochs[position] = min(last, 20 if position else 60)
-        history = SimpleNamespace(epochs=range(epochs[position]))
-        best = SimpleNamespace(val_merit=0.9 if position else merit)
-        return SimpleNamespace(history=history, best_epoch=best, task=Classification(["a", "b"]))
-
-    feed = SimpleNamespace(settings=SimpleNamespace(epochs=60))
-    candidates = [_candidates.Candidate(feed, True, structure) for structure in (False, True)]
-    _choice.train_in_full(_candidates.Field(candidates, False, None), [1, 0], advance)
-    assert epochs == {0: given, 1: 20}
 
 
 def test_the_structure_can_be_forbidden_or_demanded(noisy, blocks):
@@ -93,15 +99,15 @@ def test_without_features_there_is_no_second_model():
 
 
 def test_a_large_graph_is_spared_the_eigenvectors(noisy, monkeypatch):
-    monkeypatch.setattr(_candidates, "_MOST_NODES", 299)
+    monkeypatch.setattr(_plan, "_MOST_NODES", 299)
     result = train(noisy, epochs=3)
     assert "structure is not tried" in result.notes[0] and "structure" not in choice(result)
 
 
 def test_with_weights_only_models_that_take_them_are_tried(blocks):
     blocks.edge_weight = torch.rand(blocks.num_edges)
-    tried = choice(train(blocks, epochs=3, weighted=True))
-    assert "appnp" in tried and "sage" not in tried
+    tried = choice(train(blocks, effort="quick", epochs=3, weighted=True))
+    assert "appnp" in tried and "residual gcn" in tried and "sage" not in tried
 
 
 def test_graphs_with_useless_features_are_told_apart_by_their_shape(shapes, tmp_path):

@@ -12,8 +12,14 @@ from gnnreduce import Graph
 from gnnreduce.training import _networks
 from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._feeds.examples import Examples
-from gnnreduce.training._feeds.whole import CollectionFeed
-from gnnreduce.training._inputs import dropout, is_bag_of_words, to_bag_of_words
+from gnnreduce.training._feeds.whole import CollectionFeed, Inputs
+from gnnreduce.training._inputs import (
+    InputLinear,
+    Joined,
+    dropout,
+    is_bag_of_words,
+    to_bag_of_words,
+)
 from gnnreduce.training._networks import Batch, build
 from gnnreduce.training._settings import MODELS, WEIGHTED_MODELS, Settings
 
@@ -30,9 +36,11 @@ def random_graph(nodes=NODES):
     return x, adjacency.nonzero().T.contiguous()
 
 
-def scrambled(name, collection=False):
+def scrambled(name, collection=False, **more):
     """A model in which no bias is zero, so that a misplaced one shows."""
-    model = build(Settings(name, hidden=16), FEATURES, CLASSES, collection, DEGREES).eval()
+    more = {"conv": "sage", "norm": "batch", **more} if name == "residual" else {}
+    settings = Settings(name, hidden=16, **more)
+    model = build(settings, FEATURES, CLASSES, collection, DEGREES, edge_width=2).eval()
     for parameter in model.parameters():
         parameter.data.normal_(std=0.4)
     return model
@@ -109,12 +117,58 @@ def test_scores_and_gradients_follow_the_formula(name, weighted):
         torch.testing.assert_close(gradients, wanted, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("conv", ["sage", "gcn", "gine"])
+@pytest.mark.parametrize("norm", ["batch", "layer", "none"])
+def test_the_residual_model_follows_its_formula(conv, norm):
+    model = scrambled("residual", conv=conv, norm=norm, dropout=0.0).train()
+    (x, edges), p = random_graph(), dict(model.named_parameters())
+    attr, a, e = (
+        torch.randn(edges.size(1), 2),
+        torch.zeros(NODES, NODES),
+        torch.zeros(NODES, NODES, 2),
+    )
+    a[edges[1], edges[0]], e[edges[1], edges[0]] = 1, attr
+    mean, looped = a / a.sum(1, keepdim=True).clamp(min=1), a + torch.eye(NODES)
+
+    def linear(h, name):
+        return h @ p[f"{name}.weight"].T + p.get(f"{name}.bias", 0)
+
+    def activated(h, name):
+        if norm != "none":
+            variance, centre = torch.var_mean(h, int(norm == "layer"), correction=0, keepdim=True)
+            h = (h - centre) / (variance + 1e-5).sqrt() * p[f"{name}.weight"] + p[f"{name}.bias"]
+        return h.relu()
+
+    h = activated(x @ p["input.weight"], "norm")
+    for at in "stack.0", "stack.1":
+        if conv == "sage":
+            out = linear(mean @ h, f"{at}.conv.lin_l") + linear(h, f"{at}.conv.lin_r")
+        elif conv == "gcn":
+            scale = looped.sum(1).rsqrt()
+            around = (scale[:, None] * looped * scale) @ h
+            out = linear(around, f"{at}.conv.lin") + linear(h, f"{at}.own")
+        else:
+            around = (mean[:, :, None] * (h + linear(e, f"{at}.conv.lin")).relu()).sum(1)
+            out = linear(around, f"{at}.conv.nn.0") + linear(h, f"{at}.own")
+        h = h + activated(out, f"{at}.norm")
+    found = model(Batch(x, Graph(edges, NODES), edge_attr=attr))
+    torch.testing.assert_close(found, (linear(h, "output"), h), atol=1e-3, rtol=1e-3)
+
+
+def test_joined_inputs_are_mapped_as_one_matrix():
+    x, extra, linear = random_graph()[0], torch.randn(NODES, 3), InputLinear(FEATURES + 3, 5, 0.0)
+    x = x / x.sum(1, keepdim=True).clamp(min=1e-12)
+    for own in x, x.double(), to_bag_of_words(x, CPU):
+        expected = torch.cat([x, extra], dim=1) @ linear.weight
+        torch.testing.assert_close(linear(Joined(own, extra)), expected)
+
+
 @pytest.mark.parametrize("name", sorted(set(MODELS) - set(FORMULAS)))
 def test_the_other_models_agree_with_pygs_layers(name, monkeypatch):
-    ours, (x, edges) = scrambled(name), random_graph()
+    ours, (x, edges) = scrambled(name, conv="gat"), random_graph()
     scores = ours(Batch(x, Graph(edges, NODES)))[0]
     monkeypatch.setattr(_networks, "layers", pyg)
-    theirs = scrambled(name)
+    theirs = scrambled(name, conv="gat")
     theirs.load_state_dict(ours.state_dict())
     torch.testing.assert_close(scores, theirs(Batch(x, edges))[0], atol=1e-3, rtol=1e-3)
 
@@ -124,7 +178,7 @@ def test_a_graph_scores_the_same_alone_and_in_a_batch(name):
     graphs = [Data(*random_graph(nodes)) for nodes in (7, 1, 12, 5)]
     model, examples = scrambled(name, collection=True), Examples(graphs)
     chosen = torch.tensor([2, 0, 3, 1])
-    feed = CollectionFeed(examples, examples.x, model.encoder.settings, Team(CPU))
+    feed = CollectionFeed(examples, Inputs(examples.x), model.encoder.settings, Team(CPU))
     together = feed.evaluate(model, chosen)[0]
     for scores, index in zip(together, chosen, strict=True):
         x, edges = graphs[index].x, graphs[index].edge_index

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gnnreduce.datasets import block_model
 from gnnreduce.training import TrainingError, train, write_predictions
 from gnnreduce.training._files import predictions
 
@@ -122,6 +123,17 @@ def test_the_plot_has_four_panels_and_takes_any_class_name(blocks, tmp_path):
     assert drawing.count("_private") == 3  # On both axes of the matrix, and in the legend.
     with pytest.raises(TrainingError, match=r"cannot draw a \.docx"):
         result.plot(tmp_path / "plot.docx")
+
+
+@pytest.mark.parametrize(("classes", "named"), [(23, 23), (90, 30)])
+def test_many_classes_have_names_a_legend_and_a_colour_bar(classes, named, tmp_path):
+    data = block_model(5 * classes, classes)
+    data.class_names = [f"kind {number}." for number in range(classes)]
+    train(data, "gcn", epochs=1).plot(tmp_path / "plot.svg")
+    drawing = (tmp_path / "plot.svg").read_text(encoding="utf-8")
+    assert sum(drawing.count(name) >= 2 for name in data.class_names) == named
+    assert drawing.count("kind ") == 2 * named + min(classes, 40) and "share of the row" in drawing
+    assert ("50 more classes" in drawing) == (classes == 90)
 
 
 def test_a_collection_is_plotted_too(shapes, tmp_path):

@@ -59,6 +59,18 @@ def test_training_labels_come_back_from_the_model_s_scale(values, zeros):
     np.testing.assert_allclose(back, y, rtol=1e-5, atol=1e-9 * float(y.abs().max()))
 
 
+def test_timestamps_keep_all_their_digits(prices, tmp_path):
+    prices.y = 1_700_000_000.125 + (20 * prices.y).round().double()
+    result = train(prices, "sage", epochs=60)
+    table = result.predictions
+    assert table.label.tolist() == prices.y.tolist()
+    # float32 has only every 128th number here.
+    assert (table.prediction - table.label).abs().mean() < 8 and result.test_mae < 8
+    result.classifier.save(tmp_path / "model")
+    again = Classifier.load(tmp_path / "model").predict(prices)
+    pd.testing.assert_frame_equal(again, table.drop(columns="split"), check_exact=True)
+
+
 def test_the_default_finds_a_number_in_the_degrees(prices):
     prices.y = prices.edge_index[1].bincount(minlength=300) + 0.5
     assert train(prices, epochs=45).test_r2 > 0.7

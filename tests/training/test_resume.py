@@ -111,7 +111,7 @@ def test_a_setting_that_the_file_lacks_counts_as_its_default(blocks, tmp_path):
     [
         (lambda path, result: result.classifier.save(path), "not a gnnreduce training state"),
         (lambda path, _: path.write_bytes(path.read_bytes()[:-50]), "truncated"),
-        (lambda path, _: torch.save({**torch.load(path), "version": 3}, path), "version 3"),
+        (lambda path, _: torch.save({**torch.load(path), "version": 4}, path), "version 4"),
     ],
 )
 def test_a_file_that_is_no_state_is_refused_and_kept(damage, message, blocks, tmp_path):

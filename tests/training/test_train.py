@@ -41,10 +41,10 @@ def test_a_graph_without_edges_trains(model, blocks):
 
 
 def test_a_bag_of_words_trains_alike_in_every_layout(words):
-    dense = train(words, epochs=40)
+    dense = train(words, "gcn", epochs=40)
     assert dense.classifier.settings["hidden"] == 16 and dense.test_accuracy > 0.9
     words.x = words.x.to_sparse()
-    assert torch.equal(weights(train(words, epochs=40)), weights(dense))
+    assert torch.equal(weights(train(words, "gcn", epochs=40)), weights(dense))
 
 
 def test_without_features_it_learns_from_the_structure():
@@ -198,7 +198,13 @@ def test_ctrl_c_amid_the_baselines_keeps_the_finished_runs(blocks, interrupt):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": "gnn"}, "model must be one of gcn, sage"),
+        ({"model": "gnn"}, "model must be one of residual, gcn, sage"),
+        ({"effort": "high"}, "effort must be one of quick, normal, thorough, got 'high'"),
+        ({"conv": "cheb"}, "conv must be one of sage, gcn, gat, gine"),
+        ({"model": "gcn", "norm": "layer"}, "--norm applies to the residual model, not to gcn"),
+        ({"conv": "gine"}, "--conv gine needs edges with features"),
+        ({"conv": "sage", "weighted": True}, "sage takes no edge weights"),
+        ({"model": "label_propagation", "structure": False}, "does not go with --no-structure"),
         ({"task": "rank"}, "task must be 'classify', 'regress' or None, got 'rank'"),
         ({"task": "regress"}, "an integer y is always classes"),
         ({"runs": 0}, "runs must be an integer, 1 or more, got 0"),

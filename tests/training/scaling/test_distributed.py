@@ -13,7 +13,7 @@ from training.scaling import jobs
 from gnnreduce.datasets import block_model, load, store
 from gnnreduce.datasets._stored.reader import stored_facts
 from gnnreduce.training import Partition, TrainingError, train
-from gnnreduce.training._settings import MODELS
+from gnnreduce.training._settings import CONVS, MODELS
 
 
 @pytest.mark.parametrize(("size", "parts"), [(2, None), (2, 4), (4, 4), (3, 4)])
@@ -61,7 +61,7 @@ def assert_like_one_process(requests, found):
 
 @pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.slow)])
 def test_partitioned_training_is_that_of_one_process(
-    size, blocks, words, noisy, prices, fraud, launch, tmp_path
+    size, blocks, words, noisy, prices, fraud, payments, launch, tmp_path
 ):
     store(blocks, tmp_path, parts=4)
     requests = [(tmp_path, {**EXACT, "model": model}) for model in MODELS]
@@ -72,16 +72,18 @@ def test_partitioned_training_is_that_of_one_process(
         (noisy, {**EXACT, "epochs": 9, "lr": 0.05}),
         (prices, {**EXACT, "model": "sage"}),
         (fraud, {**EXACT, "model": "sage"}),
+        *((payments, {**EXACT, "model": "residual", "conv": conv, "layers": 2}) for conv in CONVS),
     ]
     assert_like_one_process(requests, launch(size, jobs.trainings, requests))
 
 
-def test_sampled_training_is_that_of_one_process(blocks, words, prices, launch):
+def test_sampled_training_is_that_of_one_process(blocks, words, prices, payments, launch):
     requests = [(blocks, {**EXACT, **SAMPLED, "model": name}) for name in ("gcn", "sage", "gat")]
     requests += [
         (blocks, {**EXACT, **SAMPLED, "model": "gin", "fanout": [-1]}),
         (words, {**EXACT, **SAMPLED, "model": "gcn"}),
-        (prices, {**EXACT, **SAMPLED, "epochs": 1, "batch_size": 100}),
+        (payments, {**EXACT, **SAMPLED, "model": "residual", "conv": "gine", "norm": "layer"}),
+        (prices, {**EXACT, **SAMPLED, "epochs": 1, "batch_size": 100, "norm": "layer"}),
         # One process of the three has no share of any batch.
         (load("karate"), {**EXACT, **SAMPLED, "model": "sage", "batch_size": 2, "epochs": 1}),
     ]

@@ -81,6 +81,7 @@ def test_edge_values_of_another_graph_are_refused(multigraph):
 def test_one_batch_with_every_neighbour_is_full_graph_training(model, kind, request):
     data = request.getfixturevalue(kind)
     options = {"epochs": 3, "hidden": 8, "layers": 2, "dropout": 0.0, "lr": 1e-3}
+    options["norm"] = "layer" if model == "residual" else None  # A batch's statistics differ.
     options["weighted"] = kind == "blocks" and model in ("gcn", "appnp")
     sampled = train(data, model, batch_size=240, fanout=[-1, -1], **options)
     expected = jobs.outcome(train(data, model, **options))
