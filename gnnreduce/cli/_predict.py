@@ -26,7 +26,9 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
         notes.held.append(f"the model was trained on {kind} graph, and this one is not")
     options = {"directed": classifier.directed, **given(args, DATA_FLAGS)}
     data = load(args.dataset, encoding=classifier.encoding, **options)
-    predictions, embeddings = classifier._apply(data, args.device, embeds=bool(args.embeddings))
+    predictions, embeddings = classifier._predict_and_embed(
+        data, args.device, embeds=bool(args.embeddings)
+    )
     if args.embeddings:
         write_predictions(embeddings, args.embeddings)
     if args.predictions:

@@ -9,8 +9,8 @@ from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._edge_features import EdgeEncoder
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._feeds.large import feed_for
-from gnnreduce.training._feeds.whole import Feed, Inputs
-from gnnreduce.training._plan import Candidate, Request, is_too_large_for_structure
+from gnnreduce.training._feeds.whole import Feed, ModelInputs
+from gnnreduce.training._plan import Candidate, TrainingRequest, is_too_large_for_structure
 from gnnreduce.training._settings import PROPAGATION
 from gnnreduce.training._structure import Structure, log_degrees
 
@@ -21,7 +21,7 @@ _BESIDE_WORDS = 0.5
 
 
 class Field(NamedTuple):
-    request: Request
+    request: TrainingRequest
     candidates: list[Candidate]
     # One for each candidate. That of label propagation does not serve its votes yet.
     feeds: list[Feed]
@@ -52,7 +52,7 @@ class InputSource:
         self._statistics: Tensor | None = None
         self._edge_attr: Tensor | None = None
 
-    def inputs(self, candidate: Candidate, structure: Tensor | None) -> Inputs:
+    def inputs(self, candidate: Candidate, structure: Tensor | None) -> ModelInputs:
         """The node's own features, those of the structure, of its edges, and its degrees."""
         examples, settings, encoder = self.examples, candidate.settings, self.edge_encoder
         extra = [] if structure is None else [structure]
@@ -71,10 +71,10 @@ class InputSource:
         if candidate.has_features and examples.x is not None:
             parts.insert(0, examples.x)
         edge_attr = self._edge_attr if settings.conv == "gine" else None
-        return Inputs(parts[0], parts[1] if len(parts) > 1 else None, edge_attr)
+        return ModelInputs(parts[0], parts[1] if len(parts) > 1 else None, edge_attr)
 
 
-def field_for(request: Request, candidates: list[Candidate], team: Team) -> Field:
+def field_for(request: TrainingRequest, candidates: list[Candidate], team: Team) -> Field:
     examples = request.examples
     networks = [each for each in candidates if each.settings.model != PROPAGATION]
     fitted, structure = None, None
@@ -89,7 +89,7 @@ def field_for(request: Request, candidates: list[Candidate], team: Team) -> Fiel
     source = InputSource(examples, EdgeEncoder.fit(examples) if uses_edges else None)
     feeds: list[Feed] = []
     for each in candidates:
-        inputs = Inputs(torch.empty(examples.nodes, 0))
+        inputs = ModelInputs(torch.empty(examples.nodes, 0))
         if each in networks:
             inputs = source.inputs(each, structure if each.has_structure else None)
         if feeds:

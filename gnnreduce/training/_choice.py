@@ -43,7 +43,7 @@ def choose(field: Field, fits: dict[int, Fit], most: int) -> Choice:
         if len(members) == 1:
             return task.errors(raw[members[0]], y, calibrations[members[0]])
         mean = task.average([calibrations[p](raw[p]) for p in members])
-        return task.errors(mean, y, task.calibration(mean, y))
+        return task.errors(mean, y, task.calibration_of_mean(mean, y))
 
     def grown(pool: list[int]) -> list[int]:
         """Forward selection (Caruana et al., 2004), from the first of the pool."""

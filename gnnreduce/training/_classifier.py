@@ -20,7 +20,7 @@ from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._edge_features import EdgeEncoder
 from gnnreduce.training._feeds.examples import DEGREE_FEATURES, Examples
 from gnnreduce.training._feeds.large import feed_for
-from gnnreduce.training._feeds.whole import Inputs
+from gnnreduce.training._feeds.whole import ModelInputs
 from gnnreduce.training._files.saved import read_saved
 from gnnreduce.training._files.writing import write_atomically
 from gnnreduce.training._networks import build
@@ -114,7 +114,7 @@ class Classifier:
 
         A stored graph, or any graph after sampled training, is evaluated layer by layer.
         """
-        return self._apply(data, device, embeds=False)[0]
+        return self._predict_and_embed(data, device, embeds=False)[0]
 
     def embed(
         self, data: Data | Sequence[Data], *, device: str | torch.device = "cpu"
@@ -129,9 +129,9 @@ class Classifier:
         >>> train(data, "residual", hidden=8, epochs=2).classifier.embed(data).shape
         (100, 8)
         """
-        return self._apply(data, device, embeds=True)[1]
+        return self._predict_and_embed(data, device, embeds=True)[1]
 
-    def _apply(
+    def _predict_and_embed(
         self, data: Data | Sequence[Data], device: str | torch.device, embeds: bool
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The predictions and the embeddings, which have no columns unless it `embeds`."""
@@ -165,7 +165,7 @@ class Classifier:
         embeddings = pd.DataFrame(torch.cat(hidden, 1).numpy(), pd.Index(examples.ids, name="id"))
         return to_frame(examples, whole._task, mean), embeddings.add_prefix("h")
 
-    def _inputs(self, examples: Examples, notes: list[str]) -> list[Inputs]:
+    def _inputs(self, examples: Examples, notes: list[str]) -> list[ModelInputs]:
         """For each member."""
         encoders = (member._edge_encoder for member in self._members)
         source, found = InputSource(examples, next(filter(None, encoders), None)), []

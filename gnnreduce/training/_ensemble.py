@@ -66,7 +66,7 @@ def ensemble_of(field: Field, members: list[Member], task: Task, is_val: Tensor)
     mean, of_mean = outputs[0], first._mean_calibration
     if others:
         mean = task.average(outputs)
-        of_mean = task.calibration(mean[is_val], y, is_final=True)
+        of_mean = task.calibration_of_mean(mean[is_val], y, is_final=True)
         mean = of_mean(mean)
     whole = replace(
         first,

@@ -30,7 +30,7 @@ class Candidate(NamedTuple):
     has_structure: bool
 
 
-class Request(NamedTuple):
+class TrainingRequest(NamedTuple):
     """What the user asked for, and what follows from the data alone."""
 
     examples: Examples
@@ -50,7 +50,7 @@ class Request(NamedTuple):
         return self.model is not None or not self.has_edge_features
 
 
-class _Entry(NamedTuple):
+class _Recipe(NamedTuple):
     model: str
     # The least effort that tries it, from 0 for quick.
     effort: int
@@ -61,28 +61,28 @@ class _Entry(NamedTuple):
     is_essential: bool = False
 
 
-def _residual(effort: int, conv: str, layers: int, hidden: int, **more: Any) -> _Entry:
+def _residual(effort: int, conv: str, layers: int, hidden: int, **more: Any) -> _Recipe:
     inputs = more.pop("inputs", "features")
     variant = {"conv": conv, "layers": layers, "hidden": hidden, **more}
-    return _Entry("residual", effort, variant, inputs)
+    return _Recipe("residual", effort, variant, inputs)
 
 
 _NO_EDGE_FEATURES = {"edge_features": False}
 # The likeliest to matter come first, since a large graph cannot afford the end of the list.
 _FOR_NODES = (
     _residual(0, "sage", 4, 64),
-    _Entry("sage", 0, is_essential=True),
-    _Entry("gcn", 0, _NO_EDGE_FEATURES, is_essential=True),
-    _Entry(PROPAGATION, 1, inputs="structure", is_essential=True),
-    _Entry("sage", 1, inputs="both", is_essential=True),
-    _Entry("sage", 1, _NO_EDGE_FEATURES, "structure", is_essential=True),
-    _Entry("mlp", 1),
+    _Recipe("sage", 0, is_essential=True),
+    _Recipe("gcn", 0, _NO_EDGE_FEATURES, is_essential=True),
+    _Recipe(PROPAGATION, 1, inputs="structure", is_essential=True),
+    _Recipe("sage", 1, inputs="both", is_essential=True),
+    _Recipe("sage", 1, _NO_EDGE_FEATURES, "structure", is_essential=True),
+    _Recipe("mlp", 1),
     _residual(1, "gine", 2, 32),
     _residual(1, "sage", 12, 32),
     _residual(1, "gcn", 4, 64),
-    _Entry("appnp", 1, _NO_EDGE_FEATURES),
-    _Entry("sage", 1, _NO_EDGE_FEATURES),
-    _Entry("gcn", 1, _NO_EDGE_FEATURES, "both"),
+    _Recipe("appnp", 1, _NO_EDGE_FEATURES),
+    _Recipe("sage", 1, _NO_EDGE_FEATURES),
+    _Recipe("gcn", 1, _NO_EDGE_FEATURES, "both"),
     _residual(1, "sage", 2, 64, norm="layer", dropout=0.5, inputs="both"),
     _residual(1, "gat", 3, 32),
     _residual(2, "sage", 16, 64),
@@ -93,26 +93,26 @@ _FOR_NODES = (
     _residual(2, "sage", 3, 128, dropout=0.5),
     _residual(2, "sage", 4, 64, inputs="both"),
     _residual(2, "gcn", 2, 128, norm="none", dropout=0.5),
-    _Entry("gcn2", 2, {"layers": 16}),
-    _Entry("gat", 2),
-    _Entry("sgc", 2),
-    _Entry("gin", 2),
+    _Recipe("gcn2", 2, {"layers": 16}),
+    _Recipe("gat", 2),
+    _Recipe("sgc", 2),
+    _Recipe("gin", 2),
 )
 _FOR_GRAPHS = (
     _residual(0, "sage", 3, 64),
-    _Entry("gin", 0, is_essential=True),
-    _Entry("gcn", 0, _NO_EDGE_FEATURES, is_essential=True),
-    _Entry("gin", 1, inputs="both", is_essential=True),
+    _Recipe("gin", 0, is_essential=True),
+    _Recipe("gcn", 0, _NO_EDGE_FEATURES, is_essential=True),
+    _Recipe("gin", 1, inputs="both", is_essential=True),
     _residual(1, "gine", 3, 64),
-    _Entry("gcn", 1, inputs="both"),
-    _Entry("mlp", 1),
+    _Recipe("gcn", 1, inputs="both"),
+    _Recipe("mlp", 1),
     _residual(1, "gcn", 5, 32, norm="layer"),
     _residual(2, "gine", 5, 128),
     _residual(2, "sage", 6, 128, inputs="both"),
     _residual(2, "gat", 4, 64),
-    _Entry("pna", 2),
-    _Entry("sage", 2),
-    _Entry("gat", 2),
+    _Recipe("pna", 2),
+    _Recipe("sage", 2),
+    _Recipe("gat", 2),
 )
 
 
@@ -120,7 +120,7 @@ def is_too_large_for_structure(examples: Examples) -> bool:
     return examples.nodes > _MOST_NODES or examples.edge_index.size(1) > _MOST_EDGES
 
 
-def plan_for(request: Request) -> list[Candidate]:
+def plan_for(request: TrainingRequest) -> list[Candidate]:
     """As many candidates as the first round of the search can afford."""
     examples, model = request.examples, request.model
     if model == PROPAGATION and (examples.collection or request.structure is False):
@@ -132,25 +132,25 @@ def plan_for(request: Request) -> list[Candidate]:
     first = EFFORT[request.effort].rounds[0]
     left = first.share * EFFORT[request.effort].budget
     plan: list[Candidate] = []
-    for entry in _FOR_GRAPHS if examples.collection else _FOR_NODES:
-        for candidate in _candidates_of(entry, request):
+    for recipe in _FOR_GRAPHS if examples.collection else _FOR_NODES:
+        for candidate in _candidates_of(recipe, request):
             work = work_of(request, candidate) * epochs_in(request, candidate, first.steps, 1 / 3)
-            if candidate not in plan and (entry.is_essential or work <= left or not plan):
+            if candidate not in plan and (recipe.is_essential or work <= left or not plan):
                 plan.append(candidate)
                 left -= work
     return plan
 
 
-def _candidates_of(entry: _Entry, request: Request) -> list[Candidate]:
-    """The entry as far as it fits the data and the user's options."""
+def _candidates_of(recipe: _Recipe, request: TrainingRequest) -> list[Candidate]:
+    """The recipe as far as it fits the data and the user's options."""
     examples, overrides, effort = request.examples, request.overrides, EFFORT[request.effort]
-    variant = {"edge_features": request.has_edge_features, **entry.variant}
-    model, layer = entry.model, overrides["conv"] or variant.get("conv", entry.model)
+    variant = {"edge_features": request.has_edge_features, **recipe.variant}
+    model, layer = recipe.model, overrides["conv"] or variant.get("conv", recipe.model)
     if overrides["weighted"] and layer == "sage" and not overrides["conv"]:
         model, layer = ("residual", "gcn") if model == "residual" else ("appnp", "appnp")
         variant.update({"conv": "gcn"} if model == "residual" else {})
     if (
-        entry.effort > list(EFFORT).index(request.effort)
+        recipe.effort > list(EFFORT).index(request.effort)
         or (model != "residual" and (overrides["conv"] or overrides["norm"]))
         or (overrides["weighted"] and layer not in (*WEIGHTED_MODELS, PROPAGATION))
         or (layer == "gine" and not (request.has_edge_features or overrides["conv"]))
@@ -162,24 +162,24 @@ def _candidates_of(entry: _Entry, request: Request) -> list[Candidate]:
 
     may_try = request.structure is None and not is_too_large_for_structure(examples)
     # Of nodes without features, the edges' may say all or nothing. A few candidates find out.
-    relies_on_edges = entry.is_essential or layer in ("mlp", "gine") or not may_try
+    relies_on_edges = recipe.is_essential or layer in ("mlp", "gine") or not may_try
     has_own = examples.x is not None or (variant["edge_features"] and relies_on_edges)
     kinds = []  # Whether it takes the features, and whether it takes the structure.
-    if entry.inputs == "features" and has_own:
+    if recipe.inputs == "features" and has_own:
         kinds.append((True, False))
     if request.needs_structure:
         # Demanding the structure adds it to the features, and does not replace them.
-        kinds += [(True, True)] * (entry.inputs != "structure" or examples.x is None)
-    elif may_try and entry.inputs == "structure":
+        kinds += [(True, True)] * (recipe.inputs != "structure" or examples.x is None)
+    elif may_try and recipe.inputs == "structure":
         kinds.append((False, True))
-    elif may_try and (entry.inputs == "both" or not has_own):
+    elif may_try and (recipe.inputs == "both" or not has_own):
         # The other models would take a bag of words as a dense matrix.
         kinds += [(True, True)] * (model == "residual" or not examples.is_bag_of_words)
     return [candidate_for(request, model, *kind, variant) for kind in kinds]
 
 
 def candidate_for(
-    request: Request, model: str, own: bool, structural: bool, variant: dict[str, Any]
+    request: TrainingRequest, model: str, own: bool, structural: bool, variant: dict[str, Any]
 ) -> Candidate:
     examples, overrides = request.examples, request.overrides
     if model == PROPAGATION:
@@ -196,7 +196,7 @@ def candidate_for(
     return Candidate(settings, own, structural)
 
 
-def work_of(request: Request, candidate: Candidate) -> float:
+def work_of(request: TrainingRequest, candidate: Candidate) -> float:
     """Of one epoch."""
     examples = request.examples
     sizes = Sizes(
@@ -211,7 +211,7 @@ def work_of(request: Request, candidate: Candidate) -> float:
     return epoch_work(candidate.settings, sizes, inputs, stored)
 
 
-def epochs_in(request: Request, candidate: Candidate, steps: int, most: float) -> int:
+def epochs_in(request: TrainingRequest, candidate: Candidate, steps: int, most: float) -> int:
     """The epochs that hold so many steps, up to the share `most` of the candidate's `epochs`."""
     settings, collection = candidate.settings, request.examples.collection
     each = steps_per_epoch(settings, collection, request.trained_on)

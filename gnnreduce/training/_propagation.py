@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from gnnreduce.training._feeds.whole import Feed, Inputs
+from gnnreduce.training._feeds.whole import Feed, ModelInputs
 from gnnreduce.training._networks import Batch, layers
 from gnnreduce.training._settings import HOPS
 from gnnreduce.training._tasks.task import Task
@@ -32,7 +32,7 @@ def propagated_votes(
     """For each chosen node, what reaches it of the training labels' `Task.votes`."""
     cast = task.votes(feed.y[train].cpu()).float()
     votes = cast.new_zeros(feed.examples.nodes, cast.size(1)).index_copy_(0, train.cpu(), cast)
-    voters = feed.serving(Inputs(votes), replace(feed.settings, bag_of_words=False))
+    voters = feed.serving(ModelInputs(votes), replace(feed.settings, bag_of_words=False))
     found = voters.outputs(_Spreading(hops, feed.device), chosen)
     # A node that no label reaches hears from all of them alike.
     return torch.where(found.any(dim=1, keepdim=True), found, cast.mean(dim=0))

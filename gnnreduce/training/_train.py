@@ -17,7 +17,7 @@ from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._files.resume import StateFile
 from gnnreduce.training._notes import on_the_data
 from gnnreduce.training._outcome import mean_baselines, result_of
-from gnnreduce.training._plan import Request, plan_for
+from gnnreduce.training._plan import TrainingRequest, plan_for
 from gnnreduce.training._result import Result, TrainingInterrupted
 from gnnreduce.training._settings import (
     EFFORTS,
@@ -125,7 +125,7 @@ def train(
     splits = splits_for(data, examples, folds, seed)
     balanced = examples.task == "classify" and bool(rare_classes(examples.y[splits[0] == 0]))
 
-    request = Request(
+    request = TrainingRequest(
         examples, model, structure, effort, overrides, False, int((splits[0] == 0).sum())
     )
 
@@ -162,7 +162,7 @@ def train(
     return result
 
 
-def _task(request: Request, split: Tensor, calibrated: bool) -> Task:
+def _task(request: TrainingRequest, split: Tensor, calibrated: bool) -> Task:
     examples = request.examples
     trained_on = examples.y[split == 0]
     if examples.task == "regress":

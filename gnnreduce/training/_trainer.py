@@ -10,7 +10,7 @@ from tqdm import tqdm
 from gnnreduce.training._candidates import Field
 from gnnreduce.training._choice import Choice, choose
 from gnnreduce.training._ensemble import Ensemble, Member, ensemble_of
-from gnnreduce.training._feeds.whole import Feed, Inputs
+from gnnreduce.training._feeds.whole import Feed, ModelInputs
 from gnnreduce.training._files.resume import StateFile
 from gnnreduce.training._loop import Fit, as_plain, new_model, with_epochs
 from gnnreduce.training._plan import work_of
@@ -75,7 +75,7 @@ class Trainer:
             everyone = torch.arange(examples.nodes, device=feed.device)
             votes = propagated_votes(feed, task, train, everyone, feed.settings.layers)
             structure = Structure.of(examples.ids, votes, examples.edge_index)
-            served = feed.serving(Inputs(task.elected(structure.coordinates)), feed.settings)
+            served = feed.serving(ModelInputs(task.elected(structure.coordinates)), feed.settings)
             self._propagated = split, served, structure
         return self._propagated[1:]
 

@@ -37,7 +37,7 @@ def test_the_temperature_is_as_good_as_scipy_s(count, classes, log_factor, is_no
 def test_class_shifts_undo_a_known_distortion():
     logits, y = drawn(20_000, 3, seed=0, bias=torch.tensor([3.0, 0, 0]))
     distorted = 0.4 * logits + torch.tensor([-1.0, 0.5, 0])
-    found = with_class_shifts(distorted, y)(distorted).softmax(1)
+    found = with_class_shifts(distorted, y, torch.zeros(3))(distorted).softmax(1)
     assert (found - logits.softmax(1)).abs().mean() < 0.005
 
 

@@ -12,7 +12,7 @@ from gnnreduce import Graph
 from gnnreduce.training import _networks
 from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._feeds.examples import Examples
-from gnnreduce.training._feeds.whole import CollectionFeed, Inputs
+from gnnreduce.training._feeds.whole import CollectionFeed, ModelInputs
 from gnnreduce.training._inputs import (
     InputLinear,
     Joined,
@@ -178,7 +178,7 @@ def test_a_graph_scores_the_same_alone_and_in_a_batch(name):
     graphs = [Data(*random_graph(nodes)) for nodes in (7, 1, 12, 5)]
     model, examples = scrambled(name, collection=True), Examples(graphs)
     chosen = torch.tensor([2, 0, 3, 1])
-    feed = CollectionFeed(examples, Inputs(examples.x), model.encoder.settings, Team(CPU))
+    feed = CollectionFeed(examples, ModelInputs(examples.x), model.encoder.settings, Team(CPU))
     together = feed.evaluate(model, chosen)[0]
     for scores, index in zip(together, chosen, strict=True):
         x, edges = graphs[index].x, graphs[index].edge_index

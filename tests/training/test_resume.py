@@ -29,8 +29,8 @@ def steps(monkeypatch):
     ("kind", "options", "crash_every"),
     [
         ("blocks", {"model": "mlp", "runs": 2, "patience": 2, "lr": 0.2, "epochs": 50}, 3),
-        ("noisy", {"epochs": 15, "runs": 2, "hidden": 16}, 8),
-        ("prices", {"epochs": 6, "folds": 3, "hidden": 8}, 6),
+        ("noisy", {"epochs": 15, "runs": 2, "hidden": 8, "layers": 2}, 29),
+        ("prices", {"epochs": 6, "folds": 3, "hidden": 8, "effort": "quick"}, 6),
         ("words", {"model": "gat", "hidden": 8}, 2),
         ("blocks", {"model": "sage", "batch_size": 50, "fanout": [3, 2], "folds": 3}, 6),
         ("shapes", {"model": "pna", "batch_size": 12, "hidden": 8, "runs": 2}, 4),
@@ -59,6 +59,7 @@ def test_crashes_do_not_change_the_result(kind, options, crash_every, steps, req
         ({"lr": 0.5}, None, "lr = 0.01, not 0.5"),
         ({"seed": 1}, None, "seed = 0, not 1"),
         ({"model": "sage"}, None, "model = 'gcn', not 'sage'"),
+        ({}, "edge_attr", "other edge features"),
         ({}, "x", "other features"),
         ({}, "edge_index", "other edges"),
         ({}, "y", "other labels"),
@@ -68,7 +69,7 @@ def test_crashes_do_not_change_the_result(kind, options, crash_every, steps, req
 def test_the_state_of_another_training_is_refused_and_kept(
     options, name, message, blocks, tmp_path
 ):
-    options = {"model": "gcn", **options}
+    options, blocks.edge_attr = {"model": "gcn", **options}, torch.rand(blocks.num_edges, 1)
     train(blocks, "gcn", epochs=1, resume=tmp_path / "state")
     before = (tmp_path / "state").read_bytes()
     if name:
@@ -93,6 +94,10 @@ def test_a_choice_is_not_resumed_as_a_named_model(blocks, tmp_path):
     train(blocks, epochs=1, resume=tmp_path / "state")
     with pytest.raises(TrainingError, match="training with no --model"):
         train(blocks, "gcn", epochs=1, resume=tmp_path / "state")
+    with pytest.raises(TrainingError, match="effort = 'normal', not 'quick'"):
+        train(blocks, effort="quick", epochs=1, resume=tmp_path / "state")
+    with pytest.raises(TrainingError, match="training with no --hidden"):
+        train(blocks, hidden=64, epochs=1, resume=tmp_path / "state")
 
 
 def test_a_setting_that_the_file_lacks_counts_as_its_default(blocks, tmp_path):

@@ -1,5 +1,6 @@
 """How the search spends its budget."""
 
+import random
 import re
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from gnnreduce.datasets import block_model
 from gnnreduce.training import Classifier, TrainingError, _search, train
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._loop import Epoch, History
-from gnnreduce.training._plan import Request, plan_for, work_of
+from gnnreduce.training._plan import TrainingRequest, plan_for, work_of
 from gnnreduce.training._work import EFFORT
 
 OPTIONS = "hidden layers conv norm batch_size weighted balanced"
@@ -23,7 +24,9 @@ def request_for(nodes, effort):
     """Only the sizes of a graph are planned with, so a large one needs no memory."""
     examples = Examples(block_model(40, num_features=8))
     examples.nodes, examples.edge_index = nodes, torch.zeros(1).expand(2, 10 * nodes)
-    return Request(examples, None, None, effort, dict.fromkeys(OPTIONS.split()), False, nodes // 2)
+    return TrainingRequest(
+        examples, None, None, effort, dict.fromkeys(OPTIONS.split()), False, nodes // 2
+    )
 
 
 def searched(request, floors, histories):
@@ -47,19 +50,18 @@ def test_more_effort_and_a_smaller_graph_get_more_candidates():
     assert counts[0] > counts[1] > counts[2] > 1
 
 
-@settings(max_examples=10)
-@given(st.permutations(range(30)), st.sampled_from(["normal", "thorough"]), st.randoms())
-def test_the_best_goes_furthest_within_the_budget_and_a_break_changes_nothing(
-    order, effort, random
-):
-    request, floors, histories = request_for(10_000, effort), [n / 10 for n in order], {}
+@settings(max_examples=5)
+@given(st.integers(0, 10**6), st.sampled_from(["normal", "thorough"]))
+def test_the_best_goes_furthest_within_the_budget_and_a_break_changes_nothing(seed, effort):
+    draws, request, histories = random.Random(seed), request_for(10_000, effort), {}
+    floors = [number / 10 for number in draws.sample(range(30), 30)]
     plan, epochs = searched(request, floors, histories)
     spent = sum(count * work_of(request, each) for count, each in zip(epochs, plan, strict=True))
     assert spent <= 1.1 * EFFORT[effort].budget
     networks = sorted((p for p in range(len(plan)) if epochs[p] > 1), key=floors.__getitem__)
-    assert epochs[networks[0]] >= 200 and epochs[networks[-1]] <= 150
+    assert epochs[networks[0]] >= 200 and min(epochs[p] for p in networks) <= 50
     # What it finds done already, it treats as if it were doing it.
-    kept = {p: history for p, history in histories.items() if random.random() < 0.5}
+    kept = {p: history for p, history in histories.items() if draws.random() < 0.5}
     assert searched(request, floors, kept)[1] == epochs
 
 

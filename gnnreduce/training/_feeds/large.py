@@ -20,7 +20,7 @@ from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._feeds.whole import (
     CollectionFeed,
     Feed,
-    Inputs,
+    ModelInputs,
     Step,
     WholeFeed,
     equal_batches,
@@ -31,7 +31,7 @@ from gnnreduce.training._settings import Settings, TrainingError
 
 
 def feed_for(
-    examples: Examples, inputs: Inputs, settings: Settings, team: Team, layerwise: bool = False
+    examples: Examples, inputs: ModelInputs, settings: Settings, team: Team, layerwise: bool = False
 ) -> Feed:
     kind: type[Feed] = WholeFeed
     if examples.collection:

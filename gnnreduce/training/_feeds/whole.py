@@ -19,7 +19,7 @@ _WEIGHTS_AT_ONCE = 1 << 22
 _NONE, _ALL = slice(0), slice(None)
 
 
-class Inputs(NamedTuple):
+class ModelInputs(NamedTuple):
     """What a model takes, for all nodes and edges, on the CPU."""
 
     # Dense or sparse, and perhaps mapped from a file.
@@ -41,7 +41,9 @@ class Step(NamedTuple):
 class Feed:
     """Runs a model on chosen examples. In a team, each process answers for its `own` ones."""
 
-    def __init__(self, examples: Examples, inputs: Inputs, settings: Settings, team: Team) -> None:
+    def __init__(
+        self, examples: Examples, inputs: ModelInputs, settings: Settings, team: Team
+    ) -> None:
         self.examples, self.team, self.device = examples, team, team.device
         self.settings = settings
         lacks_float64 = self.device.type == "mps" and examples.y.is_floating_point()
@@ -52,7 +54,7 @@ class Feed:
         self._take_edges()
         self._take(inputs)
 
-    def _take(self, inputs: Inputs) -> None:
+    def _take(self, inputs: ModelInputs) -> None:
         self._inputs = inputs
         self.width = inputs.x.size(1) + (0 if inputs.extra is None else inputs.extra.size(1))
         self.edge_width = 0 if inputs.edge_attr is None else inputs.edge_attr.size(1)
@@ -64,7 +66,7 @@ class Feed:
     def _take_features(self, x: Tensor) -> None:
         raise NotImplementedError
 
-    def serving(self, inputs: Inputs, settings: Settings) -> "Feed":
+    def serving(self, inputs: ModelInputs, settings: Settings) -> "Feed":
         """A feed for another model, which shares the edges, their weights and their partition."""
         other = copy.copy(self)
         other.settings = settings
@@ -110,7 +112,7 @@ class Feed:
         return self.examples.degrees()
 
     def _features(self, rows: Tensor) -> Tensor | SparseFeatures:
-        """This process's rows of `Inputs.x`, as a model takes them."""
+        """This process's rows of `ModelInputs.x`, as a model takes them."""
         words = self.settings.bag_of_words
         forms = self._forms if self._inputs.x is self.examples.x else {}
         if words not in forms and words:

@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from gnnreduce.training._plan import Candidate, Request, candidate_for, is_too_large_for_structure
+from gnnreduce.training._plan import (
+    Candidate,
+    TrainingRequest,
+    candidate_for,
+    is_too_large_for_structure,
+)
 from gnnreduce.training._tasks.scores import with_later_scores
 
 # Version 2 did not add the structure to more features than this, unless it was asked to.
@@ -23,7 +28,7 @@ def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_version_2(
-    state: dict[str, Any], request: Request, planned: list[Candidate]
+    state: dict[str, Any], request: TrainingRequest, planned: list[Candidate]
 ) -> dict[str, Any]:
     """It chose one candidate, and knew them only by their positions in its own plan."""
     candidates = planned if request.model is not None else _plan_of_version_2(request)
@@ -51,7 +56,7 @@ def from_version_2(
     }
 
 
-def _plan_of_version_2(request: Request) -> list[Candidate]:
+def _plan_of_version_2(request: TrainingRequest) -> list[Candidate]:
     examples = request.examples
     other = "appnp" if request.overrides["weighted"] else "gin" if examples.collection else "sage"
     plan = [] if examples.x is None else [("gcn", True, False), (other, True, False)]

@@ -15,7 +15,7 @@ from gnnreduce.training._distributed.team import Team
 from gnnreduce.training._files.earlier_states import from_version_1, from_version_2
 from gnnreduce.training._files.saved import read_saved
 from gnnreduce.training._files.writing import write_atomically
-from gnnreduce.training._plan import Candidate, Request
+from gnnreduce.training._plan import Candidate, TrainingRequest
 from gnnreduce.training._settings import Settings, TrainingError, choose_settings
 
 KIND = "training state"
@@ -57,7 +57,7 @@ class StateFile:
         return from_version_1(state) if state["version"] == 1 else state
 
     def claim(
-        self, request: Request, planned: list[Candidate], options: dict[str, Any]
+        self, request: TrainingRequest, planned: list[Candidate], options: dict[str, Any]
     ) -> list[Candidate]:
         """Checks that the file is this training's, and gives the candidates that it began with.
 

@@ -8,8 +8,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 _NEWTON_STEPS, _TOLERANCE = 12, 0.02
-# With this precision a class of a few examples is hardly shifted, and one of hundreds is free.
-_SHIFT_PRECISION = 1.0
 
 
 @dataclass(frozen=True)
@@ -32,39 +30,38 @@ class Calibration:
         return math.log(self.scale) ** 2 / 2
 
 
-def temperature_scaling(logits: Tensor, y: Tensor) -> Calibration:
-    """Guo et al. (2017), by Newton's method on the log of the scale, as it runs in every epoch."""
+def temperature_scaling(logits: Tensor, y: Tensor, shift: Tensor | None = None) -> Calibration:
+    """The best scale for a given shift (Guo et al., 2017).
+
+    It runs in every epoch, so it takes a few of Newton's steps on the log of the scale.
+    """
     gaps, log_scale = logits - logits.gather(1, y[:, None]), 0.0
     for _ in range(_NEWTON_STEPS):
         scaled = gaps * math.exp(log_scale)
-        weighted = scaled.softmax(dim=1).mul_(scaled)
+        weighted = (scaled if shift is None else scaled + shift).softmax(dim=1).mul_(scaled)
         means = weighted.sum(dim=1)
         slope, variance = float(means.sum()), float((weighted * scaled).sum() - means @ means)
         step = (slope + log_scale) / (max(variance, 0) + max(slope, 0) + 1)
         if not abs(step) > _TOLERANCE:  # Also if the logits are not finite.
             break
         log_scale -= min(max(step, -1), 1)
-    return Calibration(math.exp(log_scale))
+    return Calibration(math.exp(log_scale), shift)
 
 
-def with_class_shifts(logits: Tensor, y: Tensor) -> Calibration:
-    """A temperature and a bias for each class, so that each also gets its share on average."""
+def with_class_shifts(logits: Tensor, y: Tensor, start: Tensor) -> Calibration:
+    """A scale, and a shift near `start`, with which each class also gets its share on average."""
     logits = logits.double()
-    shares = ((y.bincount(minlength=logits.size(1)) + 0.5) / len(y)).log().double()
     log_scale = torch.zeros((), dtype=torch.float64, requires_grad=True)
-    shift = torch.zeros_like(shares, requires_grad=True)
-    optimizer = torch.optim.LBFGS([log_scale, shift], max_iter=100, line_search_fn="strong_wolfe")
-
-    def bias() -> Tensor:
-        # A model that says nothing falls back on the shares, and a calibrated one stays as it is.
-        return shift + (1 - log_scale.exp()) * shares
+    change = torch.zeros_like(start, dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.LBFGS([log_scale, change], max_iter=100, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        loss = cross_entropy(logits * log_scale.exp() + bias(), y, reduction="sum")
-        loss = (loss + (log_scale**2 + _SHIFT_PRECISION * shift @ shift) / 2) / len(y)
+        loss = cross_entropy(logits * log_scale.exp() + start + change, y, reduction="sum")
+        # The same prior for the shifts hardly lets a class of a few examples move.
+        loss = (loss + (log_scale**2 + change @ change) / 2) / len(y)
         loss.backward()
         return loss
 
     optimizer.step(objective)
-    return Calibration(math.exp(log_scale.item()), bias().detach().float())
+    return Calibration(math.exp(log_scale.item()), start + change.detach().float())

@@ -52,8 +52,9 @@ class Classification(Task):
     weights: Tensor | None = field(default=None, repr=False)
     # If a class is rare: what the decision rule adds to each class's logit.
     offsets: Tensor | None = field(default=None, repr=False)
-    # The classes that the decision rule must not erase.
-    is_common: Tensor | None = field(default=None, repr=False)
+    # If a class is rare: the log of each class's share. The loss and the calibration add it to a
+    # model's outputs (Menon et al., 2021), so no epochs are spent on learning who is rare.
+    log_shares: Tensor | None = field(default=None, repr=False)
     is_calibrated: bool = False
     by_loss: bool = False
     name = "classify"
@@ -70,7 +71,7 @@ class Classification(Task):
             return cls(names, weights / weights[trained_on].mean())
         # Dividing each probability by the class's share gives the best balanced accuracy.
         offsets = (weights * sizes.max()).log() * (sizes > 0)
-        return cls(names, None, offsets, _RARE_RATIO * sizes > sizes.max(), True, True)
+        return cls(names, None, offsets, (sizes.clamp(min=0.5) / sizes.sum()).log(), True, True)
 
     @property
     def width(self) -> int:
@@ -83,6 +84,8 @@ class Classification(Task):
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         weights = None if self.weights is None else self.weights.to(outputs)
+        if self.log_shares is not None:
+            outputs = outputs + self.log_shares.to(outputs)
         return cross_entropy(outputs, y, weights, reduction="sum")
 
     def decided(self, outputs: Tensor) -> Tensor:
@@ -98,26 +101,34 @@ class Classification(Task):
     def calibration(self, outputs: Tensor, y: Tensor, is_final: bool = False) -> Calibration:
         if not self.is_calibrated:
             return Calibration()
-        if is_final and self.offsets is not None:
-            return with_class_shifts(outputs, y)
-        return temperature_scaling(outputs, y)
+        if is_final and self.log_shares is not None:
+            return with_class_shifts(outputs, y, self.log_shares)
+        return temperature_scaling(outputs, y, self.log_shares)
+
+    def calibration_of_mean(self, mean: Tensor, y: Tensor, is_final: bool = False) -> Calibration:
+        if self.log_shares is None:
+            return self.calibration(mean, y, is_final)
+        found = self.calibration(mean - self.log_shares, y, is_final)
+        assert found.shift is not None
+        return Calibration(found.scale, found.shift - found.scale * self.log_shares)
 
     def errors(self, outputs: Tensor, y: Tensor, calibration: Calibration) -> Tensor:
         if not self.by_loss:
             return super().errors(outputs, y, calibration)
-        chances = calibration(outputs).log_softmax(dim=1).gather(1, y[:, None])[:, 0]
-        return calibration.penalty / len(y) - chances.double()
+        losses = cross_entropy(calibration(outputs), y, reduction="none")
+        return losses.double() + calibration.penalty / len(y)
 
     def average(self, outputs: list[Tensor]) -> Tensor:
         return torch.stack(outputs).log_softmax(dim=2).logsumexp(dim=0)
 
     def with_rule(self, outputs: Tensor, y: Tensor) -> "Classification":
         """Favours the rare classes as far as that clearly helps, and spares the common ones."""
-        if self.offsets is None or self.is_common is None:
+        if self.offsets is None or self.log_shares is None:
             return self
+        is_common = _RARE_RATIO * self.log_shares.exp() > 1.001 * self.log_shares.exp().max()
 
         def hits(rule: "Classification") -> Tensor:
-            return y[rule.decided(outputs) == y].bincount(minlength=self.width)[self.is_common]
+            return y[rule.decided(outputs) == y].bincount(minlength=self.width)[is_common]
 
         likeliest = replace(self, offsets=0 * self.offsets)
         for tenths in range(10, 0, -1):
@@ -151,9 +162,9 @@ class Classification(Task):
         return {"majority_class": trained_on.bincount(minlength=self.width).float()}
 
     def votes(self, y: Tensor) -> Tensor:
-        weights = 1.0 if self.weights is None else self.weights[y]
+        weights = self.weights if self.offsets is None else self.offsets.exp()
         votes = torch.zeros(len(y), self.width)
-        votes[torch.arange(len(y)), y] = weights
+        votes[torch.arange(len(y)), y] = 1.0 if weights is None else weights[y]
         return votes
 
     def elected(self, votes: Tensor) -> Tensor:
@@ -162,17 +173,18 @@ class Classification(Task):
 
     def table(self, outputs: Tensor, labels: Any, **others: Any) -> pd.DataFrame:
         probabilities = outputs.softmax(dim=1)
-        guess = self.decided(outputs)
+        # Most probabilities of a rare class are small, and are still to be ranked.
+        guess, digits = self.decided(outputs), 4 if self.offsets is None else 6
         confidence = probabilities.gather(1, guess[:, None])[:, 0]
         columns = {
             "prediction": np.array(self.class_names, object)[guess.numpy()],
-            "confidence": confidence.double().numpy().round(4),
+            "confidence": confidence.double().numpy().round(digits),
             "label": labels,
             **others,
         }
         if self.width <= _MOST_PROBABILITY_COLUMNS:
             for name, column in zip(self.class_names, probabilities.T, strict=True):
-                columns[f"p_{name}"] = column.double().numpy().round(4)
+                columns[f"p_{name}"] = column.double().numpy().round(digits)
         return pd.DataFrame(columns)
 
 

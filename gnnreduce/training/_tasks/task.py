@@ -49,6 +49,10 @@ class Task(ABC):
         """Fitted to these validation examples. The final one may take longer."""
         return Calibration()
 
+    def calibration_of_mean(self, mean: Tensor, y: Tensor, is_final: bool = False) -> Calibration:
+        """The same for what `average` gave."""
+        return Calibration()
+
     def errors(self, outputs: Tensor, y: Tensor, calibration: Calibration) -> Tensor:
         """For each validation example, what models are compared by. Less is better."""
         return -self.merits(outputs, y, y)
