@@ -21,7 +21,7 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
 
     data = load(args.dataset, seed=args.seed, **given(args, DATA_FLAGS))
     options = {**given(args, TRAINING_FLAGS), "task": args.task, "distributed": is_distributed()}
-    graph = data if hasattr(data, "x") else data[0]
+    graph: Any = data if hasattr(data, "x") else data[0]
     if args.structure is False and graph.x is None and graph.edge_attr is None:
         raise ValueError("--no-structure leaves nothing to learn from, as the data has no features")
     if not is_first():

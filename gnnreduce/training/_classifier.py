@@ -260,8 +260,8 @@ def _migrated(content: dict[str, Any]) -> dict[str, Any]:
     if content["version"] == 1:
         content = {**content, "has_features": True, "regression": None, "spare": None}
     if content["version"] < 3:  # One uncalibrated model, which took no edge features.
-        added = {"edge_encoder": None, "calibration": {}, "others": [], "mean_calibration": {}}
-        content = {**content, **added, "offsets": None}
+        content = {**content, "edge_encoder": None, "calibration": {}, "offsets": None}
+        content.update(others=[], mean_calibration={})
         if (spare := content["spare"]) is not None:
             content["spare"] = {**content, **spare, "structure": None, "has_features": True}
     return content

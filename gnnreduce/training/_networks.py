@@ -306,14 +306,15 @@ class _ResidualLayer(nn.Module):
             out = self.conv((x, None), batch.graph, batch.edge_attr)
         else:
             out = self.conv(x, *batch.edges)
+        # In a sample, the convolution gives only the rows that the next layer needs.
         return self.norm(out + mapped(x[: len(out)], self.own.weight, self.own.bias))
 
 
 class Residual(Model):
-    """h ← h + dropout(relu(layer(h))), between an input map and an output map.
+    """h ← dropout(relu(norm(W h + conv(h)))), between an input map and an output map.
 
-    The layer is that of Luo, Shi and Wu (2024). Here the identity bypasses it too, with which a
-    deep stack learns in fewer epochs.
+    As in Luo, Shi and Wu (2024), the residual connection is the linear map W, inside the norm. With
+    the identity around the layer instead, dropout misses most of h, and a deep stack overfits.
     """
 
     def __init__(self, settings: Settings, features: int, outputs: int, edge_width: int) -> None:
@@ -325,12 +326,11 @@ class Residual(Model):
         self.output = nn.Linear(settings.hidden, outputs)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        hidden = self.drop(self.norm(self.input(batch.x)).relu())
+        hidden = kept = self.norm(self.input(batch.x)).relu()
         for layer in self.stack:
-            update = self.drop(layer(hidden, batch).relu())
-            # In a sample, each layer gives only the rows that the next one needs.
-            hidden = update + (hidden if len(update) == len(hidden) else hidden[: len(update)])
-        return mapped(hidden, self.output.weight, self.output.bias), hidden
+            hidden = layer(kept, batch).relu()
+            kept = self.drop(hidden)
+        return mapped(kept, self.output.weight, self.output.bias), hidden
 
 
 class Unlearned(Model):

@@ -147,8 +147,9 @@ def _draw_classes(
         ),
     ]
     groups, size = [group for group in groups if group[1].any()], _point_size(len(points))
+    x, y = points.T
     drawn = [
-        axes.scatter(*points[rows].T, s=size, color=colour, marker=marker, linewidths=0)
+        axes.scatter(x[rows], y[rows], s=size, color=colour, marker=marker, linewidths=0)
         for _, rows, colour, marker in groups
     ]
     axes.legend(

@@ -106,7 +106,7 @@ _GENERAL: dict[str, dict[str, Any]] = {
     "appnp": {"layers": 10},
     "sgc": {"lr": 0.2, "weight_decay": 5e-6, "dropout": 0.0},
     "gcn2": {"layers": 8},
-    "residual": {"layers": 4, "weight_decay": 0.0},
+    "residual": {"layers": 4},
     PROPAGATION: {"layers": HOPS, "epochs": 1},
 }
 _ATTENTION = {"dropout": 0.6, "lr": 0.005, "epochs": 1000, "patience": 100}
@@ -119,7 +119,7 @@ _BAG_OF_WORDS: dict[str, dict[str, Any]] = {
     "sgc": {"epochs": 100, "patience": 100},
     # The paper has 64 layers on Cora and 32 on CiteSeer.
     "gcn2": {"layers": 32, "dropout": 0.6, "epochs": 1500, "patience": 100},
-    "residual": {"layers": 2, "dropout": 0.6, "weight_decay": 5e-4},
+    "residual": {"layers": 2, "dropout": 0.6},
 }
 _COLLECTION: dict[str, Any] = {
     "layers": 3,

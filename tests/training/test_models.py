@@ -150,7 +150,7 @@ def test_the_residual_model_follows_its_formula(conv, norm):
         else:
             around = (mean[:, :, None] * (h + linear(e, f"{at}.conv.lin")).relu()).sum(1)
             out = linear(around, f"{at}.conv.nn.0") + linear(h, f"{at}.own")
-        h = h + activated(out, f"{at}.norm")
+        h = activated(out, f"{at}.norm")
     found = model(Batch(x, Graph(edges, NODES), edge_attr=attr))
     torch.testing.assert_close(found, (linear(h, "output"), h), atol=1e-3, rtol=1e-3)
 

@@ -17,8 +17,10 @@ from gnnreduce.training._files.writing import own_descriptor, write_atomically
 from gnnreduce.training._settings import TrainingError
 
 # CSV under one of these names would be a file that its program cannot open.
-_OTHER_FORMATS = (*COMPRESSED_SUFFIXES, ".xls", ".ods", ".json", ".jsonl", ".feather")
-_OTHER_FORMATS += (".npz", ".npy", ".pt", ".pkl", ".h5")
+_OTHER_FORMATS = (
+    *COMPRESSED_SUFFIXES,
+    *(".xls", ".ods", ".json", ".jsonl", ".feather", ".npz", ".npy", ".pt", ".pkl", ".h5"),
+)
 # A negative number is no formula, and is a usual name for a class.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)(\s*[=+\-@＝＋－＠]|[\t\r])")
 _REWRITTEN = re.compile(r"0\d+|\d{12,}|\d+[eE][-+]?\d+|\d+\.\d*0|\d{1,4}([-/]\d{1,4}){1,2}")

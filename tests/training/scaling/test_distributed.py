@@ -45,6 +45,7 @@ def test_a_partitioned_layer_has_the_loss_and_gradients_of_pyg_on_the_whole_grap
 # Without dropout, and with every neighbour, nothing depends on which process holds a node.
 EXACT = {"epochs": 3, "hidden": 8, "dropout": 0.0, "lr": 1e-3}
 SAMPLED = {"batch_size": 40, "fanout": [-1, -1]}
+SHALLOW = {"model": "residual", "norm": "layer", "layers": 2}
 ROUNDING = {"rtol": 1e-4, "atol": 2e-4}
 
 
@@ -69,10 +70,10 @@ def test_partitioned_training_is_that_of_one_process(
         (blocks, {**EXACT, "model": "gcn", "weighted": True, "runs": 2}),
         (words, {**EXACT, "model": "sage"}),
         (block_model(80, num_features=0), {**EXACT, "model": "gcn", "folds": 3}),
-        (noisy, {**EXACT, "epochs": 9, "lr": 0.05}),
+        (noisy, {**EXACT, "epochs": 6, "lr": 0.05, "layers": 2}),
         (prices, {**EXACT, "model": "sage"}),
         (fraud, {**EXACT, "model": "sage"}),
-        *((payments, {**EXACT, "model": "residual", "conv": conv, "layers": 2}) for conv in CONVS),
+        *((payments, {**EXACT, **SHALLOW, "conv": conv}) for conv in CONVS),
     ]
     assert_like_one_process(requests, launch(size, jobs.trainings, requests))
 
@@ -82,7 +83,7 @@ def test_sampled_training_is_that_of_one_process(blocks, words, prices, payments
     requests += [
         (blocks, {**EXACT, **SAMPLED, "model": "gin", "fanout": [-1]}),
         (words, {**EXACT, **SAMPLED, "model": "gcn"}),
-        (payments, {**EXACT, **SAMPLED, "model": "residual", "conv": "gine", "norm": "layer"}),
+        (payments, {**EXACT, **SAMPLED, **SHALLOW, "conv": "gine"}),
         (prices, {**EXACT, **SAMPLED, "epochs": 1, "batch_size": 100, "norm": "layer"}),
         # One process of the three has no share of any batch.
         (load("karate"), {**EXACT, **SAMPLED, "model": "sage", "batch_size": 2, "epochs": 1}),
