@@ -15,7 +15,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from gnnreduce.training._devices import random_state, set_random_state
 from gnnreduce.training._feeds.whole import Feed
 from gnnreduce.training._networks import Model, Readout, build
-from gnnreduce.training._settings import PROPAGATION, Settings, TrainingError
+from gnnreduce.training._settings import PROPAGATION, Settings
 from gnnreduce.training._tasks.task import Task
 
 # A calibrated loss may creep down for as long as it is let, so a smaller gain earns no patience.
@@ -44,6 +44,8 @@ class History:
     waited: int = 0
     # As `Task.by_loss`.
     by_loss: bool = False
+    # The loss of the epoch after these was not finite.
+    has_diverged: bool = False
 
     def rank(self, epoch: Epoch) -> tuple[float, float]:
         """The lower loss, or else the better validation score and on a tie the lower loss."""
@@ -95,13 +97,15 @@ class Fit:
 
     def has_more(self, last: int) -> bool:
         history = self.history
-        return len(history.epochs) < last and history.waited < self.feed.settings.patience
+        has_stopped = history.has_diverged or history.waited >= self.feed.settings.patience
+        return len(history.epochs) < last and not has_stopped
 
     @property
     def epochs_to_repeat(self) -> int:
         """The last epoch for a run from another seed: where it was cut short, if it was."""
         most = self.feed.settings.epochs
-        return len(self.history.epochs) if self.has_more(most) else most
+        is_cut = self.has_more(most) or self.history.has_diverged
+        return len(self.history.epochs) if is_cut else most
 
     def epochs(self, last: int) -> Iterator[Epoch]:
         """Goes on up to the epoch `last`, or until `patience` of them have gained nothing."""
@@ -114,8 +118,8 @@ class Fit:
             scores = validated(self.task, feed.outputs(self.kept, self.val), labels)
             val_loss, merit = feed.team.from_first(scores)
             if not math.isfinite(total + val_loss):
-                number = len(history.epochs) + 1
-                raise TrainingError(f"the loss is not finite in epoch {number}; lower --lr")
+                history.has_diverged = True
+                return
             epoch = Epoch(total / len(self.train), val_loss, merit, time.perf_counter() - start)
             history.add(epoch, weights)
             self._random = random_state(feed.device)

@@ -44,7 +44,11 @@ def on_the_data(field: Field, splits: list[Tensor]) -> list[str]:
         notes.append(f"{lead} {width} {kind} features of the structure")
         if request.model == "mlp":
             notes.append("through these features the MLP sees the graph, so it is no baseline")
-    elif request.structure is request.model is None and is_too_large_for_structure(examples):
+    elif (
+        request.structure is request.model is None
+        and not any(candidate.has_structure for candidate in field.candidates)
+        and is_too_large_for_structure(examples)
+    ):
         notes.append("the graph is large, so its structure is not tried (see --structure)")
     if request.model is not None and request.effort != "normal":
         notes.append("a named model is trained as it is, so --effort has no effect")

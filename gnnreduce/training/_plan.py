@@ -161,7 +161,8 @@ def _candidates_of(recipe: _Recipe, request: TrainingRequest) -> list[Candidate]
     if model == "residual" and not examples.collection:
         variant.update(epochs=effort.epochs, patience=effort.patience)
 
-    may_try = request.structure is None and not is_too_large_for_structure(examples)
+    is_affordable = examples.x is None or not is_too_large_for_structure(examples)
+    may_try = request.structure is None and is_affordable
     # Of nodes without features, the edges' may say all or nothing. A few candidates find out.
     relies_on_edges = recipe.is_essential or layer in ("mlp", "gine") or not may_try
     has_own = examples.x is not None or (variant["edge_features"] and relies_on_edges)

@@ -4,6 +4,7 @@ Each decision reads only the epochs that the search has itself asked for so far.
 therefore starts again from the top, finds the work done, and decides as it did before.
 """
 
+import math
 from collections.abc import Callable
 
 from gnnreduce.training._candidates import Field
@@ -15,6 +16,7 @@ from gnnreduce.training._work import EFFORT
 # without the structure half as many.
 _LEADER_EPOCHS = 200
 _NEXT_TO_NOTHING = 0.005
+_WORST = -math.inf, -math.inf
 
 # `advance(candidate, last, stage)` trains up to the epoch `last`. `stage` is for the progress bar.
 Advance = Callable[[int, int, str], Fit]
@@ -31,7 +33,7 @@ def search(field: Field, advance: Advance) -> None:
         last = min(last, candidates[position].settings.epochs)
         fit = advance(position, last, stage)
         done[position] = min(len(fit.history.epochs), last)
-        ranks[position] = max(map(fit.history.rank, fit.history.epochs[:last]))
+        ranks[position] = max(map(fit.history.rank, fit.history.epochs[:last]), default=_WORST)
         if done[position] < last or last == candidates[position].settings.epochs:
             stopped.add(position)
 
@@ -65,13 +67,13 @@ def search(field: Field, advance: Advance) -> None:
             stage = f"round {number + 1}/{len(effort.rounds) + 1}, {place}/{len(alive)}"
             go_on(position, lasts[position], stage)
 
-    first = leaders()
-    others = [position for position in ranked(alive)[: effort.finalists] if position not in first]
-    finalists = [first[0], *others, *first[1:]]
+    first, best = leaders(), ranked(alive)[: effort.finalists]
+    finalists, rounds = list(dict.fromkeys([first[0], *best, *first])), len(effort.rounds) + 1
     for place, position in enumerate(finalists, 1):
         left = effort.budget - sum(done[p] * work[p] for p in done)
-        last = done[position] + int(max(left, 0) / work[position])
+        # One that is only here to serve for other graphs gets no more than its least.
+        is_contender = position in (first[0], *best)
+        last = done[position] + int(max(left, 0) / work[position]) * is_contender
         if position in first:
             last = max(last, _LEADER_EPOCHS // (1 + first.index(position)))
-        rounds = len(effort.rounds) + 1
         go_on(position, last, f"round {rounds}/{rounds}, {place}/{len(finalists)}")

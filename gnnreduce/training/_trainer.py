@@ -186,6 +186,7 @@ class Trainer:
                 self._advance(position, last)
             if not self._lasts:
                 search(self.field, self._advance)
+            self._check_finite()
             self.finished.append(self._conclude())
             self._fits, self._lasts = {}, {}
         except KeyboardInterrupt as stop:
@@ -193,6 +194,13 @@ class Trainer:
             if has_model and self.feed.team.outlasts(stop):
                 self._conclude()
             raise
+
+    def _check_finite(self) -> None:
+        """A search goes on without a candidate that diverged, as long as a network is left."""
+        fits = [fit for fit in self._fits.values() if fit.feed.settings.model != PROPAGATION]
+        if fits and all(fit.history.has_diverged for fit in fits):
+            number = len(fits[0].history.epochs) + 1
+            raise TrainingError(f"the loss is not finite in epoch {number}; lower --lr")
 
     def _best_weights(self, positions: Any) -> Weights:
         """Of those that have trained, which after Ctrl-C need not be all."""

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gnnreduce.datasets import block_model
-from gnnreduce.training import Classifier, TrainingError, _search, train
+from gnnreduce.training import Classifier, TrainingError, _networks, _plan, _search, train
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._loop import Epoch, History
 from gnnreduce.training._plan import TrainingRequest, plan_for, work_of
@@ -115,3 +115,22 @@ def test_progress_names_the_round_and_the_candidate(blocks, capsys):
     train(blocks, effort="quick", epochs=6, progress=True)
     shown = capsys.readouterr().err
     assert "run 1/1, round 1/2, 2/3, sage" in shown and re.search("round 2/2, 1/1, [a-z]", shown)
+
+
+def test_a_candidate_that_diverges_is_dropped_unless_all_do(blocks, monkeypatch):
+    def nothing_finite(self, conv, batch):
+        return self.input(batch.x)[:, :8] * torch.nan
+
+    monkeypatch.setattr(_networks.SAGE, "first_layer", nothing_finite)
+    result = train(blocks, effort="quick", epochs=20, hidden=8)
+    assert result.test_accuracy > 0.8 and result.classifier.settings["model"] != "sage"
+    blocks.x = 3e38 * blocks.x.sign()
+    with pytest.raises(TrainingError, match="the loss is not finite in epoch 1"):
+        train(blocks, effort="quick", epochs=20, hidden=8)
+
+
+def test_a_large_graph_without_features_keeps_its_structure(monkeypatch):
+    monkeypatch.setattr(_plan, "_MOST_NODES", 100)
+    data = block_model(300, 3, homophily=0.9, num_features=0)
+    data.edge_attr = torch.randn(data.num_edges, 1)
+    assert train(data, epochs=15, hidden=8, layers=2).test_accuracy > 0.9
