@@ -24,8 +24,8 @@ def _check_outputs(args: argparse.Namespace) -> None:
     """Finds, before any work is done, an output that cannot be written or would destroy a file."""
     from gnnreduce.training._files.writing import own_descriptor
 
-    inputs = given(args, dict.fromkeys(("dataset", "nodes", "checkpoint")))
-    places = [Path(name).expanduser() for name in inputs.values()]
+    inputs = given(args, dict.fromkeys(("dataset", "checkpoint")))
+    places = [Path(name).expanduser() for name in (*inputs.values(), *(args.nodes or ()))]
     if args.root:
         places += [Path(args.root).expanduser(), Path(args.root).expanduser() / args.dataset]
     places = [place.resolve() for place in places]

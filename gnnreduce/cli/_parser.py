@@ -26,7 +26,11 @@ class _Once(argparse.Action):
 # Each flag is the keyword argument of the same name in `datasets.load` or `training.train`.
 DATA_FLAGS: dict[str, dict[str, Any]] = {
     "root": {"metavar": "DIR", "help": "folder with the files of a named dataset"},
-    "nodes": {"metavar": "FILE", "help": "table of nodes: id, features, label"},
+    "nodes": {
+        "metavar": "FILE",
+        "action": "append",
+        "help": "table of nodes: id, features, label; or one for each kind of node",
+    },
     "label": {
         "metavar": "COLUMN",
         "action": _Once,

@@ -10,6 +10,7 @@ from torch_geometric.data import Data
 
 from gnnreduce.datasets._edges import Edges, distinct_edges, edge_feature_names, note_merged
 from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._formats.direction import is_directed
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._request import Request
 from gnnreduce.datasets._splits import MASKS, choose_split, complete_split, read_split
@@ -24,20 +25,20 @@ MAX_DENSE_FEATURES = 1 << 28
 
 
 def new_encoding(
-    request: Request, columns: list[Column], edges: Edges, y: np.ndarray | None
+    request: Request, columns: list[Column], graph: RawGraph, edges: Edges
 ) -> dict[str, Any]:
     """All that decides what the cells of the files mean, in plain values."""
     return {
         "version": ENCODING_VERSION,
         "id": None,
-        "label": None,
+        "label": graph.label_column,
         "columns": columns,
         "edges": edges.encoding,
         "missing": list(request.missing),
         "source": request.source,
         "target": request.target,
         "weight": request.weight,
-        "task": task_of(y),
+        "task": task_of(graph.y),
         "bipartite": request.two_kinds(),
         "graph": request.graph,
     }
@@ -47,17 +48,19 @@ def assemble(name: str, graph: RawGraph, request: Request, id_column: int | None
     read = {} if graph.table is None else _read_table(graph, graph.table, id_column, request)
     if graph.table is None:
         graph.split = choose_split(name, graph.split, request)
-        refuse_table_options(name, graph, request, ("label", "id", "ignore"))
+        refuse_table_options(
+            name, graph, request, ["id", "ignore"] + ["label"] * (not graph.label_column)
+        )
     if request.task == "regress" and task_of(graph.y) == "classify":
         raise DatasetError(f"{name}: its labels are classes, so --task regress does not apply")
-    directed = graph.directed if request.directed is None else request.directed
+    directed = graph.directed = is_directed(graph, request)
     labels = []
     if graph.y is not None and graph.edge_table is not None and request.encoding is None:
         label = Label.of(read.get("label"), graph.y, graph.class_names)
         labels = [label.take(graph.source), label.take(graph.target)]
     edges = distinct_edges(graph, directed, request, labels)
-    note_merged(edges, request)
-    encoding = new_encoding(request, [], edges, graph.y) | read
+    note_merged(graph, edges, request)
+    encoding = new_encoding(request, [], graph, edges) | read
     if graph.sides:
         encoding["bipartite"] = True
 
@@ -100,10 +103,13 @@ def node_names(graph: RawGraph, names: Sequence[str]) -> list[str]:
     return [name for name in names if not (graph.edge_table and graph.edge_table.matching([name]))]
 
 
-def ignored_columns(graph: RawGraph, table: Table, request: Request) -> set[int]:
-    """Those of a node table. A name that it lacks must be that of a column of the edges."""
-    own = [table.require(name, "--ignore") for name in node_names(graph, request.ignore)]
-    return {*own, *table.matching(request.ignore)}
+def ignored_columns(
+    graph: RawGraph, table: Table, request: Request, others: Sequence[Table] = ()
+) -> set[int]:
+    """Those of a node table. A name that it lacks must be one of the edges or of the `others`."""
+    names = node_names(graph, request.ignore)
+    own = [name for name in names if not any(other.matching([name]) for other in others)]
+    return {*(table.require(name, "--ignore") for name in own), *table.matching(request.ignore)}
 
 
 def _read_table(

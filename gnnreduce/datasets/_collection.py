@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 
 from gnnreduce.datasets._assemble import label_tensor, new_encoding
 from gnnreduce.datasets._edges import Edges, edge_feature_names
+from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._request import Request
 from gnnreduce.datasets._tables.features import Column, feature_names
@@ -25,6 +26,12 @@ class Collection(list[Data]):
     encoding: dict[str, Any]
     notes: list[str]
     origin: dict[str, Any]
+
+
+def refuse_node_options(where: object, request: Request) -> None:
+    for option in ("id", "split", "ignore"):
+        if getattr(request, option):
+            raise DatasetError(f"{where}: --{option} does not apply to a collection of graphs")
 
 
 def collect(
@@ -57,7 +64,7 @@ def collect(
     graphs.feature_names = feature_names(columns)
     graphs.edge_feature_names = edge_feature_names(edges.encoding)
     graphs.directed = listed.directed if request.directed is None else request.directed
-    graphs.encoding = new_encoding(request, columns, edges, y)
+    graphs.encoding = new_encoding(request, columns, listed, edges)
     graphs.notes = request.notes
     graphs.origin = {"name": name, "rows": len(listed.source), "given_split": False}
     return graphs

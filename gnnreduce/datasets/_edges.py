@@ -73,11 +73,13 @@ def distinct_edges(
     return edges
 
 
-def note_merged(edges: Edges, request: Request) -> None:
+def note_merged(graph: RawGraph, edges: Edges, request: Request) -> None:
     if edges.merged:
+        may_be_arcs = request.directed is None and not graph.directed and graph.order != "arbitrary"
         request.notes.append(
             f"merged {counted(edges.merged, 'repeated edge')}"
             + (", adding up their weights" if edges.weight is not None else "")
+            + ("; a row and its reverse are one edge unless you pass --directed" * may_be_arcs)
         )
 
 
@@ -98,9 +100,13 @@ def _fit_features(
     edges: Edges, graph: RawGraph, directed: bool, request: Request, labels: Sequence[Label]
 ) -> None:
     """Keeps only the features that tell some edges of this graph from others."""
-    columns = graph.edge_columns
-    if graph.edge_table is not None and not columns:
-        columns = fit_edge_columns(graph.edge_table, labels, request)
+    columns = []
+    if (table := graph.edge_table) is not None:
+        free = sorted({*range(len(table.names))} - {*table.matching(request.ignore)})
+        if graph.edge_columns:
+            columns = [graph.edge_columns[index] for index in free]
+        else:
+            columns = fit_edge_columns(table, free, labels, request)
     is_ordered = graph.order != "arbitrary"
     repeats_often = is_ordered and edges.merged >= _MANY_REPEATS * len(graph.source)
     has_repeats = bool(edges.merged and (columns or repeats_often))

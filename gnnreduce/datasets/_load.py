@@ -16,7 +16,8 @@ from gnnreduce.datasets._formats.graph_table import read_graph_table
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._readers import read
 from gnnreduce.datasets._request import MISSING, Request
-from gnnreduce.datasets._tables.node_table import NodeFile, as_written, join
+from gnnreduce.datasets._tables.node_table import NodeFile, as_written
+from gnnreduce.datasets._tables.several import join_tables
 from gnnreduce.datasets._text import find_charset
 
 PathLike = str | os.PathLike[str]
@@ -27,7 +28,7 @@ def load(
     name_or_path: PathLike,
     *,
     root: PathLike | None = None,
-    nodes: PathLike | None = None,
+    nodes: PathLike | Sequence[PathLike] | None = None,
     label: str | None = None,
     id: str | None = None,
     directed: bool | None = None,
@@ -56,7 +57,8 @@ def load(
     Args:
         root: A folder that holds the files of a named dataset. It is never written to.
         nodes: A table with one row per node: its id, features, label and split. For many
-            graphs in one edge list, it may have one row per graph.
+            graphs in one edge list, it may have one row per graph. Each kind of node may have a
+            table of its own, given as a list.
         label, id, split: Those columns of the node table, by name or by position from 1.
             Where the file itself has several published splits, `split` numbers them from 0.
         directed: Overrides the format. Edge lists are undirected by default.
@@ -77,8 +79,11 @@ def load(
     >>> data.num_nodes, data.num_edges, data.class_names
     (34, 156, ['Mr. Hi', 'Officer'])
     """
+    tables: list[Any] = (
+        [*nodes] if isinstance(nodes, list | tuple) else [] if nodes is None else [nodes]
+    )
     _check_types(
-        {"name_or_path": name_or_path, "root": root, "nodes": nodes},
+        [("name_or_path", name_or_path), ("root", root), *(("nodes", path) for path in tables)],
         {"directed": directed, "header": header, "bipartite": bipartite},
     )
     if isinstance(label, list | tuple | set):
@@ -109,18 +114,20 @@ def load(
     if missing is None and encoding is not None:
         request.missing = encoding.get("missing", MISSING)
     name = os.fspath(name_or_path)
-    node_file = None if nodes is None else NodeFile(Path(nodes).expanduser(), request)
-    data = read(name, None if root is None else Path(root).expanduser(), request, node_file)
+    files = [NodeFile(Path(path).expanduser(), request) for path in tables]
+    folder = None if root is None else Path(root).expanduser()
+    data = read(name, folder, request, [file.rows() for file in files])
     if not isinstance(data, RawGraph):
-        if node_file is not None:
-            kind = "TU collection of graphs" if isinstance(data, Collection) else "stored graph"
+        if files:
+            kind = "TU or OGB collection" if isinstance(data, Collection) else "stored graph"
             raise DatasetError(f"{name}: --nodes does not apply to a {kind}")
     elif data.is_collection:
-        data = read_graph_table(Path(name).name, data, node_file, request)
+        data = read_graph_table(Path(name).name, data, files, request)
     else:
         id_column = None
-        if node_file is not None:
-            data, id_column = join(data, node_file.table(as_written(data)), request)
+        if files:
+            ids = as_written(data)
+            data, id_column = join_tables(data, [file.table(ids) for file in files], request)
         elif request.id:
             raise DatasetError(f"{name}: --id names a column of the table given with --nodes")
         data = assemble(Path(name).name or name, data, request, id_column)
@@ -138,11 +145,9 @@ def _words(words: Sequence[str]) -> list[str]:
     return [words] if isinstance(words, str) else [str(word) for word in words]
 
 
-def _check_types(paths: dict[str, Any], switches: dict[str, Any]) -> None:
-    for name, value in paths.items():
-        if not isinstance(value, str | os.PathLike) and (
-            value is not None or name == "name_or_path"
-        ):
+def _check_types(paths: list[tuple[str, Any]], switches: dict[str, Any]) -> None:
+    for name, value in paths:
+        if not isinstance(value, str | os.PathLike) and (value is not None or name != "root"):
             raise DatasetError(f"{name} must be a path, got a {type(value).__name__}")
     for name, value in switches.items():
         if value is not None and not isinstance(value, bool):

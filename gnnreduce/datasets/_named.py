@@ -4,7 +4,6 @@ import http.client
 import os
 import shutil
 import socket
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from torch_geometric.data import download_url
 
 from gnnreduce.datasets._files import DatasetError, open_zip, user_cache
 from gnnreduce.datasets._formats import planetoid, tu
+from gnnreduce.datasets._scratch import scratch_folder
 
 _TIMEOUT_SECONDS = 30
 
@@ -80,8 +80,8 @@ def fetch(name: str, check: Callable[[Path], object]) -> Path:
     timeout = socket.getdefaulttimeout()
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".download-") as scratch:
-            folder = Path(scratch) / name
+        with scratch_folder(destination.parent) as scratch:
+            folder = scratch / name
             # PyG's downloader has no timeout of its own.
             socket.setdefaulttimeout(_TIMEOUT_SECONDS)
             for url in dataset.urls:

@@ -26,6 +26,8 @@ class RawGraph:
     # Class numbers with -1 for none, or floats with NaN.
     y: np.ndarray | None = None
     class_names: list[str] = field(default_factory=list)
+    # Which column the labels came from, where that was a choice.
+    label_column: str | None = None
     # 0 for training, 1 for validation, 2 for test and -1 for none; a row for each, if several.
     split: np.ndarray | None = None
     # With two kinds of node, what the ids of the sources and of the targets start with.
@@ -37,6 +39,8 @@ class RawGraph:
     is_collection: bool = False
     # Whether it means something which end of an edge is written first.
     order: Literal["arbitrary", "unknown", "telling"] = "arbitrary"
+    # Unlike counts or amounts, ratings mean nothing when they are added up.
+    has_ratings: bool = False
 
     def with_rows(self, rows: np.ndarray) -> "RawGraph":
         """The same nodes, with only these of the listed edges."""

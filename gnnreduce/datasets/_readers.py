@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from torch_geometric.data import Data
@@ -13,13 +14,14 @@ from gnnreduce.datasets._formats.adjacency import read_typed_adjacency
 from gnnreduce.datasets._formats.edge_list import edges_from_table, read_edge_list
 from gnnreduce.datasets._formats.matrix_market import read_matrix_market
 from gnnreduce.datasets._formats.npz import read_npz
+from gnnreduce.datasets._formats.ogb import is_edges_of_a_collection, is_ogb, read_ogb
 from gnnreduce.datasets._formats.pajek import read_pajek
 from gnnreduce.datasets._formats.planetoid import read_planetoid
+from gnnreduce.datasets._formats.sif import read_sif
 from gnnreduce.datasets._formats.tu import read_tu, read_tu_zip
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._request import Request, quoted
 from gnnreduce.datasets._stored.reader import is_stored, read_stored
-from gnnreduce.datasets._tables.node_table import NodeFile
 from gnnreduce.datasets._tables.opening import contents, parts_of
 from gnnreduce.datasets._tables.table import Table
 
@@ -33,7 +35,7 @@ def _refuse_columns(where: object, request: Request, but: str = "") -> None:
 
 
 def read(
-    name: str, root: Path | None, request: Request, node_file: NodeFile | None
+    name: str, root: Path | None, request: Request, nodes: Sequence[Table]
 ) -> RawGraph | Collection | Data:
     path, key = Path(name).expanduser(), name.lower()
     with reading(path):
@@ -45,10 +47,10 @@ def read(
         if name and path.is_dir() and (found := _read_folder(path, request)) is not None:
             return found
         if name and path.exists():
-            return _read_file(path, request, node_file.rows() if node_file else None)
+            return _read_file(path, request, nodes)
     if key == "karate":
         _refuse_columns(name, request, but="weight")
-        if node_file is None:
+        if not nodes:
             request.label = request.label or "club"
         return _karate(request)
     known = ["karate", *_named.NAMED]
@@ -94,8 +96,10 @@ def _read_folder(folder: Path, request: Request) -> RawGraph | Collection | Data
                 f"{folder}: holds {quoted(planetoid + tu, 8)}; give one of these names, "
                 f"with --root {folder}"
             )
-        if planetoid or tu:
+        if planetoid or tu or is_ogb(place):
             _refuse_columns(folder, request)
+        if is_ogb(place):
+            return read_ogb(place, request)
         if planetoid:
             return read_planetoid(place, planetoid[0], request)
         if tu:
@@ -103,12 +107,12 @@ def _read_folder(folder: Path, request: Request) -> RawGraph | Collection | Data
     if parts_of(folder):
         return None
     raise DatasetError(
-        f"{folder}: is neither a Planetoid nor a TU folder, nor parts of a table; name the edge "
+        f"{folder}: is not a Planetoid, TU or OGB folder, nor parts of a table; name the edge "
         "list, and give the node table with --nodes"
     )
 
 
-def _read_file(path: Path, request: Request, nodes: Table | None) -> RawGraph | Collection:
+def _read_file(path: Path, request: Request, nodes: Sequence[Table]) -> RawGraph | Collection:
     suffixes = [s for s in map(str.lower, path.suffixes) if s not in COMPRESSED_SUFFIXES]
     suffix = suffixes[-1] if suffixes else ""
     if suffix == ".npz":
@@ -116,17 +120,24 @@ def _read_file(path: Path, request: Request, nodes: Table | None) -> RawGraph | 
         return read_npz(path, request)
     if suffix in (".pkl", ".pickle", ".gpickle", ".pt", ".pth"):
         raise DatasetError(f"{path}: is a pickle, which could run code; save it in another format")
+    if is_edges_of_a_collection(path, request):
+        _refuse_columns(path, request)
+        request.notes.append(f"{path.name} is part of an OGB collection, so its folder is read")
+        return read_ogb(path.parent, request)
     if graphs := read_tu_zip(path, request):
         _refuse_columns(path, request)
         return graphs
     text = contents(path, request)
     if isinstance(text, Table):
-        return read_typed_adjacency(text, request) or edges_from_table(text, request)
+        return read_typed_adjacency(text, request) or edges_from_table(text, request, nodes)
     if text.startswith(ZIP_MAGIC):
         return read_edge_list(path, text, request, nodes)
     if suffix == ".mtx" or text[:4096].lstrip().lower().startswith(b"%%matrixmarket"):
         _refuse_columns(path, request, but="bipartite")
         return read_matrix_market(path, text, request)
+    if suffix == ".sif" and not request.source:
+        _refuse_columns(path, request, but="bipartite")
+        return read_sif(path, text, request)
     below_comments = re.search(rb"^[ \t]*[^\s#%]", text, re.M)
     start = below_comments.start() if below_comments else 0
     head = text[start : start + 4096].lstrip().lower()

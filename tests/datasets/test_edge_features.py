@@ -221,6 +221,7 @@ def test_arrays_of_edge_features(tmp_path):
     edges = features_of(load(tmp_path / "g.npz"))
     assert edges["2", "0"] == {"edge_attr[0]": -1, "edge_type=5": 1, "edge_type=7": 0}
     assert edges["1", "0"] == {"edge_attr[0]": 1, "edge_type=5": 0, "edge_type=7": 1}
+    assert load(tmp_path / "g.npz", ignore=["edge_type"]).edge_feature_names == ["edge_attr[0]"]
     np.savez(tmp_path / "g.npz", edge_index=ends, edge_attr=numbers[1:])
     with pytest.raises(DatasetError, match=r"the shape \(3, 1\), for 4 edges"):
         load(tmp_path / "g.npz")

@@ -255,7 +255,7 @@ def test_a_broken_list_is_named_with_its_line(text, message, write):
         ("% sym unweighted\n% 1000000000000 2 2\n1 2\n", "declares 1,000,000,000,000 edges"),
         ("from,to\nAnn,bob\nann,bob\n", "almost alike.*'Ann', 'ann'"),
         ("from,to\n1,2.0\n2,3\n", "almost alike.*'2', '2.0'"),
-        ("from,to\n1,2\n3,4\n5,NA\n", "most ids are integers, but 'NA'"),
+        ("from,to\n1,2\n3,4\n5,x\n", "most ids are integers, but 'x'"),
         ("from,to\n1.23457E+15,a\n", "rounded by a spreadsheet"),
         ("from,to,weight\n1,2,\n2,3,5\n", "1 edge without a weight"),
     ],

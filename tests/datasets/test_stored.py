@@ -3,6 +3,8 @@
 import json
 import os
 import pickle
+import subprocess
+import sys
 from collections import Counter
 
 import numpy as np
@@ -12,7 +14,7 @@ from datasets.manifests import bless, rewrite_manifest
 from torch_geometric.data import Data
 
 from gnnreduce import cli
-from gnnreduce.datasets import DatasetError, NeighborLoader, block_model, load, store
+from gnnreduce.datasets import DatasetError, NeighborLoader, _scratch, block_model, load, store
 from gnnreduce.datasets._stored import writer
 from gnnreduce.datasets._stored.parts import metis_parts
 from gnnreduce.datasets._stored.reader import stored_facts
@@ -257,3 +259,20 @@ def test_metis_prints_nothing_on_a_star(capfd):
     part = metis_parts(torch.stack([leaves, torch.zeros_like(leaves)]), 40, 16)
     assert len(part.unique()) > 8
     assert capfd.readouterr().out == ""
+
+
+def test_the_next_store_removes_what_a_killed_one_left(tmp_path):
+    (place := tmp_path / "graphs").mkdir()
+    code = "import pathlib, runpy, sys\n"
+    code += "with runpy.run_path(sys.argv[1])['scratch_folder'](pathlib.Path(sys.argv[2])) as f:\n"
+    code += "    (f / 'x.bin').touch(); print(flush=True); input()"
+    command = [sys.executable, "-c", code, _scratch.__file__, place]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        store(block_model(20), place / "a")
+        assert len(list(place.glob(".*/x.bin"))) == 1
+        other.terminate()
+        other.wait()
+    assert len(list(place.glob(".*/x.bin"))) == 1
+    store(block_model(20), place / "b")
+    assert sorted(path.name for path in place.iterdir()) == ["a", "b"]

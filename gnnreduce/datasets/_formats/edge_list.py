@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._formats.adjacency import names_a_list, read_adjacency
+from gnnreduce.datasets._formats.direction import is_lopsided
 from gnnreduce.datasets._formats.ends import (
     OTHERS,
     WEIGHTS,
@@ -32,16 +34,17 @@ from gnnreduce.datasets._tables.ids import (
     to_integers,
     without_exponents,
 )
+from gnnreduce.datasets._tables.neo4j import id_spaces
 from gnnreduce.datasets._tables.node_table import GRAPH_NAME
 from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.opening import read_rows
+from gnnreduce.datasets._tables.stray_rows import fill_null_ends, null_ends, without_edge_sums
 from gnnreduce.datasets._tables.table import Table, as_text, plain_name
 
 _MAX_WEIGHT = float(np.finfo(np.float32).max)
-_SAMPLED_ROWS = 1 << 18
 
 
-def read_edge_list(path: Path, data: bytes, request: Request, nodes: Table | None) -> RawGraph:
+def read_edge_list(path: Path, data: bytes, request: Request, nodes: Sequence[Table]) -> RawGraph:
     def is_header(row: list[str]) -> bool:
         names = [plain_name(cell) for cell in row]
         if request.source and request.target and not request.source.isdecimal():
@@ -66,7 +69,7 @@ def read_edge_list(path: Path, data: bytes, request: Request, nodes: Table | Non
     if not is_list and (matrix := read_adjacency(parsed, request)):
         return matrix
     table = _edge_table(parsed, has_known_names, request, nodes)
-    graph = edges_from_table(table, request, bipartite=kind == "bip")
+    graph = edges_from_table(table, request, nodes, bipartite=kind == "bip")
     graph.directed |= kind == "asym" or bool(re.search(r"^#\s*directed\b", comments, re.I | re.M))
     if kind in ("sym", "bip") or re.search(r"^#\s*undirected\b", comments, re.I | re.M):
         graph.order = "arbitrary"
@@ -83,7 +86,7 @@ def read_edge_list(path: Path, data: bytes, request: Request, nodes: Table | Non
 
 
 def _edge_table(
-    parsed: Delimited, has_known_names: bool, request: Request, nodes: Table | None
+    parsed: Delimited, has_known_names: bool, request: Request, nodes: Sequence[Table]
 ) -> Table:
     """The rows that are edges, under the names in the header if there is one."""
     first, name = parsed.first_row, parsed.body.path.name
@@ -122,7 +125,7 @@ def _edge_table(
     return parsed.table(header)
 
 
-def _starts_with_header(parsed: Delimited, nodes: Table | None) -> bool:
+def _starts_with_header(parsed: Delimited, nodes: Sequence[Table]) -> bool:
     """Judges a first row whose names are not the usual ones."""
     first, columns = parsed.first_row, parsed.body.columns
     if not first[0] and len(first) > 2 and all(first[1:]):
@@ -136,7 +139,7 @@ def _starts_with_header(parsed: Delimited, nodes: Table | None) -> bool:
     if any(first[i] for i in numeric):
         return False
     ends = pa.array([cell for cell in first[:2] if cell], pa.string())
-    places = columns[:2] + (nodes.columns if nodes else [])
+    places = columns[:2] + [column for table in nodes for column in table.columns]
     if any(pc.any(pc.is_in(as_text(column), ends)).as_py() for column in places):
         return False
     shapes = {re.sub(r"\d+", "0", cell) for cells in samples[:2] for cell in cells}
@@ -163,7 +166,9 @@ def _recall_columns(table: Table, request: Request) -> None:
                 setattr(request, option, name)
 
 
-def edges_from_table(table: Table, request: Request, bipartite: bool = False) -> RawGraph:
+def edges_from_table(
+    table: Table, request: Request, nodes: Sequence[Table] = (), bipartite: bool = False
+) -> RawGraph:
     """`bipartite` is what the file says of itself."""
     if not len(table):
         raise DatasetError(f"{table.path}: lists no edges")
@@ -174,37 +179,44 @@ def edges_from_table(table: Table, request: Request, bipartite: bool = False) ->
         if request.graph:
             raise DatasetError(f"{table.path}: --graph {request.graph!r} is an end of the edges")
         graph_column = None
+    names = table.names[ends[0]], table.names[ends[1]]
+    if spaces := id_spaces(names):
+        names, bipartite = spaces, True
     if request.two_kinds() is not None:
         bipartite = bool(request.two_kinds())
     is_plain = not bipartite and graph_column is None
     integers = to_integers([table.columns[i] for i in ends]) if is_plain else None
-    if integers is None:
-        table = _complete_rows(table, ends, graph_column)
-        integers = _respelled_integers(table, ends, request)
-    ids, (source, target) = (
-        index_integers(integers) if integers else index_texts([table.columns[i] for i in ends])
-    )
-    request.notes += [] if integers else doubts_about(ids)
+    real_rows = None
+    if integers:
+        ids, (source, target) = index_integers(integers)
+    else:
+        table = _complete_rows(table, ends, graph_column, request)
+        ids, (source, target), notes = _index_ends(table, ends)
+        if words := null_ends(ids, nodes, request):
+            table, real_rows = fill_null_ends(table, ends, words, request)
+            ids, (source, target), notes = _index_ends(table, ends)
+        request.notes += notes
     graph = RawGraph(ids, source, target)
-    names = table.names[ends[0]], table.names[ends[1]]
+    may_be_two = table.has_header and request.two_kinds() is None and not request.is_older_than(2)
+    if not bipartite and may_be_two and ends_by_name(table.names) != ends:
+        bipartite = _has_two_kinds(table, graph, names, len(nodes))
     if bipartite:
         is_named = table.has_header and all(names) and names[0] != names[1]
         _set_apart(graph, names if is_named else ("left", "right"), request)
-    elif table.has_header and request.two_kinds() is None and not request.is_older_than(2):
-        _refuse_two_kinds(table, graph, names)
 
     rest = [i for i in range(len(table.names)) if i not in (*ends, graph_column)]
     rest = [i for i in rest if not is_blank(table, i)]
     weight_column, graph.weight = _read_weights(table, rest, request)
+    graph.has_ratings = weight_column in table.named(["rating"])
     type_column, graph.directed = _read_direction(table, rest, request)
     if type_column is None or graph.directed:
-        graph.order = "telling" if _is_lopsided(graph) else "unknown"
+        graph.order = "telling" if is_lopsided(graph) else "unknown"
     # pandas writes its index without a name: first in a CSV, and last in Parquet.
     others = [i for i in rest if i not in (weight_column, type_column) and table.names[i]]
     graph.is_collection = graph_column is not None
     if kept := others if graph_column is None else [graph_column, *others]:
         graph.edge_table = _with_distinct_names(table.select(kept))
-    return graph
+    return graph if real_rows is None else graph.with_rows(real_rows)
 
 
 def _with_distinct_names(table: Table) -> Table:
@@ -214,23 +226,6 @@ def _with_distinct_names(table: Table) -> Table:
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} {seen[name]}")
     return replace(table, names=names, columns=[*map(as_text, table.columns)])
-
-
-def _is_lopsided(graph: RawGraph) -> bool:
-    """Whether some nodes mostly send and others mostly receive, as no tossed coin would have it.
-
-    A list that always has the lower id first, or always the higher, is merely sorted.
-    """
-    step = 1 + len(graph.source) // _SAMPLED_ROWS
-    source, target = graph.source[::step], graph.target[::step]
-    if (source <= target).all() or (source >= target).all():
-        return False
-    # Repeated rows are not separate tosses.
-    source, target = np.divmod(np.unique(source.astype(np.int64) << 32 | target), 1 << 32)
-    sent, received = (np.bincount(end, minlength=len(graph.ids)) for end in (source, target))
-    degree, surplus = (sent + received).astype(float), (sent - received).astype(float)
-    # With fair coins, the square of a node's surplus has the mean d and the variance 2d(d - 1).
-    return bool((surplus**2 - degree).sum() > 5 * np.sqrt(2 * (degree * (degree - 1)).sum()))
 
 
 def _find_graph_column(table: Table, request: Request) -> int | None:
@@ -257,8 +252,10 @@ def _find_graph_column(table: Table, request: Request) -> int | None:
     return None
 
 
-def _complete_rows(table: Table, ends: tuple[int, int], graph_column: int | None) -> Table:
-    table = table.tidy()
+def _complete_rows(
+    table: Table, ends: tuple[int, int], graph_column: int | None, request: Request
+) -> Table:
+    table = without_edge_sums(table.tidy(), ends, request)
     if not len(table):
         raise DatasetError(f"{table.path}: lists no edges")
     for index, role in zip((*ends, graph_column), ("source", "target", "graph"), strict=True):
@@ -269,21 +266,21 @@ def _complete_rows(table: Table, ends: tuple[int, int], graph_column: int | None
     return table
 
 
-def _respelled_integers(
-    table: Table, ends: tuple[int, int], request: Request
-) -> list[np.ndarray] | None:
-    """The ends of a tidy table, if they are integers, or were until a tool wrote them as floats."""
+def _index_ends(table: Table, ends: tuple[int, int]) -> tuple[pa.Array, np.ndarray, list[str]]:
+    """The ids of a tidy table, the positions of its ends among them, and notes on the ids."""
     columns = [table.columns[i] for i in ends]
     if integers := to_integers(columns):
-        return integers
+        return *index_integers(integers), []
     integers = floats_to_integers(columns)
     if integers is None and all(map(looks_numeric, columns[0][:100].to_pylist())):
         integers = to_integers(
             [pa.chunked_array(map(without_exponents, column.chunks)) for column in columns]
         )
     if integers:
-        request.notes.append(f"{table.path.name} writes ids as floats; read them as integers")
-    return integers
+        note = f"{table.path.name} writes ids as floats; read them as integers"
+        return *index_integers(integers), [note]
+    ids, positions = index_texts(columns)
+    return ids, positions, doubts_about(ids)
 
 
 def _in_each_column(graph: RawGraph) -> np.ndarray:
@@ -304,16 +301,21 @@ def _set_apart(graph: RawGraph, sides: tuple[str, str], request: Request) -> Non
     request.notes.append(f"the graph is bipartite: ids start with '{sides[0]} ' or '{sides[1]} '")
 
 
-def _refuse_two_kinds(table: Table, graph: RawGraph, names: tuple[str, str]) -> None:
-    """A name in both columns is one node, but each kind of thing is numbered from its own start."""
+def _has_two_kinds(table: Table, graph: RawGraph, names: tuple[str, str], tables: int) -> bool:
+    """Whether ids that are in both columns are different nodes, as two node `tables` show.
+
+    A name in both columns is one node, but each kind of thing is numbered from its own start.
+    """
     if not name_two_kinds(*names):
-        return
+        return False
     both = graph.ids.filter(_in_each_column(graph).all(axis=0))
-    if len(numbers := both.filter(pc.match_substring_regex(both, r"^\d+(\.0+)?$"))):
+    numbers = both.filter(pc.match_substring_regex(both, r"^\d+(\.0+)?$"))
+    if len(numbers) and tables < 2:
         raise DatasetError(
             f"{table.path}: {quoted(numbers[:1])} in column {names[0]!r} and in column "
             f"{names[1]!r} may be different nodes or the same; pass --bipartite or --no-bipartite"
         )
+    return bool(len(numbers))
 
 
 def _read_weights(

@@ -8,16 +8,29 @@ from gnnreduce.datasets._attributes import words_of
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._request import Request, quoted
 from gnnreduce.datasets._tables.first_row import counts_rows, shared
+from gnnreduce.datasets._tables.neo4j import marked_ends
 from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.table import Table, are_dates, as_text, plain_name
 
 _ROLE = "(node|vertex|user)?(id|name)?"
-_SOURCE = re.compile(f"(id|node)?(source|src|from|origin|sender|start|follower|citing){_ROLE}")
-_TARGET = re.compile(
+_SOURCE = f"(id|node)?(source|src|from|origin|sender|start|follower|citing){_ROLE}"
+_TARGET = (
     f"(id|node)?(target|tgt|dst|dest|destination|to|receiver|recipient|end|followee|cited){_ROLE}"
 )
 WEIGHTS = ("weight", "weights", "edgeweight", "w", "value", "count", "strength", "rating")
-OTHERS = ("", "unnamed0", "index", "id", "edgeid", "type", "label", "time", "timestamp", "date")
+_RELATIONS = (
+    "relation",
+    "relationid",
+    "relationship",
+    "rel",
+    "predicate",
+    "interaction",
+    "edgetype",
+)
+_BOOKKEEPING = ("", "unnamed0", "index", "id", "edgeid", "time", "timestamp", "date")
+OTHERS = (*_BOOKKEEPING, "type", "label", *_RELATIONS)
+# The ends of a knowledge graph's triples. Without a relation, these words mean other things.
+_TRIPLES = (("head(id|entity)?", "tail(id|entity)?"), ("subj(ect)?(id)?", "obj(ect)?(id)?"))
 # Words that say which end a column holds, and nothing of what its nodes are.
 _PLACE = re.compile(
     "source|src|from|origin|start|target|tgt|dst|dest|destination|to|end|first|second|left|right"
@@ -33,7 +46,12 @@ _TIE = re.compile(
 
 def ends_by_name(names: list[str]) -> tuple[int, int] | None:
     plain = [plain_name(name) for name in names]
-    for source, target in (("source", "target"), ("from", "to"), (_SOURCE, _TARGET)):
+    if marked := marked_ends(names):
+        return marked
+    if "".join(plain) in ("hrt", "spo") and len(plain) == 3:
+        return 0, 2
+    triples = () if set(plain).isdisjoint(_RELATIONS) else _TRIPLES
+    for source, target in (("source", "target"), ("from", "to"), (_SOURCE, _TARGET), *triples):
         sources = [i for i, name in enumerate(plain) if re.fullmatch(source, name)]
         targets = [i for i, name in enumerate(plain) if re.fullmatch(target, name)]
         if len(sources) == len(targets) == 1:

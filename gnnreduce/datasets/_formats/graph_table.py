@@ -1,5 +1,6 @@
 """Many graphs in one edge list, with a table that has a row for each graph or for each node."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -11,6 +12,7 @@ from gnnreduce.datasets._assemble import ignored_columns, refuse_table_options
 from gnnreduce.datasets._collection import Collection, collect
 from gnnreduce.datasets._edges import distinct_edges, note_merged
 from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._formats.direction import is_directed
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.features import Column, encode, fit_columns
@@ -26,7 +28,7 @@ _SPLIT_NAMES = ("split", "fold")
 
 
 def read_graph_table(
-    name: str, listed: RawGraph, node_file: NodeFile | None, request: Request
+    name: str, listed: RawGraph, node_files: Sequence[NodeFile], request: Request
 ) -> Collection:
     if request.split:
         raise DatasetError(f"{name}: --split does not apply to a collection of graphs")
@@ -44,24 +46,27 @@ def read_graph_table(
     # Where a label may be: a table, the graph of each of its rows, and the columns that are free.
     places = [(rows, edge_owner, list(range(1, len(rows.names))))]
     id_column = None
-    if node_file is not None:
-        table = node_file.table(graph_ids)
+    tables = [file.table(graph_ids) for file in node_files]
+    # A table of nodes is the longer one. It goes first, as it may bring graphs without edges.
+    for table in sorted(tables, key=len, reverse=True):
         column = _graph_column(table, rows.names[0], graph_ids, request)
-        taken = {column, *ignored_columns(graph, table, request)}
-        if request.id or _is_of_nodes(table, column, taken):
+        taken = {column, *ignored_columns(listed, table, request, tables)}
+        if _is_of_nodes(table, column, taken) or (request.id and id_column is None):
+            if id_column is not None:
+                raise DatasetError(f"{table.path}: a collection has one table of nodes; join them")
             graph, graph_ids, owner, id_column = _join_nodes(
                 graph, graph_ids, owner, table, column, request
             )
             assert graph.table is not None
             table, row_owner = graph.table, owner
+            taken.add(id_column)
         else:
             row_owner = _match_graphs(table, column, graph_ids, request)
-        free = [i for i in range(len(table.names)) if i not in taken and i != id_column]
-        places.insert(0, (table, row_owner, free))
+        places.insert(0, (table, row_owner, [i for i in range(len(table.names)) if i not in taken]))
     if id_column is None:
-        refuse_table_options(name, graph, request, ("id",) if node_file else ("id", "ignore"))
+        refuse_table_options(name, graph, request, ("id",) if tables else ("id", "ignore"))
 
-    y, class_names, label = _labels(places, graph_ids, id_column is not None, request)
+    y, class_names, label = _labels(places, graph_ids, graph.table, request)
     known = None if y is None else Label.of(label, y, class_names)
     columns: list[Column] = []
     for table, _, free in places[:-1]:
@@ -80,21 +85,19 @@ def read_graph_table(
     position = np.argsort(order)
     graph.source, graph.target = position[graph.source], position[graph.target]
     graph.x = None if graph.x is None else graph.x[order]
-    graph.y, graph.class_names = y, class_names
+    graph.y, graph.class_names, graph.label_column = y, class_names, label
     free = [i for i in places[-1][2] if i not in rows.named(_SPLIT_NAMES)]
     graph.edge_table = rows.select(free) if free else None
-    directed = graph.directed if request.directed is None else request.directed
+    directed = graph.directed = is_directed(graph, request)
     edges = distinct_edges(graph, directed, request, [known.take(edge_owner)] if known else [])
-    note_merged(edges, request)
+    note_merged(graph, edges, request)
     graphs = collect(name, graph, owner[order], graph_ids, edges, columns, request)
     node_ids = iter(graph.ids.take(order).to_pylist())
     for one in graphs:
         one.node_ids = list(islice(node_ids, one.num_nodes))
-    graphs.encoding |= {
-        "id": None if id_column is None else places[0][0].names[id_column],
-        "label": label,
-        "graph": rows.names[0],
-    }
+    graphs.encoding["graph"] = rows.names[0]
+    if graph.table is not None and id_column is not None:
+        graphs.encoding["id"] = graph.table.names[id_column]
     return graphs
 
 
@@ -179,7 +182,7 @@ def _join_nodes(
 def _labels(
     places: list[tuple[Table, np.ndarray, list[int]]],
     graph_ids: pa.Array,
-    has_nodes: bool,
+    nodes: Table | None,
     request: Request,
 ) -> tuple[np.ndarray | None, list[str], str | None]:
     """Each graph's label, the class names and the column's name. The column is no longer free."""
@@ -189,7 +192,7 @@ def _labels(
         table, owner, free = place
         rows = {i: _one_row_each(table, i, owner, len(graph_ids), request) for i in free}
         candidates = [i for i in free if not rows[i][1].any()]
-        if name or (place is not places[-1] and not has_nodes):
+        if name or (place is not places[-1] and table is not nodes):
             candidates = free
         elif place is places[-1]:  # Another column of the edges is as likely to describe those.
             candidates = [i for i in table.named(LABEL_NAMES) if i in candidates]

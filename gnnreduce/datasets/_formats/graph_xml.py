@@ -18,6 +18,8 @@ _NAMESPACES = {
 }
 # networkx converts these. Every other type is left as text, which a table is made of anyway.
 _TYPES = ("boolean", "int", "integer", "long", "float", "double")
+# GEXF 1.0 abbreviates the type of an edge.
+_ARCS = ("directed", "dir", "true", "1")
 
 
 def read_xml(path: Path, text: bytes, request: Request) -> RawGraph:
@@ -65,14 +67,13 @@ def _repair(path: Path, root: ElementTree.Element, kind: str, request: Request) 
     default = graph.get(default_name, "undirected")
     graph.set(default_name, "directed")
     edges = list(graph.iter("edge"))
-    is_arc = [
-        edge.attrib.pop(own_name, default).strip().lower() in ("directed", "true", "1")
-        for edge in edges
-    ]
+    is_arc = [edge.attrib.pop(own_name, default).strip().lower() in _ARCS for edge in edges]
     directed = any(is_arc)
     for number, (edge, arc) in enumerate(zip(edges, is_arc, strict=True)):
         ends = edge.attrib["source"], edge.attrib["target"]
         edge.set("id", str(number))
+        if "cardinal" in edge.attrib:  # GEXF 1.0 has this in place of a weight.
+            edge.attrib.setdefault("weight", edge.attrib["cardinal"])
         if directed and not arc and ends[0] != ends[1] and request.directed is not False:
             back = {**edge.attrib, "id": f"{number} back", "source": ends[1], "target": ends[0]}
             holder = graph if kind == "graphml" else graph.findall("edges")[0]
@@ -116,6 +117,7 @@ def _gexf_defaults(root: ElementTree.Element) -> dict[str, dict[str, object]]:
     root.findall("graph")[0].set("timeformat", "date")  # Which networkx leaves as text.
     for value in root.iter("attvalue"):
         value.attrib.setdefault("for", value.get("id", ""))
+    _declare_attributes(root.findall("graph")[0])
     timed = {
         v.get("for") for v in root.iter("attvalue") if v.attrib.keys() - {"for", "id", "value"}
     }
@@ -127,3 +129,17 @@ def _gexf_defaults(root: ElementTree.Element) -> dict[str, dict[str, object]]:
             if (default := _repair_type(attribute, "type")) is not None:
                 defaults[group.attrib["class"]][name] = default
     return defaults
+
+
+def _declare_attributes(graph: ElementTree.Element) -> None:
+    """Gephi reads a value whose attribute is given by its title, or was never declared."""
+    for owner in "node", "edge":
+        declared = graph.findall(f"attributes[@class='{owner}']/attribute")
+        ids = {
+            a.attrib[key]: a.attrib["id"] for key in ("title", "id") for a in declared if a.get(key)
+        }
+        added = ElementTree.SubElement(graph, "attributes", {"class": owner})
+        for value in graph.iterfind(f".//{owner}/attvalues/attvalue"):
+            if (key := value.attrib["for"]) not in ids:
+                ids[key] = ElementTree.SubElement(added, "attribute", id=key).attrib["id"]
+            value.set("for", ids[key])

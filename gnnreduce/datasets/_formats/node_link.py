@@ -32,12 +32,14 @@ def read_node_link(path: Path, text: bytes, request: Request) -> RawGraph:
     for number, link in enumerate(links, 1):
         if any(link.get(end) in (None, "") for end in _ENDS):
             raise DatasetError(f'{path}: edge {number:,} has no "source" or no "target"')
-    key = _id_attribute(path, nodes, [link[end] for link in links for end in _ENDS])
+    ends = [link[end] for link in links for end in _ENDS]
+    key = _id_attribute(path, nodes, ends, is_from_networkx="multigraph" in content)
     ids = [_text(node[key], key) for node in nodes] if key else [*map(str, range(len(nodes)))]
     # D3 and early networkx give the position of a node in the list.
-    ends, known = [link[end] for link in links for end in _ENDS], set(ids)
+    known = set(ids)
     are_positions = all(type(end) is int and 0 <= end < len(ids) for end in ends)
-    by_position = are_positions and (key != "id" or not known.issuperset(map(str, ends)))
+    are_ids = known.issuperset(map(str, ends)) if key == "id" else _lists_all(nodes, key, ends)
+    by_position = are_positions and not are_ids
     if by_position and key and not known.isdisjoint(map(str, ends)):
         request.notes.append(
             f"took the ends of the edges in {path.name} as positions in the list of nodes, from 0, "
@@ -58,8 +60,21 @@ def read_node_link(path: Path, text: bytes, request: Request) -> RawGraph:
     return from_networkx(path, graph, content.get("directed") in (True, "true"), request)
 
 
-def _id_attribute(path: Path, nodes: list[dict[str, Any]], ends: list[Any]) -> str:
+def _lists_all(nodes: list[dict[str, Any]], key: str, ends: list[Any]) -> bool:
+    """Whether the attribute differs for each node, and holds every end in the end's own type."""
+    names = {json.dumps(node[key]) for node in nodes if key in node}
+    return len(names) == len(nodes) and all(json.dumps(end) in names for end in ends)
+
+
+def _id_attribute(
+    path: Path, nodes: list[dict[str, Any]], ends: list[Any], is_from_networkx: bool
+) -> str:
     """The attribute that names the nodes, or "". networkx lets it have any name."""
+    if is_from_networkx and nodes:
+        # It writes the id after the attributes, one of which may be called `id` or `name`.
+        for key in "id", "name", *reversed(nodes[0]):
+            if _lists_all(nodes, key, ends):
+                return key
     if any("id" in node for node in nodes):
         for number, node in enumerate(nodes, 1):
             if node.get("id") is None:

@@ -5,17 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from gnnreduce.datasets._collection import Collection, collect
+from gnnreduce.datasets._collection import Collection, collect, refuse_node_options
 from gnnreduce.datasets._edges import distinct_edges
 from gnnreduce.datasets._files import ZIP_MAGIC, DatasetError, files_in, open_zip, read_bytes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._raw import RawGraph, numbered_ids
-from gnnreduce.datasets._request import Request, counted, quoted
-from gnnreduce.datasets._tables.arrays import describe_arrays, text_of
-from gnnreduce.datasets._tables.features import Column, encode
-from gnnreduce.datasets._tables.labels import to_classes
+from gnnreduce.datasets._request import Request, counted
+from gnnreduce.datasets._tables.arrays import describe_arrays, encode_arrays, labels_in
+from gnnreduce.datasets._tables.features import Column
 from gnnreduce.datasets._tables.table import Table
-from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, wants_regression
 from gnnreduce.datasets._text import to_utf8
 
 REQUIRED = ("A", "graph_indicator")
@@ -85,11 +83,7 @@ def read_tu_zip(path: Path, request: Request) -> Collection | None:
 
 def _read(files: _Folder) -> Collection:
     request = files.request
-    for option in ("id", "split", "ignore"):
-        if getattr(request, option):
-            raise DatasetError(
-                f"{files.folder}: --{option} does not apply to a collection of graphs"
-            )
+    refuse_node_options(files.folder, request)
     indicator = files.read("graph_indicator", 1)[:, 0]
     nodes = len(indicator)
     owner = to_positions(files.path("graph_indicator"), indicator, nodes, 1, "graph")
@@ -116,47 +110,21 @@ def _read(files: _Folder) -> Collection:
             else f"merged {counted(merged, 'repeated edge')}"
         )
 
-    listed.x, columns = _node_features(files, nodes)
-    listed.y, listed.class_names, label = _graph_labels(files, count)
-    graphs = collect(files.name, listed, owner, numbered_ids(count, 1), edges, columns, request)
-    graphs.encoding["label"] = label
-    return graphs
+    listed.x, columns = encode_arrays(files.name, *_describe(files, "node", nodes), request)
+    listed.y, listed.class_names, listed.label_column = _graph_labels(files, count)
+    return collect(files.name, listed, owner, numbered_ids(count, 1), edges, columns, request)
 
 
 def _graph_labels(files: _Folder, count: int) -> tuple[np.ndarray | None, list[str], str | None]:
-    """The labels, the class names, and which column they are in if there are several."""
     request = files.request
     # The format keeps classes in the labels, and the targets of a regression in the attributes.
     parts = ["graph_labels", "graph_attributes"][:: -1 if request.known_task() == "regress" else 1]
     part = next(filter(files.has, parts), parts[0])
-    path, labels = files.path(part), files.optional(part, count, "graph")
-    width = 0 if labels is None else labels.shape[1]
-    column = request.label or (request.remembered("label") if width > 1 else None)
-    if request.label and width < 2:
+    if (labels := files.optional(part, count, "graph")) is not None:
+        return labels_in(files.path(part), labels, request, part == "graph_attributes")
+    if request.label:
         raise DatasetError(f"{files.folder}: --label does not apply to this collection of graphs")
-    if labels is None:
-        return None, [], None
-    if width > 1 and column not in [str(i + 1) for i in range(width)]:
-        advice = (
-            f"has {width} columns, but a graph has one label; pick one with --label 1 to {width}"
-        )
-        if part == "graph_labels" or request.label:
-            raise DatasetError(f"{path}: {advice}")
-        request.notes.append(f"{path.name} {advice}")
-        return None, [], None
-    values = labels[:, int(column or 1) - 1]
-    if part == "graph_attributes" and request.known_task() is None:
-        request.notes.append(
-            f"took {path.name} as the labels, so the task is regression (see --task)"
-        )
-    elif not wants_regression(values, path.name, request):
-        y, names = to_classes(text_of(values).combine_chunks())
-        if len(names) > MAX_CLASSES:
-            raise DatasetError(f"{path}: has {len(names):,} classes; see --task")
-        return y, names, column
-    if not np.isfinite(y := as_targets(values)).all():
-        raise DatasetError(f"{path}: a label is too large for float32")
-    return y, [], column
+    return None, [], None
 
 
 def _describe(files: _Folder, noun: str, rows: int) -> tuple[Table | None, list[Column]]:
@@ -164,17 +132,3 @@ def _describe(files: _Folder, noun: str, rows: int) -> tuple[Table | None, list[
     numbers, kinds = (files.optional(f"{noun}_{p}", rows, noun) for p in ("attributes", "labels"))
     names = f"{noun} attribute {{number}}", f"{noun} label {{number}}"
     return describe_arrays(files.folder, numbers, kinds, names)
-
-
-def _node_features(files: _Folder, nodes: int) -> tuple[np.ndarray | None, list[Column]]:
-    table, columns = _describe(files, "node", nodes)
-    table = table or Table(files.folder, [], [])
-    if files.request.encoding is not None:
-        columns = files.request.encoding["columns"]
-        trained_on = {column["name"] for column in columns}
-        if unknown := [name for name in table.names if name not in trained_on]:
-            files.request.notes.append(
-                f"the model was trained without {quoted(unknown)}; check that it is meant for "
-                f"graphs like those of {files.name}"
-            )
-    return encode(table, columns, files.request), columns

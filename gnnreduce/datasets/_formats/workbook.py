@@ -5,6 +5,7 @@ import datetime
 import io
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 from gnnreduce.datasets._files import DatasetError, check_expansion, open_zip
 from gnnreduce.datasets._request import Request, counted, quoted
+from gnnreduce.datasets._tables.stray_rows import TOTAL
 from gnnreduce.datasets._tables.table import plain_name
 
 SEPARATOR = ","
@@ -22,19 +24,24 @@ _SHEET_NAMES = {
 _TOP_ROWS = 20
 # openpyxl writes formulas so, and reads them as empty cells. A result of "" has the type `str`.
 _NO_RESULT = re.compile(rb'(?<!t="str")><f\b[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_ZERO_RESULT = re.compile(rb"</f><v>0</v>")
+# A program that cannot calculate asks the next one to. A spreadsheet program drops the request.
+_NEVER_CALCULATED = re.compile(rb'fullCalcOnLoad="(1|true)"')
+# XML cannot hold every character, so the format writes a carriage return as `_x000D_`.
+_ESCAPE = re.compile("(?:_x[0-9A-Fa-f]{4}_)+")
 
 
 def read_sheet(
     path: Path, data: bytes, role: str, request: Request, is_header: Callable[[list[str]], bool]
 ) -> bytes:
     """The sheet with the "edges" or the "nodes". A formula gives its last result."""
-    import openpyxl
-
     with open_zip(path, data) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             raise DatasetError(f"{path}: is not an .xlsx workbook; save it as one, or as CSV")
-        parts = [name for name in archive.namelist() if name.startswith("xl/worksheets/")]
-        if unsaved := sum(len(_NO_RESULT.findall(archive.read(name))) for name in parts):
+        parts = [archive.read(n) for n in archive.namelist() if n.startswith("xl/worksheets/")]
+        is_stale = _NEVER_CALCULATED.search(archive.read("xl/workbook.xml"))
+        has_placeholders = is_stale and any(map(_ZERO_RESULT.search, parts))
+        if unsaved := sum(len(_NO_RESULT.findall(part)) for part in parts):
             request.notes.append(
                 f"{path.name} has {counted(unsaved, 'formula')} without a saved result, read as "
                 "empty; open the workbook in a spreadsheet program and save it"
@@ -42,12 +49,14 @@ def read_sheet(
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about styles and drawings.
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            book = _open(data, results=True)
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             for sheet in sheets:
                 sheet.reset_dimensions()  # Some writers declare the wrong ones.
             sheet = _choose(path, sheets, role, request, is_header)
             rows = [_cells(row, request.decimal) for row in sheet.values]
+            if has_placeholders:
+                _refuse_placeholders(path, _open(data, results=False)[sheet.title], rows, request)
     except DatasetError:
         raise
     except Exception as error:  # openpyxl lets KeyError, ParseError and others through.
@@ -55,8 +64,46 @@ def read_sheet(
     width, text = max(map(len, rows)), io.StringIO()
     check_expansion(path, len(data), width * sum(map(bool, rows)))
     lines = (row and row + [""] * (width - len(row)) for row in rows)
-    csv.writer(text, delimiter=SEPARATOR, lineterminator="\n").writerows(lines)
+    csv.writer(text, delimiter=SEPARATOR, lineterminator="\r\n").writerows(lines)
     return text.getvalue().encode()
+
+
+def _open(data: bytes, results: bool) -> Any:
+    """The workbook, with the saved `results` of its formulas or else with the formulas."""
+    from openpyxl.reader.excel import ExcelReader
+    from openpyxl.reader.strings import read_string_table
+    from openpyxl.xml.constants import SHARED_STRINGS
+
+    class SheetReader(ExcelReader):
+        def read_strings(self) -> None:
+            # openpyxl decodes only the escaped underscore, after which a literal `_x000D_` cannot
+            # be told from a carriage return. In lower case it leaves that one to `_text` too.
+            if part := self.package.find(SHARED_STRINGS):
+                strings = self.archive.read(part.PartName[1:]).replace(b"x005F_", b"x005f_")
+                self.shared_strings = read_string_table(io.BytesIO(strings))
+
+    reader = SheetReader(io.BytesIO(data), read_only=True, data_only=results)
+    reader.read()
+    return reader.wb
+
+
+def _refuse_placeholders(path: Path, sheet: Any, rows: list[list[str]], request: Request) -> None:
+    """XlsxWriter, and so pandas, calculates nothing, and saves 0 as the result of each formula."""
+    sheet.reset_dimensions()
+    columns = defaultdict(list)
+    for cells, texts in zip(sheet.iter_rows(), rows, strict=True):
+        for index, cell in enumerate(cells[: len(texts)]):
+            if cell.data_type == "f" and not any(map(TOTAL.fullmatch, texts)):
+                columns[index].append((cell.coordinate, texts[index]))
+    ignored = set(map(plain_name, request.ignore))
+    for index, formulas in columns.items():
+        names = {plain_name(row[index]) for row in rows[:_TOP_ROWS] if row[index:]}
+        if {result for _, result in formulas} == {"0"} and ignored.isdisjoint(names):
+            raise DatasetError(
+                f"{path}: the formulas in {quoted(cell for cell, _ in formulas)} of sheet "
+                f"{sheet.title!r} were never calculated, and are saved as 0; recalculate the "
+                "workbook in a spreadsheet program and save it, or write values in their place"
+            )
 
 
 def _choose(
@@ -109,4 +156,8 @@ def _text(value: Any, decimal: str) -> str:
         return str(int(value)) if is_whole else repr(value).replace(".", decimal)
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else str(value).strip()
+    return "" if value is None else _ESCAPE.sub(_unescape, str(value)).strip()
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return bytes.fromhex(re.sub("[_x]", "", match[0])).decode("utf-16-be", "replace")

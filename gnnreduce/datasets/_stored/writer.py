@@ -3,8 +3,6 @@
 import json
 import logging
 import os
-import secrets
-import shutil
 import tempfile
 import time
 import zlib
@@ -23,6 +21,7 @@ from gnnreduce._base.pyg_data import with_edge_index
 from gnnreduce._core import build_side, check_range
 from gnnreduce.datasets._attributes import Kind, attribute_kinds, is_dense, square_error
 from gnnreduce.datasets._files import DatasetError, reading
+from gnnreduce.datasets._scratch import scratch_folder
 from gnnreduce.datasets._splits import MASKS
 from gnnreduce.datasets._stored.checks import lasting_fingerprint
 from gnnreduce.datasets._stored.names import Names
@@ -66,14 +65,10 @@ def store(data: Data, folder: str | os.PathLike[str], *, parts: int = 1) -> None
     check_free(folder)
     with reading(folder):
         destination = folder.resolve()
-        scratch = destination.with_name(f".gnnreduce-{secrets.token_hex(8)}.tmp")
-        scratch.mkdir()
-        try:
+        with scratch_folder(destination.parent) as scratch:
             writer = _Writer(data, scratch, parts)
             writer.write()
             scratch.replace(destination)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
     kept = {*writer.attributes, *_DESCRIPTION, "edge_index", "node_ids", "num_nodes"}
     kept |= set() if data is given else {"adj_t"}
     if left_out := [name for name in data.to_dict() if name not in kept]:

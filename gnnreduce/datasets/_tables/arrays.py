@@ -1,12 +1,17 @@
-"""Arrays of features whose format says which are numbers and which are categories."""
+"""Features and labels that come as arrays, whose format says which are categories."""
 
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column
+from gnnreduce.datasets._files import DatasetError
+from gnnreduce.datasets._request import Request, quoted
+from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column, encode
+from gnnreduce.datasets._tables.labels import to_classes
 from gnnreduce.datasets._tables.table import Table, as_text
+from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, wants_regression
 
 
 def text_of(values: np.ndarray) -> pa.ChunkedArray:
@@ -27,6 +32,57 @@ def describe_arrays(
             columns.append({"name": name.format(number=i + 1, position=i), **fit(column)})
     table = Table(path, [column["name"] for column in columns], cells, decimal=".")
     return table if columns else None, columns
+
+
+def encode_arrays(
+    name: str, table: Table | None, columns: list[Column], request: Request
+) -> tuple[np.ndarray | None, list[Column]]:
+    """The features of the nodes and their encoding: the model's if there is one, else their own."""
+    table = table or Table(Path(name), [], [])
+    if request.encoding is not None:
+        columns = request.encoding["columns"]
+        trained_on = {column["name"] for column in columns}
+        if unknown := [own for own in table.names if own not in trained_on]:
+            request.notes.append(
+                f"the model was trained without {quoted(unknown)}; check that it is meant for "
+                f"graphs like those of {name}"
+            )
+    return encode(table, columns, request), columns
+
+
+def labels_in(
+    path: Path, labels: np.ndarray, request: Request, are_measures: bool = False
+) -> tuple[np.ndarray | None, list[str], str | None]:
+    """The labels, the class names, and which column they are in if there are several.
+
+    `are_measures` is what the format says, which settles the task unless the user has.
+    """
+    width = labels.shape[1]
+    column = request.label or (request.remembered("label") if width > 1 else None)
+    if request.label and width < 2:
+        raise DatasetError(f"{path}: --label does not apply, as it has only one column")
+    if width > 1 and column not in [str(i + 1) for i in range(width)]:
+        advice = (
+            f"has {width} columns, but a model has one label; pick one with --label 1 to {width}"
+        )
+        if not are_measures or request.label:
+            raise DatasetError(f"{path}: {advice}")
+        request.notes.append(f"{path.name} {advice}")
+        return None, [], None
+    values = labels[:, int(column or 1) - 1]
+    if are_measures and request.known_task() is None:
+        request.notes.append(
+            f"took {path.name} as the labels, so the task is regression (see --task)"
+        )
+    elif not wants_regression(values, path.name, request):
+        cells = text_of(values).combine_chunks()
+        y, names = to_classes(pc.if_else(np.isnan(values), None, cells))
+        if len(names) > MAX_CLASSES:
+            raise DatasetError(f"{path}: has {len(names):,} classes; see --task")
+        return y, names, column
+    if np.isinf(y := as_targets(values)).any():
+        raise DatasetError(f"{path}: a label is too large for float32")
+    return y, [], column
 
 
 def _number(values: np.ndarray) -> Column:

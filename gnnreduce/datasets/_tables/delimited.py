@@ -20,6 +20,7 @@ from gnnreduce.datasets._tables.integer_columns import (
     PLAIN_INTEGER,
     parse_integer_rows,
 )
+from gnnreduce.datasets._tables.neo4j import plain_header
 from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.table import Table, as_text
 
@@ -71,7 +72,11 @@ class Delimited:
         body = self.body
         if has_header:
             return Table(
-                body.path, self.first_row, body.columns, lambda r: body.locate(r + 1), body.decimal
+                body.path,
+                plain_header(self.first_row),
+                body.columns,
+                lambda r: body.locate(r + 1),
+                body.decimal,
             )
         columns = [*map(_prepend, self.first_row, body.columns)]
         return Table(body.path, body.names, columns, body.locate, body.decimal, has_header=False)

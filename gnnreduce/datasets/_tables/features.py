@@ -57,8 +57,9 @@ def fit_columns(
     return _fit_each(table, free, fit, [] if label is None else [label], "node", request)
 
 
-def fit_edge_columns(table: Table, labels: Sequence[Label], request: Request) -> list[Column]:
-    free = [i for i in range(len(table.names)) if i not in table.matching(request.ignore)]
+def fit_edge_columns(
+    table: Table, free: list[int], labels: Sequence[Label], request: Request
+) -> list[Column]:
     most = _EDGE_CELLS // max(1, len(table) * len(free))
     fit = partial(_fit_edge_column, table, min(max(most, _FEWEST_CATEGORIES), MAX_CATEGORIES))
     return _fit_each(table, free, fit, labels, "edge", request)

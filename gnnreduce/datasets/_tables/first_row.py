@@ -1,6 +1,7 @@
 """First rows that are not what they seem: column numbers, counts, or a header one cell short."""
 
 import re
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -88,7 +89,7 @@ def names_its_edges(parsed: Delimited) -> bool:
     )
 
 
-def what_precedes_edges(parsed: Delimited, nodes: Table | None) -> str | None:
+def what_precedes_edges(parsed: Delimited, nodes: Sequence[Table]) -> str | None:
     """What the first row of an edge list is, if it holds integers and yet is no edge."""
     if not len(parsed.body):
         return None
@@ -104,13 +105,14 @@ def _unsure(parsed: Delimited, other: str) -> DatasetError:
     )
 
 
-def _is_numbering_of_edges(parsed: Delimited, nodes: Table | None) -> bool:
+def _is_numbering_of_edges(parsed: Delimited, nodes: Sequence[Table]) -> bool:
     if is_unlike_the_rest(parsed):
         return True
     ends = parsed.body.columns[:2]
     if holds(ends, "0") or holds(ends, "1"):
         return False
-    if nodes is not None and (holds(nodes.columns[:1], "0") or holds(nodes.columns[:1], "1")):
+    listed = [table.columns[0] for table in nodes]
+    if holds(listed, "0") or holds(listed, "1"):
         return False
     if any(holds(ends, str(near)) for near in range(2, _DISTANT_ID)):
         return False

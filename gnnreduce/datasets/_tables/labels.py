@@ -41,6 +41,16 @@ def _combinations(cells: pa.Array) -> set[str]:
     return {name for name in lists if len(parts := _parts(name, ";|,")) > 1 and parts <= known}
 
 
+def _lists_classes(cells: pa.Array) -> bool:
+    """Whether cells combine a few classes. Among many captions, one may join two by chance."""
+    if not _combinations(cells):
+        return False
+    parts = {
+        part for cell in cells.drop_null().unique().to_pylist() for part in _parts(cell, ";|,")
+    }
+    return len(parts) <= max(20, len(cells) / 2)
+
+
 def _as_numbers(table: Table, index: int, cells: pa.Array) -> np.ndarray | None:
     """The column as floats, if it mostly holds numbers, and not codes such as `007`."""
     present = len(cells) - cells.null_count
@@ -98,7 +108,7 @@ def choose_label(
     ]
     # Gephi's `Label` is a caption, which does not repeat as a class does.
     candidates = class_like(named, MAX_CLASSES, 0.75) or measures(named)
-    candidates = candidates or [i for i in named if _combinations(table.cells(i, request.missing))]
+    candidates = candidates or [i for i in named if _lists_classes(table.cells(i, request.missing))]
     # A label column that is barely filled in must not lose its place to a feature.
     candidates = candidates or [i for i in named if _is_begun(table.cells(i, request.missing))]
     if len(candidates) == 1:

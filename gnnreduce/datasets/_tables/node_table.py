@@ -21,13 +21,13 @@ from gnnreduce.datasets._tables.first_row import (
 from gnnreduce.datasets._tables.ids import canonical, positions_in, to_integers, without_exponents
 from gnnreduce.datasets._tables.numbers import looks_numeric
 from gnnreduce.datasets._tables.opening import contents, read_rows
+from gnnreduce.datasets._tables.stray_rows import only_nodes
 from gnnreduce.datasets._tables.table import Table, as_text, plain_name
 
 _ID_NAMES = ("id", "nodeid", "node", "vertexid", "vertex", "name")
 GRAPH_NAME = re.compile(
     "(id)?((sub)?graph|mol|molecule)(id|idx|index|name|key|no|num|number)?|gid|(network|compound)id"
 )
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.I)
 _ID_LIKE = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|idx|index|key|number|no|nr)$|^(id[\W_]|unnamed|$))|[a-z]I[dD]$"
 )
@@ -180,25 +180,40 @@ def as_written(graph: RawGraph) -> pa.Array:
     )
 
 
-def _with_sides(graph: RawGraph, table: Table, request: Request) -> tuple[Table, int]:
-    """The table with its ids spelled as those of a bipartite graph are, and the id column."""
-    assert graph.sides is not None
+def ids_by_side(graph: RawGraph) -> list[pa.Array]:
+    bare = as_written(graph)
+    return [bare.filter(pc.starts_with(graph.ids, side + " ")) for side in graph.sides or ()]
+
+
+def identify(
+    graph: RawGraph, table: Table, request: Request, side: int | None = None
+) -> tuple[Table, int]:
+    """The rows that are nodes, with their ids spelled as the graph's are, and the id column.
+
+    `side` is the kind of node that the table describes, if the graph has two and that is known.
+    """
+    if not len(table):
+        raise DatasetError(f"{table.path}: lists no nodes")
+    if graph.sides is None:
+        index = choose_id(table, graph.ids, request)
+        return only_nodes(table, index, graph.ids, request), index
     for index, column in enumerate(table.columns):
         if 2 * (positions_in(column, graph.ids) >= 0).sum() > len(column):
-            return table, index
-    bare = as_written(graph)
-    own = [bare.filter(pc.starts_with(graph.ids, side + " ")) for side in graph.sides]
-    named = [
-        (i, side) for side, name in enumerate(graph.sides) for i in table.named([plain_name(name)])
-    ]
-    if len(named) == 1 and not request.id:
-        index = named[0][0]
-    else:
-        index = choose_id(table, pc.unique(bare), request)
+            return only_nodes(table, index, graph.ids, request), index
+    own = ids_by_side(graph)
+    ids = pc.unique(pa.concat_arrays(own)) if side is None else own[side]
+    named = {
+        i: end
+        for end, name in enumerate(graph.sides)
+        for i in table.named([plain_name(name)])
+        if side in (None, end)
+    }
+    index = min(named) if len(named) == 1 and not request.id else choose_id(table, ids, request)
+    table, side = only_nodes(table, index, ids, request), named.get(index, side)
     listed = table.columns[index].combine_chunks()
     found = np.array([find_ids(listed, ids) >= 0 for ids in own])
-    if sides := [side for i, side in named if i == index]:
-        is_target = np.full(len(listed), sides[0] == 1)
+    if side is not None:
+        is_target = np.full(len(listed), side == 1)
     elif found.all(axis=0).any():
         row = int(found.all(axis=0).argmax())
         raise table.error(
@@ -209,9 +224,9 @@ def _with_sides(graph: RawGraph, table: Table, request: Request) -> tuple[Table,
     else:
         # A node without edges goes with most of the others.
         is_target = np.where(found.any(axis=0), found[1], found[1].sum() > found[0].sum())
-    spelled = pc.if_else(is_target, *(on_side(side, listed) for side in graph.sides[::-1]))
+    spelled = pc.if_else(is_target, *(on_side(name, listed) for name in graph.sides[::-1]))
     columns = list(table.columns)
-    columns[index] = pa.chunked_array([pc.if_else(pc.equal(listed, ""), "", spelled)])
+    columns[index] = pa.chunked_array([spelled])
     return replace(table, columns=columns), index
 
 
@@ -219,21 +234,9 @@ def join(
     graph: RawGraph, table: Table, request: Request, id_column: int | None = None
 ) -> tuple[RawGraph, int]:
     """The graph with its nodes in the table's order, and the index of the id column."""
-    if not len(table):
-        raise DatasetError(f"{table.path}: lists no nodes")
-    if id_column is None and graph.sides:
-        table, id_column = _with_sides(graph, table, request)
-    elif id_column is None:
-        id_column = choose_id(table, graph.ids, request)
+    if id_column is None:
+        table, id_column = identify(graph, table, request)
     listed = table.columns[id_column].combine_chunks()
-    if (row := pc.index(listed, "").as_py()) >= 0:
-        raise table.error(row, f"the node has no id in column {table.names[id_column]!r}")
-
-    last = listed[-1].as_py()
-    if _TOTAL.fullmatch(last) and pc.index(graph.ids, last).as_py() < 0:
-        request.notes.append(f"skipped the last row of {table.path.name}, {last!r}")
-        table, listed = table.take(np.arange(len(table) - 1)), listed[:-1]
-
     first_row = positions_in(listed, listed)
     is_first = first_row == np.arange(len(listed))
     if len(repeats := np.flatnonzero(~is_first)):
@@ -279,5 +282,5 @@ def join(
         position = position.astype(np.int32)
         graph = replace(graph, source=position[graph.source], target=position[graph.target])
     return replace(
-        graph, ids=ids, table=table, x=None, y=None, class_names=[], split=None
+        graph, ids=ids, table=table, x=None, y=None, class_names=[], label_column=None, split=None
     ), id_column
