@@ -93,7 +93,8 @@ def test_a_bare_list_has_features_only_where_it_tells_something(write):
     ends = rng.integers(2000, size=(6000, 2))
     assert names(ends) == names(np.sort(ends)) == []
     assert names(np.concatenate([ends, ends[:600]])) == ["log of row count"]
-    even_to_odd = ends // 2 * 2 + [0, 1]
+    assert names(rng.permutation(2000)[np.sort(ends)]) == []
+    even_to_odd = np.concatenate([ends[:5000] // 2 * 2 + [0, 1], ends[5000:]])
     assert names(even_to_odd) == ["row direction"]
     assert names(even_to_odd, "# Undirected graph\n") == []
     assert block_model(50, degree=20).edge_attr is None

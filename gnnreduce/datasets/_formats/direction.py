@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._request import Request, counted
@@ -12,7 +13,8 @@ _SAMPLED_ROWS = 1 << 18
 def is_lopsided(graph: RawGraph) -> bool:
     """Whether some nodes mostly send and others mostly receive, as no tossed coin would have it.
 
-    A list that always has the lower id first, or always the higher, is merely sorted.
+    A list without a cycle says nothing: that is how a library writes an undirected graph, with the
+    ends of each edge in some order of the nodes.
     """
     step = 1 + len(graph.source) // _SAMPLED_ROWS
     source, target = graph.source[::step], graph.target[::step]
@@ -25,7 +27,14 @@ def is_lopsided(graph: RawGraph) -> bool:
     degree, surplus = sent + received, sent - received
     # With fair coins, the square of a node's surplus has the mean d and the variance 2d(d - 1).
     excess, variance = surplus @ surplus - degree.sum(), 2 * (degree @ degree - degree.sum())
-    return bool(excess > 5 * np.sqrt(variance))
+    if excess <= 5 * np.sqrt(variance):
+        return False
+    arcs = _matrix(graph, np.ones(len(graph.source), bool))
+    return connected_components(arcs, connection="strong", return_labels=False) < len(graph.ids)
+
+
+def _matrix(graph: RawGraph, values: np.ndarray) -> sp.csr_matrix:
+    return sp.csr_matrix((values, (graph.source, graph.target)), (len(graph.ids),) * 2)
 
 
 def is_directed(graph: RawGraph, request: Request) -> bool:
@@ -39,8 +48,7 @@ def is_directed(graph: RawGraph, request: Request) -> bool:
         return graph.directed
     if request.is_older_than(3) or not (graph.has_ratings or (graph.weight < 0).any()):
         return False
-    shape = (len(graph.ids),) * 2
-    matrix = sp.csr_array((graph.weight, (graph.source, graph.target)), shape)
+    matrix = _matrix(graph, graph.weight)
     differing = (matrix != matrix.T).multiply((matrix != 0).multiply(matrix.T != 0))
     if pairs := differing.count_nonzero() // 2:
         request.notes.append(

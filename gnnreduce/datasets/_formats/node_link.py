@@ -62,8 +62,8 @@ def read_node_link(path: Path, text: bytes, request: Request) -> RawGraph:
 
 def _lists_all(nodes: list[dict[str, Any]], key: str, ends: list[Any]) -> bool:
     """Whether the attribute differs for each node, and holds every end in the end's own type."""
-    names = {json.dumps(node[key]) for node in nodes if key in node}
-    return len(names) == len(nodes) and all(json.dumps(end) in names for end in ends)
+    names = {repr(node[key]) for node in nodes if key in node}
+    return len(names) == len(nodes) and names.issuperset(map(repr, ends))
 
 
 def _id_attribute(
