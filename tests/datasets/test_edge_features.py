@@ -115,6 +115,18 @@ def test_a_column_that_the_model_needs_is_named(kept, write):
         load(write(payments(1).iloc[:, :kept].to_csv(index=False)), encoding=encoding)
 
 
+def test_a_column_that_is_empty_later_has_no_values(write):
+    encoding = load(write(payments(0).to_csv(index=False))).encoding
+    later = load(write(payments(1).assign(channel="").to_csv(index=False)), encoding=encoding)
+    assert {edge["channel=web"] for edge in features_of(later).values()} == {0}
+
+
+def test_scores_stay_numbers_and_odd_spellings_are_noted(write):
+    data = load(write("from,to,interaction,via\na,b,0.5,web\nb,c,0.7,Web\nc,a,1,web\n"))
+    assert data.edge_feature_names[:3] == ["interaction", "via=Web", "via=web"]
+    assert "values in edge column 'via' that are spelled almost alike" in str(data.notes)
+
+
 def test_ignore_names_columns_of_either_table(write):
     edges = write(payments(0).to_csv(index=False))
     nodes = write("id,age,size\n" + "".join(f"{i},{i / 2},{i / 3}\n" for i in range(NODES)))
@@ -166,6 +178,8 @@ def timed(write, times, **options):
         TIMES,
         SECONDS,
         SECONDS * 1000,
+        TIMES.dt.strftime("%Y/%-m/%-d %-H:%M:%S.000 UTC"),
+        TIMES.dt.strftime("%b %d, %Y %H:%M"),
         *map(TIMES.dt.strftime, ["%Y-%m-%dT%H:%M:%S+02:00", "%d.%m.%Y %H:%M", "%Y/%m/%d %H:%M"]),
         *map(TIMES.dt.strftime, ["%m/%d/%Y %I:%M %p", "%m/%d/%y %H:%M", "%d %b %Y %H:%M"]),
     ],

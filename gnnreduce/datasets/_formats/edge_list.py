@@ -205,7 +205,10 @@ def edges_from_table(
         _set_apart(graph, names if is_named else ("left", "right"), request)
 
     rest = [i for i in range(len(table.names)) if i not in (*ends, graph_column)]
-    rest = [i for i in rest if not is_blank(table, i)]
+    # A model's column must be there even if this file never fills it in.
+    needed = [column["name"] for column in (request.remembered("edges") or {}).get("columns", ())]
+    blank = [i for i in rest if is_blank(table, i)]
+    rest = [i for i in rest if i not in blank]
     weight_column, graph.weight = _read_weights(table, rest, request)
     graph.has_ratings = weight_column in table.named(["rating"])
     type_column, graph.directed = _read_direction(table, rest, request)
@@ -213,6 +216,7 @@ def edges_from_table(
         graph.order = "telling" if is_lopsided(graph) else "unknown"
     # pandas writes its index without a name: first in a CSV, and last in Parquet.
     others = [i for i in rest if i not in (weight_column, type_column) and table.names[i]]
+    others += [i for i in table.matching(needed) if i in blank]
     graph.is_collection = graph_column is not None
     if kept := others if graph_column is None else [graph_column, *others]:
         graph.edge_table = _with_distinct_names(table.select(kept))

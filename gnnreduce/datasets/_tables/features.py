@@ -18,7 +18,7 @@ from gnnreduce.datasets._attributes import words_of
 from gnnreduce.datasets._files import DatasetError, memory_budget
 from gnnreduce.datasets._request import Request, counted, quoted
 from gnnreduce.datasets._tables.dates import date_names, encode_dates, fit_date
-from gnnreduce.datasets._tables.ids import canonical, positions_in
+from gnnreduce.datasets._tables.ids import canonical, positions_in, spelled_alike
 from gnnreduce.datasets._tables.leaks import Label, is_derived, what_gaps_reveal, what_it_reveals
 from gnnreduce.datasets._tables.node_table import has_id_like_name
 from gnnreduce.datasets._tables.table import Table, are_dates
@@ -31,6 +31,7 @@ _HEAVY_TAIL = 3.0
 _ENDS_IN_ID = re.compile("(?<!pa)(?<!b)id$", re.I)  # `userid`, but not `paid` or `bid`
 # The last word in the name of a column that holds the kinds of edge, even if it numbers them.
 _RELATION_WORDS = {"relation", "rel", "relationship", "predicate", "interaction", "type", "role"}
+_FRACTION = r"^-?\d*[.,]\d*[1-9]"
 # A long list keeps fewer categories in each column, so that its rows take this many cells.
 _EDGE_CELLS = 1 << 26
 _FEWEST_CATEGORIES = 16
@@ -94,6 +95,10 @@ def _fit_each(
                     f"{quoted(pc.unique(words))} in column {name!r} means no value, for "
                     f"{counted(len(words), noun)} (see --missing)"
                 )
+            if column["kind"] == "category" and (
+                alike := spelled_alike(pa.array(column["categories"]))
+            ):
+                request.notes.append(f"values in {prefix}column {name!r} {alike}")
         elif name or column != "empty":
             left_out[column].append(name)
     for reason, names in left_out.items():
@@ -111,7 +116,12 @@ def _why_useless(cells: pa.Array) -> str | None:
 def _fit_edge_column(table: Table, most: int, index: int, cells: pa.Array) -> _Fitted:
     """An edge is often an event, so its time counts, where a node's date is left out."""
     name = table.names[index]
-    if not _RELATION_WORDS.isdisjoint([word for word in words_of(name) if word != "id"][-1:]):
+    words = [word for word in words_of(name) if word != "id"]
+    # An `interaction` may also be a score.
+    if (
+        _RELATION_WORDS.intersection(words[-1:])
+        and not pc.match_substring_regex(cells, _FRACTION).true_count
+    ):
         must_repeat = len(cells.unique()) > _FEWEST_CATEGORIES
         return _fit_categories(cells, most, must_repeat) or "free text or id-like", None
     if date := fit_date(name, cells):
