@@ -93,7 +93,8 @@ def test_a_bare_list_has_features_only_where_it_tells_something(write):
     ends = rng.integers(2000, size=(6000, 2))
     assert names(ends) == names(np.sort(ends)) == []
     assert names(np.concatenate([ends, ends[:600]])) == ["log of row count"]
-    even_to_odd = ends // 2 * 2 + [0, 1]
+    assert names(rng.permutation(2000)[np.sort(ends)]) == []
+    even_to_odd = np.concatenate([ends[:5000] // 2 * 2 + [0, 1], ends[5000:]])
     assert names(even_to_odd) == ["row direction"]
     assert names(even_to_odd, "# Undirected graph\n") == []
     assert block_model(50, degree=20).edge_attr is None
@@ -112,6 +113,18 @@ def test_a_column_that_the_model_needs_is_named(kept, write):
     name = payments(0).columns[kept]
     with pytest.raises(DatasetError, match=f"no column '{name}', which the model was trained on"):
         load(write(payments(1).iloc[:, :kept].to_csv(index=False)), encoding=encoding)
+
+
+def test_a_column_that_is_empty_later_has_no_values(write):
+    encoding = load(write(payments(0).to_csv(index=False))).encoding
+    later = load(write(payments(1).assign(channel="").to_csv(index=False)), encoding=encoding)
+    assert {edge["channel=web"] for edge in features_of(later).values()} == {0}
+
+
+def test_scores_stay_numbers_and_odd_spellings_are_noted(write):
+    data = load(write("from,to,interaction,via\na,b,0.5,web\nb,c,0.7,Web\nc,a,1,web\n"))
+    assert data.edge_feature_names[:3] == ["interaction", "via=Web", "via=web"]
+    assert "values in edge column 'via' that are spelled almost alike" in str(data.notes)
 
 
 def test_ignore_names_columns_of_either_table(write):
@@ -165,6 +178,8 @@ def timed(write, times, **options):
         TIMES,
         SECONDS,
         SECONDS * 1000,
+        TIMES.dt.strftime("%Y/%-m/%-d %-H:%M:%S.000 UTC"),
+        TIMES.dt.strftime("%b %d, %Y %H:%M"),
         *map(TIMES.dt.strftime, ["%Y-%m-%dT%H:%M:%S+02:00", "%d.%m.%Y %H:%M", "%Y/%m/%d %H:%M"]),
         *map(TIMES.dt.strftime, ["%m/%d/%Y %I:%M %p", "%m/%d/%y %H:%M", "%d %b %Y %H:%M"]),
     ],
@@ -221,6 +236,7 @@ def test_arrays_of_edge_features(tmp_path):
     edges = features_of(load(tmp_path / "g.npz"))
     assert edges["2", "0"] == {"edge_attr[0]": -1, "edge_type=5": 1, "edge_type=7": 0}
     assert edges["1", "0"] == {"edge_attr[0]": 1, "edge_type=5": 0, "edge_type=7": 1}
+    assert load(tmp_path / "g.npz", ignore=["edge_type"]).edge_feature_names == ["edge_attr[0]"]
     np.savez(tmp_path / "g.npz", edge_index=ends, edge_attr=numbers[1:])
     with pytest.raises(DatasetError, match=r"the shape \(3, 1\), for 4 edges"):
         load(tmp_path / "g.npz")
