@@ -22,7 +22,7 @@ def run(args: argparse.Namespace, notes: Notes) -> int:
     data = load(args.dataset, seed=args.seed, **given(args, DATA_FLAGS))
     options = {**given(args, TRAINING_FLAGS), "task": args.task, "distributed": is_distributed()}
     graph: Any = data if hasattr(data, "x") else data[0]
-    if args.structure is False and graph.x is None and graph.edge_attr is None:
+    if args.structure is False and graph.x is graph.edge_attr is graph.edge_weight is None:
         raise ValueError("--no-structure leaves nothing to learn from, as the data has no features")
     if not is_first():
         # At any other status, torchrun would end the first process while it writes.

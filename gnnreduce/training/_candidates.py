@@ -1,5 +1,6 @@
 """The inputs of each candidate, and the feed that serves them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -36,6 +37,12 @@ class Field(NamedTuple):
         name, others = settings.model, self.candidates
         if name == "residual":
             name += f" {settings.conv} {settings.layers}×{settings.hidden}"
+        elif any(
+            replace(other.settings, hidden=settings.hidden, dropout=settings.dropout) == settings
+            and other[1:] == (has_features, has_structure)
+            for other in others[:position]
+        ):
+            name += f" with dropout {settings.dropout}"
         if has_structure and not all(other.has_structure for other in others):
             is_alone = not (has_features or settings.edge_features)
             return name + (" on the structure alone" if is_alone else " with the structure")
@@ -86,7 +93,8 @@ def field_for(request: TrainingRequest, candidates: list[Candidate], team: Team)
         fitted = Structure.fit(examples.ids, examples.edge_index, examples.directed, is_rich)
         structure = fitted.features(examples.edge_index)
     uses_edges = any(each.settings.edge_features for each in candidates)
-    source = InputSource(examples, EdgeEncoder.fit(examples) if uses_edges else None)
+    encoder = EdgeEncoder.fit(examples, request.weights_are_features) if uses_edges else None
+    source = InputSource(examples, encoder)
     feeds: list[Feed] = []
     for each in candidates:
         inputs = ModelInputs(torch.empty(examples.nodes, 0))
@@ -96,4 +104,4 @@ def field_for(request: TrainingRequest, candidates: list[Candidate], team: Team)
             feeds.append(feeds[0].serving(inputs, each.settings))
         else:
             feeds.append(feed_for(examples, inputs, each.settings, team))
-    return Field(request, candidates, feeds, fitted, source.edge_encoder)
+    return Field(request, candidates, feeds, fitted, encoder)

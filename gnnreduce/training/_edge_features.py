@@ -16,9 +16,11 @@ _MOST_TYPES = 64
 class EdgeEncoder:
     """What was found of the training data's `edge_attr` and `edge_type`. It uses no label."""
 
-    # The width of `edge_attr`, and the values of `edge_type` that get a 0/1 column after it.
+    # The width of `edge_attr`, the values of `edge_type` that get a 0/1 column after it, and
+    # whether `edge_weight` is a last column.
     columns: int
     types: list[int]
+    has_weight: bool
     directed: bool
     # In an undirected graph, the column that says which way each edge was written.
     direction: int | None
@@ -29,7 +31,7 @@ class EdgeEncoder:
     node_scale: Tensor
 
     @classmethod
-    def fit(cls, examples: Examples) -> "EdgeEncoder":
+    def fit(cls, examples: Examples, with_weights: bool) -> "EdgeEncoder":
         attr, kinds, types = examples.edge_attr, examples.edge_type, []
         if kinds is not None:
             values, counts = kinds.unique(return_counts=True)
@@ -41,6 +43,7 @@ class EdgeEncoder:
         found = cls(
             0 if attr is None else attr.size(1),
             types,
+            with_weights and weights_differ(examples),
             examples.directed,
             direction,
             *(unscaled,) * 3,
@@ -54,7 +57,7 @@ class EdgeEncoder:
 
     @property
     def edge_width(self) -> int:
-        return self.columns + len(self.types)
+        return self.columns + len(self.types) + self.has_weight
 
     @property
     def node_width(self) -> int:
@@ -77,6 +80,14 @@ class EdgeEncoder:
                 raise TrainingError("the model was trained with edge_type, but the data has none")
             kinds = torch.empty(0) if examples.edge_type is None else examples.edge_type
             parts.append((kinds[:, None] == torch.tensor(self.types)).float())
+        if self.has_weight:
+            if not _has_weights(examples) and examples.edge_index.size(1):
+                raise TrainingError(
+                    "the model was trained with edge weights, but the data lacks a finite one for "
+                    "each edge"
+                )
+            weight = torch.empty(0) if examples.edge_weight is None else examples.edge_weight
+            parts.append(weight.float().view(-1, 1))
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
     def for_edges(self, examples: Examples) -> Tensor:
@@ -115,10 +126,24 @@ class EdgeEncoder:
         return of_groups(2 * target + is_as_written, 2 * nodes).view(nodes, -1)
 
 
-def has_edge_features(examples: Examples) -> bool:
-    """Whether `edge_attr` or `edge_type` tells any two edges apart."""
-    given = (examples.edge_attr, examples.edge_type)
-    return any(values is not None and bool((values != values[:1]).any()) for values in given)
+def has_edge_features(examples: Examples, with_weights: bool) -> bool:
+    """Whether anything tells two edges apart."""
+    if _differ(examples.edge_attr) or _differ(examples.edge_type):
+        return True
+    return with_weights and weights_differ(examples)
+
+
+def weights_differ(examples: Examples) -> bool:
+    return _has_weights(examples) and _differ(examples.edge_weight)
+
+
+def _has_weights(examples: Examples) -> bool:
+    weight, shape = examples.edge_weight, examples.edge_index.shape[1:]
+    return weight is not None and weight.shape == shape and bool(weight.float().isfinite().all())
+
+
+def _differ(values: Tensor | None) -> bool:
+    return values is not None and bool((values != values[:1]).any())
 
 
 def _scale_of(values: Tensor) -> Tensor:

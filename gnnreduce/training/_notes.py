@@ -9,6 +9,7 @@ from torch import Tensor
 from gnnreduce.datasets._request import counted, quoted
 from gnnreduce.training._candidates import Field
 from gnnreduce.training._choice import Choice
+from gnnreduce.training._edge_features import weights_differ
 from gnnreduce.training._feeds.examples import DEGREE_FEATURES
 from gnnreduce.training._plan import is_too_large_for_structure
 from gnnreduce.training._settings import PROPAGATION, WEIGHTED_MODELS
@@ -52,14 +53,9 @@ def on_the_data(field: Field, splits: list[Tensor]) -> list[str]:
         notes.append("the graph is large, so its structure is not tried (see --structure)")
     if request.model is not None and request.effort != "normal":
         notes.append("a named model is trained as it is, so --effort has no effect")
-    weight = examples.edge_weight
-    if (
-        weight is not None
-        and not settings.weighted
-        and weight.numel()
-        and weight.min() != weight.max()
-    ):
-        usable = (settings.conv or settings.model) in WEIGHTED_MODELS or request.model is None
+    are_features = field.edge_encoder is not None and field.edge_encoder.has_weight
+    if not settings.weighted and not are_features and weights_differ(examples):
+        usable = settings.model in (*WEIGHTED_MODELS, PROPAGATION)
         notes.append("the edge weights are not used" + " (see --weighted)" * usable)
     if examples.task == "classify":
         trained, scored = (examples.y[part] for part in (splits[0] == 0, splits[0] > 0))

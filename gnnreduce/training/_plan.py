@@ -43,6 +43,11 @@ class TrainingRequest(NamedTuple):
     trained_on: int
 
     @property
+    def weights_are_features(self) -> bool:
+        """A column named `value` is read as the weights, but may be an amount like any other."""
+        return self.model in (None, "residual") and not self.overrides["weighted"]
+
+    @property
     def needs_structure(self) -> bool:
         """Candidates without the structure then only serve for other graphs."""
         if self.examples.x is not None or self.structure is not None:
@@ -81,10 +86,13 @@ _FOR_NODES = (
     _residual(1, "sage", 12, 32, dropout=0.1),
     _residual(1, "gcn", 4, 64),
     _Recipe("appnp", 1, _NO_EDGE_FEATURES),
+    _Recipe("gin", 1),
     _Recipe("sage", 1, _NO_EDGE_FEATURES),
     _Recipe("gcn", 1, _NO_EDGE_FEATURES, "both"),
     _residual(1, "sage", 2, 64, norm="layer", dropout=0.5, inputs="both"),
     _residual(1, "gat", 3, 32),
+    _residual(1, "gcn", 8, 32, dropout=0.2),
+    _Recipe("gcn", 1, {"hidden": 64, "dropout": 0.8, **_NO_EDGE_FEATURES}),
     _residual(2, "sage", 16, 64, dropout=0.1),
     _residual(2, "gcn", 12, 64, dropout=0.15),
     _residual(2, "gcn", 4, 256, dropout=0.7),
@@ -97,7 +105,6 @@ _FOR_NODES = (
     _Recipe("gcn2", 2, {"layers": 16}),
     _Recipe("gat", 2),
     _Recipe("sgc", 2),
-    _Recipe("gin", 2),
 )
 _FOR_GRAPHS = (
     _residual(0, "sage", 3, 64),

@@ -10,7 +10,7 @@ from gnnreduce.training._settings import PROPAGATION
 from gnnreduce.training._tasks.regression import rounded
 from gnnreduce.training._tasks.scores import SCORES, deviation
 
-_LISTED_CLASSES = 50
+_LISTED_CLASSES, _WIDEST_NAME = 50, 40
 _TITLES = {
     "balanced_accuracy": "test balanced",
     "auc": "test AUC",
@@ -75,11 +75,12 @@ def _scores(result: Result) -> dict[str, str]:
 
 def _classes(per_class: dict[str, dict[str, Any]]) -> list[str]:
     largest = sorted(per_class, key=lambda name: -per_class[name]["support"])[:_LISTED_CLASSES]
-    lines = [f"{'class':<16}precision  recall  tested"]
+    width = min(max(15, *(len(repr(name)) for name in largest)), _WIDEST_NAME)
+    lines = [f"{'class':<{width}} precision  recall  tested"]
     for name in filter(set(largest).__contains__, per_class):
         precision, recall, support = per_class[name].values()
         shares = ["-" if share is None else f"{share:.1%}" for share in (precision, recall)]
-        lines.append(f"{name!r:<15} {shares[0]:>9} {shares[1]:>7} {support:>7,}")
+        lines.append(f"{name!r:<{width}} {shares[0]:>9} {shares[1]:>7} {support:>7,}")
     if rest := len(per_class) - len(largest):
         lines.append(f"and {rest:,} more (see --json)")
     return lines
@@ -92,9 +93,9 @@ def describe(result: Result) -> str:
     members = result.classifier.members
     model = "; ".join(map(_model, members))
     model = f"the average of {model}" if len(members) > 1 else model
-    structure = ", with the structure" * result.classifier.uses_structure
+    structure = ", with the structure" if len(members) == 1 else "; the structure is used"
     head = {
-        "model": model + structure,
+        "model": model + structure * result.classifier.uses_structure,
         "batches": _batches(settings),
         "epochs": f"{epochs} at {1000 * result.epoch_seconds:,.1f} ms; kept epoch {kept}"
         + " (means)" * (len(runs) > 1),

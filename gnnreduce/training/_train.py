@@ -137,10 +137,10 @@ def train(
             if model is None:
                 structure = began.get("structure") if structure is None else structure
                 request = request._replace(model=began["model"], structure=structure)
-        request = request._replace(
-            overrides={**overrides, "balanced": began["balanced"]},
-            has_edge_features=began.get("uses edge features", True) and has_edge_features(examples),
-        )
+        request = request._replace(overrides={**overrides, "balanced": began["balanced"]})
+        if began.get("uses edge features", True):
+            found = has_edge_features(examples, request.weights_are_features)
+            request = request._replace(has_edge_features=found)
         candidates = plan_for(request)
         if file is not None:
             options = {"seed": seed, "runs": runs, "folds": folds, "splits": torch.stack(splits)}

@@ -37,7 +37,7 @@ def test_the_statistics_are_those_of_a_group_by(nodes, edges, kind):
         columns += [np.log1p(rows.size()), np.log1p(rows.flag.sum()), rows.flag.mean()]
         columns += [rows.a.mean(), rows.a.std(ddof=0), rows.a.min(), rows.a.max()]
     expected = np.stack([column.reindex(range(nodes), fill_value=0) for column in columns], 1)
-    found = EdgeEncoder.fit(examples)._statistics(examples)
+    found = EdgeEncoder.fit(examples, False)._statistics(examples)
     np.testing.assert_allclose(found, expected.astype(float), atol=2e-3)
 
 
@@ -52,7 +52,7 @@ def test_a_label_that_shows_only_in_what_a_node_sends_is_found(model, payments, 
     pd.testing.assert_frame_equal(loaded.predict(load(tmp_path / "graph")), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("column", ["amount", "channel", "hour"])
+@pytest.mark.parametrize("column", ["amount", "value", "channel", "hour"])
 @pytest.mark.parametrize("directed", [False, True])
 def test_each_kind_of_column_of_a_file_is_used(column, directed, tmp_path):
     random = np.random.default_rng(0)
@@ -60,6 +60,7 @@ def test_each_kind_of_column_of_a_file_is_used(column, directed, tmp_path):
     is_odd = (source % 2 == 1) & (random.random(3000) < 0.7)
     usual = {"amount": random.lognormal(3, 1, 3000), "channel": "card", "hour": 8 + target % 12}
     odd = {"amount": usual["amount"] * 30, "channel": "wire", "hour": 3}
+    usual["value"], odd["value"] = usual["amount"], odd["amount"]  # It is read as the weights.
     table = pd.DataFrame({"source": source, "target": target, **usual})
     table.assign(**{column: np.where(is_odd, odd[column], usual[column])}).to_csv(
         tmp_path / "edges.csv", index=False
@@ -104,6 +105,11 @@ def test_later_data_needs_the_edge_features_only_if_the_model_uses_them(payments
     payments.edge_attr = None
     assert len(blind.predict(payments)) == 400
     with pytest.raises(TrainingError, match=r"trained on 2 edge features, but .* has 0"):
+        using.predict(payments)
+    payments.edge_weight = torch.rand(3200)
+    using = train(payments, "residual", epochs=1).classifier
+    payments.edge_weight = None
+    with pytest.raises(TrainingError, match="trained with edge weights, but the data lacks"):
         using.predict(payments)
 
 

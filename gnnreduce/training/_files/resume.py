@@ -70,6 +70,9 @@ class StateFile:
             words = examples.is_bag_of_words
             settings = choose_settings("gcn", examples.collection, words, examples.task, common)
         is_open = request.model is None and not request.needs_structure
+        uses_weights = settings.weighted or (
+            request.has_edge_features and request.weights_are_features
+        )
         is_float64 = examples.y.dtype == torch.float64
         given = {
             **asdict(settings),
@@ -79,7 +82,7 @@ class StateFile:
             "edges": examples.edge_index,
             "features": examples.x,
             "labels": examples.y.float() if is_float64 else examples.y,
-            "edge weights": examples.edge_weight if settings.weighted else None,
+            "edge weights": examples.edge_weight if uses_weights else None,
             "calibrated": state is None or state["identity"]["calibrated"],
             "uses edge features": request.has_edge_features,
         }
