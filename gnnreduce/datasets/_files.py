@@ -29,7 +29,16 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
 
 
 class DatasetError(ValueError):
-    """A dataset cannot be read. The message names the file and the cause."""
+    """A dataset cannot be read or stored. It is a `ValueError` that names the file and the cause.
+
+    Example:
+        >>> from gnnreduce.datasets import load
+        >>> try:
+        ...     load("karate", decimal=";")
+        ... except DatasetError as error:
+        ...     print(error)
+        --decimal must be '.' or ',', got ';'
+    """
 
 
 def memory_budget() -> int:

@@ -47,15 +47,27 @@ def block_model(
     signal: float = 1.0,
     seed: int = 0,
 ) -> Data:
-    """An undirected stochastic block model with equal blocks, which are the classes.
+    """Draws a labelled, undirected stochastic block model. Its equal blocks are the classes.
 
-    A share `homophily` of the edges stay inside a block. Features are unit Gaussian noise
-    around a class centre at distance `signal` from the origin. Repeated edges are merged and
-    self-loops dropped, so the mean degree is slightly below `degree`.
+    Args:
+        num_nodes: The number of nodes, `N`.
+        num_classes: The number of blocks, from 2 to `N`.
+        degree: The mean degree that is drawn. Repeated edges are merged and self-loops dropped,
+            so the graph's is slightly lower. With 0 there are no edges.
+        homophily: The share of the edges that stay inside a block.
+        num_features: The number of features, `F`. With 0, `x` is `None`.
+        signal: The distance of each class's centre from the origin. A node's features are that
+            centre plus unit Gaussian noise.
+        seed: Seeds the graph, the features and the split.
 
-    >>> data = block_model(100, 4, seed=1)
-    >>> data.x.shape, data.y.bincount().tolist()
-    (torch.Size([100, 16]), [25, 25, 25, 25])
+    Returns:
+        A `Data` as from `load`, with `edge_index` `[2, E]`, `x` `[N, F]`, `y` `[N]` and the masks
+        of a 60/20/20 split.
+
+    Example:
+        >>> data = block_model(100, 4, seed=1)
+        >>> data.x.shape, data.y.bincount().tolist()
+        (torch.Size([100, 16]), [25, 25, 25, 25])
     """
     num_nodes = _integer("num_nodes", num_nodes, 2)
     num_classes = _integer("num_classes", num_classes, 2, num_nodes)
@@ -87,13 +99,23 @@ def block_model(
 def power_law(
     num_nodes: int, num_edges: int, *, exponent: float = 0.6, directed: bool = False, seed: int = 0
 ) -> Data:
-    """A graph with hubs, and neither features nor labels.
+    """Draws a graph with hubs, which has neither features nor labels.
 
-    Both ends of each edge are drawn with probability proportional to `rank ** -exponent`, and
-    the ranks are shuffled. Repeated edges are merged, so there are at most `num_edges`.
+    Args:
+        num_nodes: The number of nodes.
+        num_edges: How many edges to draw, which may be 0. Repeated ones are merged.
+        exponent: Each end of an edge is drawn with a probability proportional to
+            `rank ** -exponent`, where the nodes' ranks are shuffled. 0 gives no hubs.
+        directed: Whether edges point one way. Otherwise each is listed in both directions.
+        seed: Seeds the graph.
 
-    >>> power_law(1000, 5000).num_nodes
-    1000
+    Returns:
+        A `Data` as from `load`, with `edge_index` `[2, E]`.
+
+    Example:
+        >>> data = power_law(1000, 5000, directed=True)
+        >>> data.num_nodes, data.num_edges <= 5000
+        (1000, True)
     """
     num_nodes = _integer("num_nodes", num_nodes, 1)
     num_edges = _integer("num_edges", num_edges, 0)

@@ -51,33 +51,50 @@ def load(
     """Reads a graph, or a collection of graphs, from a known name, a file or a folder.
 
     Whatever is guessed, merged or left out is listed in the result's `notes` and logged as a
-    warning. What cannot be read, or is ambiguous, raises `DatasetError`. A folder that `store`
-    wrote is mapped into memory, not read.
+    warning. A column is given by its name, or by its position from 1. An argument that is left at
+    `None` is found from the files.
 
     Args:
+        name_or_path: A name such as `karate` or `cora`, an edge list or another graph file, or a
+            folder. A folder that `store` wrote is mapped into memory, not read.
         root: A folder that holds the files of a named dataset. It is never written to.
-        nodes: A table with one row per node: its id, features, label and split. For many
-            graphs in one edge list, it may have one row per graph. Each kind of node may have a
-            table of its own, given as a list.
-        label, id, split: Those columns of the node table, by name or by position from 1.
-            Where the file itself has several published splits, `split` numbers them from 0.
-        directed: Overrides the format. Edge lists are undirected by default.
-        source, target, weight: Those columns of the edge list.
-        sep, decimal: The separator and the decimal mark of text files.
+        nodes: A table with one row per node: its id, features, label and split. For many graphs
+            in one edge list, it may have one row per graph. Each kind of node may have a table of
+            its own, given as a list.
+        label: The column with the classes or numbers to learn.
+        id: The column of the node table that the edges refer to.
+        directed: Whether edges point one way. Edge lists are undirected by default.
+        source: The column of the edge list with the node that each edge leaves.
+        target: The column with the node that it enters. It goes together with `source`.
+        weight: The column of the edge list with the weights.
+        sep: The separator of text files: one character, `tab` or `space`.
         header: Whether the edge list starts with a header.
+        decimal: The decimal mark of text files, `.` or `,`.
+        split: The column of the node table that says `train`, `val` or `test`. Where the file has
+            several published splits, it is the number of one, from 0.
         ignore: Columns of the nodes or of the edges to leave out of the features.
-        missing: The words that mean "no value", in place of NA, null, ? and the like.
+        missing: The words that mean "no value", in place of `NA`, `null`, `?` and the like.
         seed: Seeds the 60/20/20 split that is drawn when the data has none.
         encoding: A classifier's `encoding`, to get the features that it was trained on.
         charset: The character set of text files that have no byte-order mark.
         bipartite: Whether sources and targets are different nodes, even where their ids are equal.
-        graph: The column of the edge list that tells many graphs apart, or "" for none.
-        task: "classify" or "regress". By default, fractions and integers that seldom repeat mean
+        graph: The column of the edge list that tells many graphs apart, or `""` for none.
+        task: `classify` or `regress`. By default, fractions and integers that seldom repeat mean
             regression.
 
-    >>> data = load("karate")
-    >>> data.num_nodes, data.num_edges, data.class_names
-    (34, 156, ['Mr. Hi', 'Officer'])
+    Returns:
+        A PyG `Data` with `edge_index` `[2, E]` and `node_ids`. As far as the files have them, it
+        also has `x` `[N, F]`, `edge_attr` `[E, D]`, `edge_weight` `[E]`, `y` `[N]`, `class_names`
+        and the masks `train_mask`, `val_mask` and `test_mask` `[N]`. Without features, `x` is
+        `None`. A collection is a list of `Data`, with `graph_ids` and `class_names` on the list.
+
+    Raises:
+        DatasetError: A file is missing, empty, broken or ambiguous, or an argument is wrong.
+
+    Example:
+        >>> data = load("karate")
+        >>> data.num_nodes, data.num_edges, data.class_names
+        (34, 156, ['Mr. Hi', 'Officer'])
     """
     tables: list[Any] = (
         [*nodes] if isinstance(nodes, list | tuple) else [] if nodes is None else [nodes]

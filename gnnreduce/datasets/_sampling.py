@@ -33,32 +33,37 @@ _LARGEST = 2**63 - 1
 class NeighborLoader:
     """Yields the sampled neighbourhoods of batches of nodes, as PyG's `NeighborLoader` does.
 
-    A batch is a `Data` whose first `batch_size` rows are the input nodes. It holds the sampled
-    rows of every node and edge attribute, their positions in `data` as `n_id` and `e_id`, and
-    `input_id`, `num_sampled_nodes` and `num_sampled_edges`. Its edges are sorted by target.
-    `adj_t` and other matrices over pairs of nodes are cut down and renumbered with it. Where the
-    shape of an attribute does not say what it belongs to, its name must.
-
     Args:
-        data: A graph, with an `edge_index` or an `adj_t`. An `edge_index` that is sorted by
-            target is not copied.
+        data: A graph, with an `edge_index` `[2, E]` or an `adj_t`. An `edge_index` that is sorted
+            by target is not copied. Where an attribute's shape does not say whether it belongs to
+            the nodes or to the edges, its name must.
         num_neighbors: For each hop, how many incoming edges to draw for each node; -1 takes all.
-        input_nodes: The nodes to make batches of, as ids or as a mask. By default, all.
+        input_nodes: The nodes to make batches of, as ids `[M]` or as a mask `[N]`. By default it
+            is all of them. With none, there are no batches.
+        batch_size: The number of input nodes in a batch.
+        shuffle: Takes the input nodes in a new order in each epoch.
         replace: Draws with replacement, so a node with any edge gets exactly the number asked.
         drop_last: Leaves out a last batch that is smaller than the others.
         seed: Fixes the batches of all epochs. By default they follow `torch.manual_seed`.
         disjoint: Gives each input node rows of its own, and `batch` says whose each row is.
         time_attr: The name of the nodes' or the edges' times. Nothing is then drawn that is later
             than its input node, and batches are disjoint and hold `seed_time`.
-        input_time: The time of each input node; by default, its own in `time_attr`.
+        input_time: The time of each input node, `[M]`. By default it is its own in `time_attr`.
         temporal_strategy: `"uniform"`, or `"last"` for the latest edges.
         weight_attr: The name of the edges' weights, in proportion to which they are drawn.
         num_workers: Threads that make batches ahead. The batches are the same for any number.
 
-    >>> from gnnreduce.datasets import load
-    >>> batch = next(iter(NeighborLoader(load("karate"), [3], batch_size=2, seed=0)))
-    >>> batch.n_id[: batch.batch_size].tolist(), batch.edge_index[1].tolist()
-    ([0, 1], [0, 0, 0, 1, 1, 1])
+    Yields:
+        A `Data` whose first `batch_size` rows are the input nodes, and whose edges are sorted by
+        target. It holds the sampled rows of every node and edge attribute, their positions in
+        `data` as `n_id` and `e_id`, and `input_id`, `num_sampled_nodes` and `num_sampled_edges`.
+        `adj_t` and other matrices over pairs of nodes are cut down and renumbered with it.
+
+    Example:
+        >>> from gnnreduce.datasets import load
+        >>> batch = next(iter(NeighborLoader(load("karate"), [3], batch_size=2, seed=0)))
+        >>> batch.n_id[: batch.batch_size].tolist(), batch.edge_index[1].tolist()
+        ([0, 1], [0, 0, 0, 1, 1, 1])
     """
 
     _disjoint, _strategy, _workers = False, "uniform", 0

@@ -40,9 +40,25 @@ _FEW_KNOWN = 0.1
 
 @dataclass(frozen=True)
 class Classifier:
-    """Comes from `train(...).classifier` or `Classifier.load`. It may also regress.
+    """A trained model, or an average of several, that predicts classes or numbers on new data.
 
-    Load data for it with `load(..., encoding=classifier.encoding, directed=classifier.directed)`.
+    It comes from `train(...).classifier` or from `Classifier.load`. Read files for it with
+    `load(..., encoding=classifier.encoding, directed=classifier.directed)`.
+
+    Attributes:
+        class_names: The name of each class. The list is empty for a regression.
+        encoding: How the cells of the training files became features, or `None` if the data did
+            not come from `load`.
+        directed: Whether the training graph was directed.
+
+    Example:
+        >>> from gnnreduce.datasets import block_model
+        >>> from gnnreduce.training import train
+        >>> classifier = train(block_model(100), "gcn", epochs=5).classifier
+        >>> classifier.task, classifier.class_names, classifier.uses_structure
+        ('classify', ['0', '1', '2', '3'], False)
+        >>> classifier.settings["model"], len(classifier.members)
+        ('gcn', 1)
     """
 
     class_names: list[str]
@@ -110,24 +126,50 @@ class Classifier:
     def predict(
         self, data: Data | Sequence[Data], *, device: str | torch.device = "cpu"
     ) -> pd.DataFrame:
-        """One row per node or graph: its id, its prediction, its label if known, and so on.
+        """Predicts a class or a number for each node, or for each graph of a collection.
 
         A stored graph, or any graph after sampled training, is evaluated layer by layer.
+
+        Args:
+            data: One graph or a sequence of graphs, as in training, with the same columns in `x`
+                `[N, F]` and, if the model uses it, in `edge_attr` `[E, D]`. It needs no labels.
+            device: Where to run the model.
+
+        Returns:
+            A DataFrame with a row for each node or graph, and the columns `id`, `prediction` and
+            `label`, which is empty where none is known. For classes it also has `confidence` and,
+            if there are at most 50, each one's probability as `p_CLASS`.
+
+        Example:
+            >>> from gnnreduce.datasets import block_model
+            >>> from gnnreduce.training import train
+            >>> classifier = train(block_model(100, 2), "gcn", epochs=5).classifier
+            >>> table = classifier.predict(block_model(30, 2))
+            >>> len(table), list(table.columns)
+            (30, ['id', 'prediction', 'confidence', 'label', 'p_0', 'p_1'])
         """
         return self._predict_and_embed(data, device, embeds=False)[0]
 
     def embed(
         self, data: Data | Sequence[Data], *, device: str | torch.device = "cpu"
     ) -> pd.DataFrame:
-        """The last hidden layer, with a row for each node or graph and the ids as its index.
+        """Gives the model's last hidden layer for each node, or for each graph of a collection.
 
-        The layers of averaged models stand side by side.
+        Args:
+            data: One graph or a sequence of graphs, as in training, with the same columns in `x`
+                `[N, F]` and, if the model uses it, in `edge_attr` `[E, D]`. It needs no labels.
+            device: Where to run the model.
 
-        >>> from gnnreduce.datasets import block_model
-        >>> from gnnreduce.training import train
-        >>> data = block_model(100)
-        >>> train(data, "residual", hidden=8, epochs=2).classifier.embed(data).shape
-        (100, 8)
+        Returns:
+            A DataFrame with a row for each node or graph, the ids as its index, and the columns
+            `h0`, `h1` and so on. The layers of averaged models stand side by side.
+
+        Example:
+            >>> from gnnreduce.datasets import block_model
+            >>> from gnnreduce.training import train
+            >>> data = block_model(100)
+            >>> train(data, "residual", hidden=8, epochs=2).classifier.embed(data).shape
+            (100, 8)
         """
         return self._predict_and_embed(data, device, embeds=True)[1]
 
@@ -203,7 +245,20 @@ class Classifier:
             )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a checkpoint. A file that is already there is replaced whole or not at all."""
+        """Writes a checkpoint that `Classifier.load` and `gnnreduce predict` read.
+
+        Args:
+            path: The file to write. One that is already there is replaced whole or not at all.
+
+        Example:
+            >>> import tempfile
+            >>> from gnnreduce.datasets import block_model
+            >>> from gnnreduce.training import train
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     train(block_model(100), "gcn", epochs=5).classifier.save(f"{folder}/model.pt")
+            ...     os.listdir(folder)
+            ['model.pt']
+        """
         content: dict[str, Any] = {
             "format": f"gnnreduce {KIND}",
             "version": VERSION,
@@ -241,7 +296,26 @@ class Classifier:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Classifier":
-        """Reads a checkpoint, without running any code that it names."""
+        """Reads a checkpoint of this or an earlier version, without running any pickled code.
+
+        Args:
+            path: A file from `save` or from `gnnreduce train --save`.
+
+        Returns:
+            The classifier, on the CPU.
+
+        Raises:
+            TrainingError: The file is damaged, is no checkpoint or is from a later version.
+
+        Example:
+            >>> import tempfile
+            >>> from gnnreduce.datasets import block_model
+            >>> from gnnreduce.training import train
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     train(block_model(100), "gcn", epochs=5).classifier.save(f"{folder}/model.pt")
+            ...     Classifier.load(f"{folder}/model.pt").settings["model"]
+            'gcn'
+        """
         content = read_saved(Path(path).expanduser(), KIND, VERSION)
         try:
             content = _migrated(content)

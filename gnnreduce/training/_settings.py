@@ -26,7 +26,17 @@ _INTEGER_RANGES = {
 
 
 class TrainingError(ValueError):
-    """The data, the settings or a checkpoint do not allow what was asked."""
+    """The data, the settings or a checkpoint do not allow what was asked. It is a `ValueError`.
+
+    Example:
+        >>> from gnnreduce.datasets import block_model
+        >>> from gnnreduce.training import train
+        >>> try:
+        ...     train(block_model(100), runs=0)
+        ... except TrainingError as error:
+        ...     print(error)
+        runs must be an integer, 1 or more, got 0
+    """
 
 
 @dataclass(frozen=True)

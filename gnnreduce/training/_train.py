@@ -64,36 +64,61 @@ def train(
     """Learns a class or a number for each node of a graph, or for each graph of a collection.
 
     Each run keeps the epoch that is best on the validation set, and is then scored on the test
-    set. Settings left at None follow the model and the kind of data. Ctrl-C raises
-    `TrainingInterrupted`, which carries the result so far.
+    set. A setting that is left at `None` follows the model and the kind of data. A setting that
+    you give applies to every candidate of a search.
 
     Args:
-        model: By default a search tries many, and the validation set decides.
-        task: `classify` or `regress`; by default, as the data was loaded.
+        data: One graph, with `edge_index` `[2, E]`, labels `y` `[N]` and, if it has them, `x`
+            `[N, F]`, `edge_attr` `[E, D]`, `edge_type` `[E]`, `edge_weight` `[E]` and the masks
+            `train_mask`, `val_mask` and `test_mask` `[N]`. Or a sequence of graphs with one label
+            each. A missing label is -1 among classes and NaN among numbers.
+        model: `residual`, `gcn`, `sage`, `gat`, `gatv2`, `gin`, `appnp`, `sgc`, `gcn2`, `pna`,
+            `mlp` or `label_propagation`. By default a search tries many, and the validation set
+            decides.
+        task: `classify` or `regress`. By default it is the task that the data was loaded with.
         effort: How much work the search may spend: `quick`, `normal` or `thorough`.
-        runs: How many times to train; run `i` starts from the seed `seed + i`.
-        folds: Cross-validates instead of using the data's split. Each fold is the test set
-            once, with the next fold as the validation set.
+        runs: How many times to train. Run `i` starts from the seed `seed + i`.
+        folds: Cross-validates on this many folds instead of using the data's split. Each fold is
+            the test set once, with the next fold as the validation set.
+        seed: Seeds the weights, the dropout and any split that has to be drawn.
+        device: Where to train, such as `cpu` or `cuda:1`.
+        epochs: The most epochs of a run.
+        patience: A run stops after this many epochs without a gain on the validation set.
+        hidden: The width of the hidden layers.
+        layers: The number of layers, or of propagation steps for `appnp` and `sgc`.
         conv: The residual model's convolution: `sage`, `gcn`, `gat` or `gine`.
-        norm: Its normalization: `batch`, `layer` or `none`. With either of the two and no
-            `model`, the search tries residual models alone.
+        norm: Its normalization: `batch`, `layer` or `none`. With `conv` or `norm` and no `model`,
+            the search tries only residual models.
+        dropout: The probability of dropping a hidden value.
+        lr: Adam's learning rate.
+        weight_decay: Adam's weight decay.
         batch_size: Graphs per step, for a collection. For one graph it is nodes per step, and
             turns on training on sampled neighbourhoods. Evaluation stays exact.
-        fanout: For each hop, how many neighbours to draw for a node; -1 takes all.
-        weighted: Uses `data.edge_weight`.
-        structure: Adds features from the edges, as is done anyway for data with no features. By
-            default they are tried if `model` is None, and taken for a clear gain.
+        fanout: For each hop of a sample, how many neighbours to draw for a node; -1 takes all.
+        weighted: Multiplies each message by its edge's `edge_weight`.
+        structure: `True` adds node features that are computed from the edges, and `False` forbids
+            them. By default data without features gets them, and a search takes them if they
+            clearly help.
         distributed: Trains together with the other processes that torchrun started, or with those
             of the default process group. They share each batch, or else each holds a part of the
             graph. All must make the same call, and all get the same result.
-        resume: A file that gets the state of training as it goes. If it exists, training
-            goes on from it, to the result that it would have reached without the break.
+        resume: A file that gets the state of training as it goes. If it exists, training goes on
+            from it, to the result that it would have reached without the break.
         progress: Shows a progress bar on stderr.
 
-    >>> from gnnreduce.datasets import block_model
-    >>> result = train(block_model(400), "sage", epochs=30)
-    >>> result.test_accuracy > 0.8, list(result.predictions.columns)
-    (True, ['id', 'prediction', 'confidence', 'label', 'split', 'p_0', 'p_1', 'p_2', 'p_3'])
+    Returns:
+        A `Result` with the scores, a prediction for every node or graph, and the classifier.
+
+    Raises:
+        TrainingError: The data or a setting is wrong. That includes data with no labels, or with
+            too few to fill a training, a validation and a test set.
+        TrainingInterrupted: Ctrl-C was pressed. It carries the result so far.
+
+    Example:
+        >>> from gnnreduce.datasets import block_model
+        >>> result = train(block_model(400), "sage", epochs=30)
+        >>> result.test_accuracy > 0.8, list(result.predictions.columns)
+        (True, ['id', 'prediction', 'confidence', 'label', 'split', 'p_0', 'p_1', 'p_2', 'p_3'])
     """
     runs, folds, seed = map(as_builtin, (runs, folds, seed))
     check_integer("runs", runs, 1)

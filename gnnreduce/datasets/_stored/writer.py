@@ -47,14 +47,25 @@ _DESCRIPTION = (*NAME_LISTS, "directed", "encoding", "origin", "notes")
 def store(data: Data, folder: str | os.PathLike[str], *, parts: int = 1) -> None:
     """Writes a graph to a new folder, from which `load` maps it without reading it into memory.
 
-    The folder gets every tensor that has a row for each node or edge, and the node ids, class names
-    and encoding; a warning names whatever is left out. The edges are sorted by target. The tensors
-    of `data` may be mapped themselves: with one part, the memory needed grows with the nodes and
-    not with the edges.
+    The folder gets every dense tensor that has a row for each node or edge, and the node ids, class
+    names and encoding. A warning names whatever is left out. The edges are sorted by target.
 
     Args:
+        data: One graph, with an `edge_index` `[2, E]` or an `adj_t`. Its tensors may be mapped
+            themselves: with one part, the memory needed grows with the nodes, not with the edges.
+        folder: A new or an empty folder. It gets its name only when it is complete.
         parts: Cuts the graph with METIS for this many processes, and renumbers the nodes so that
             each part's rows lie together. `node_ids` tells which node is where.
+
+    Raises:
+        DatasetError: `data` is not one valid graph, or the folder is in use or cannot be written.
+
+    Example:
+        >>> from gnnreduce.datasets import load
+        >>> with tempfile.TemporaryDirectory() as parent:
+        ...     store(load("karate"), f"{parent}/graph")
+        ...     load(f"{parent}/graph").num_edges
+        156
     """
     given, data = data, with_edge_index(data)
     if not isinstance(data, Data) or data.edge_index is None:

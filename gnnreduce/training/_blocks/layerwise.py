@@ -35,22 +35,26 @@ _PROBED_EDGES = 16
 
 
 class Layerwise:
-    """Evaluates a model exactly, each layer on about a million edges at a time.
+    """Evaluates a model exactly on a large graph, each layer on about a million edges at a time.
 
-    The memory needed grows with the nodes and not with the edges, which are read where they lie if
-    they are sorted by target. A layer is first tried on a small graph, whole and in blocks, and
-    `TrainingError` names it if the two results differ.
+    The memory needed grows with the nodes and not with the edges, which are not copied if they
+    are sorted by target.
+
+    Args:
+        data: A graph with an `edge_index` `[2, E]`.
+        device: Where the layers run.
 
     Attributes:
         graph: What to give the model's layers in place of `edge_index`.
 
-    >>> from gnnreduce.datasets import block_model
-    >>> from gnnreduce.layers import GCNConv
-    >>> data, model = block_model(100), GCNConv(16, 4)
-    >>> whole = Layerwise(data)
-    >>> out = whole.run(model, data.x, whole.graph)
-    >>> torch.allclose(out, model(data.x, data.edge_index), atol=1e-6)
-    True
+    Example:
+        >>> from gnnreduce.datasets import block_model
+        >>> from gnnreduce.layers import GCNConv
+        >>> data, model = block_model(100), GCNConv(16, 4)
+        >>> whole = Layerwise(data)
+        >>> out = whole.run(model, data.x, whole.graph)
+        >>> torch.allclose(out, model(data.x, data.edge_index), atol=1e-6)
+        True
     """
 
     def __init__(self, data: Data, *, device: str | torch.device = "cpu") -> None:
@@ -62,7 +66,29 @@ class Layerwise:
         self.graph: Any = Stretches(incoming, find_device(device), 0, 1)
 
     def run(self, model: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        """`model(*args, **kwargs)`, without gradients. Call `model.eval()` first, as usual."""
+        """Calls a model without gradients, and runs each of its layers block by block.
+
+        Args:
+            model: A module with message-passing layers. Call `model.eval()` first, as usual.
+            *args: The model's arguments, with `graph` in place of `edge_index`. Features have a
+                row for each node, `[N, F]`, and edge values a row for each edge.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            What `model(*args, **kwargs)` would return on the whole graph.
+
+        Raises:
+            TrainingError: A layer gives another result in blocks than whole, when it is first
+                tried on a small graph. The message names the layer.
+
+        Example:
+            >>> from gnnreduce.datasets import block_model
+            >>> from gnnreduce.layers import GCNConv
+            >>> data = block_model(100)
+            >>> whole = Layerwise(data)
+            >>> whole.run(GCNConv(16, 4).eval(), data.x, whole.graph).shape
+            torch.Size([100, 4])
+        """
         with torch.no_grad(), replacing_forward(model, MessagePassing, self._forward):
             return model(*args, **kwargs)
 

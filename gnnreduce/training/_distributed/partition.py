@@ -30,15 +30,29 @@ _MOST_SETUPS = 16
 
 
 class Partition:
-    """The nodes that this process owns in full-graph training, and their incoming edges.
+    """The nodes that this process owns in distributed training, and their incoming edges.
 
     Every process of the default group must build one from the same graph, and then make the same
     calls. If the graph was stored in a multiple of as many parts as there are processes, only this
     process's edges are read. Otherwise the first process cuts it with METIS.
 
+    Args:
+        data: The whole graph, with an `edge_index` `[2, E]`.
+        device: Where this process runs the model.
+
     Attributes:
-        nodes: The ids of the nodes, ascending. The model takes and gives a row for each.
+        nodes: The ids of this process's nodes, `[n]`, ascending.
         graph: What to give the model's layers in place of `edge_index`.
+
+    Example:
+        A group of one process owns everything. Under torchrun, pass only `"gloo"`.
+
+        >>> from gnnreduce.datasets import load
+        >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        >>> part = Partition(load("karate"))
+        >>> len(part.nodes), len(part.edges)
+        (34, 156)
+        >>> dist.destroy_process_group()
     """
 
     def __init__(self, data: Data, *, device: str | torch.device = "cpu") -> None:
@@ -63,10 +77,33 @@ class Partition:
         return torch.arange(edges.start, edges.stop) if isinstance(edges, slice) else edges
 
     def run(self, model: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        """`model(*args, **kwargs)`, with layers and batch normalisation over the whole graph.
+        """Calls a model on this process's nodes, as a part of the whole graph.
 
-        A new or changed model is first tried on a small graph, whole and in parts. If the two
-        results differ, every process raises a `TrainingError` that names the module.
+        Each layer fetches the rows of neighbours that other processes own, and batch normalisation
+        takes its statistics over all processes.
+
+        Args:
+            model: A module that returns a row for each node, or its `DistributedDataParallel`.
+            *args: The model's arguments, with `graph` in place of `edge_index`. Features have a
+                row for each of `nodes`, `[n, F]`, and edge values a row for each of `edges`.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            The rows of `nodes` in what the model would return on the whole graph, with gradients.
+
+        Raises:
+            TrainingError: In every process, if a new or changed model gives another result in parts
+                than whole, when it is first tried on a small graph. The message names the module.
+
+        Example:
+            >>> from gnnreduce.datasets import block_model
+            >>> from gnnreduce.layers import GCNConv
+            >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+            >>> data = block_model(100)
+            >>> part = Partition(data)
+            >>> part.run(GCNConv(16, 4), data.x[part.nodes], part.graph).shape
+            torch.Size([100, 4])
+            >>> dist.destroy_process_group()
         """
         inner, part, fault = _unwrapped(model), self.graph, None
         passed, setup = self._passed.setdefault(inner, set()), _setup(inner, args, kwargs)

@@ -88,7 +88,24 @@ def predictions_format(path: str | os.PathLike[str]) -> str:
 
 
 def write_predictions(predictions: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Writes predictions or embeddings as `.xlsx`, `.parquet`, `.tsv`, or else CSV."""
+    """Writes a table of predictions or embeddings, so that no text in it becomes a formula.
+
+    Args:
+        predictions: A table from `Result.predictions`, `Classifier.predict` or `Classifier.embed`.
+            An index named `id` becomes the first column. A table with no rows gives its header.
+        path: The file to write, as `.xlsx`, `.parquet` or `.tsv` if its name ends so, and else as
+            CSV. One that is already there is replaced whole or not at all.
+
+    Example:
+        >>> import tempfile
+        >>> table = pd.DataFrame({"id": ["ann", "=bob"], "prediction": [1.5, 2.0]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_predictions(table, f"{folder}/out.csv")
+        ...     print(Path(folder, "out.csv").read_text(), end="")
+        id,prediction
+        "ann",1.5
+        "'=bob",2.0
+    """
     if not isinstance(predictions, pd.DataFrame):
         raise TrainingError(f"predictions must be a DataFrame, got {type(predictions).__name__}")
     if predictions.index.name == "id":

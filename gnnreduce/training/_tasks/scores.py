@@ -17,9 +17,23 @@ SCORES = (
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One run, scored at its best epoch. `confusion[true, predicted]` counts the test set.
+    """The scores of one run, at its best epoch.
 
-    The scores of the other task are None.
+    It has the scores of a `Result` under the same names, from `val_score` and `test_accuracy` to
+    `test_r2`. Those of the other task are `None`.
+
+    Attributes:
+        best_epoch: The epoch that was kept, counted from 1.
+        epochs: How many epochs were trained.
+        confusion: Counts of the test set, `[classes, classes]`, with a row for each true class
+            and a column for each predicted one. A regression has `None`.
+
+    Example:
+        >>> from gnnreduce.datasets import block_model
+        >>> from gnnreduce.training import train
+        >>> (run,) = train(block_model(100), "gcn", epochs=5).runs
+        >>> run.epochs, run.confusion.sum(dim=1).tolist()
+        (5, [5, 5, 5, 5])
     """
 
     best_epoch: int
