@@ -55,7 +55,7 @@ def test_a_class_of_8_percent_is_given_8_percent_and_is_still_found(model):
     generator = torch.Generator().manual_seed(0)
     x, y = torch.randn(6000, 2, generator=generator), (torch.arange(6000) < 480).long()
     x[:, 0] += 1.5 * y
-    result = train(on_random_edges(x, y), model, effort="quick", epochs=40, hidden=8)
+    result = train(on_random_edges(x, y), model, effort="quick", epochs=40, hidden=8, layers=2)
     table = result.predictions
     truth = torch.sigmoid(1.5 * x[:, 0] - 1.5**2 / 2 + np.log(8 / 92)).numpy()  # By Bayes' rule.
     assert table.p_1.mean() == pytest.approx(0.08, abs=0.01)

@@ -72,10 +72,11 @@ def test_each_kind_of_column_of_a_file_is_used(column, directed, tmp_path):
 
 def test_a_relation_says_which_neighbour_counts():
     generator = torch.Generator().manual_seed(0)
-    x, ends = torch.randn(500, 1, generator=generator), torch.randint(500, (4, 500))
-    edge_index = torch.stack([ends.flatten(), torch.arange(500).repeat(4)])
+    x = torch.randn(1500, 1, generator=generator)
+    ends = torch.randint(1500, (4, 1500), generator=generator)
+    edge_index = torch.stack([ends.flatten(), torch.arange(1500).repeat(4)])
     data = Data(x, edge_index, y=(x[ends[0], 0] > 0).long())
-    data.edge_type = 7 * torch.arange(4).repeat_interleave(500)
+    data.edge_type = 7 * torch.arange(4).repeat_interleave(1500)
     options = {"epochs": 80, "hidden": 16, "layers": 1, "lr": 0.03}
     assert train(data, "residual", conv="gine", **options).test_accuracy > 0.88
     assert train(data, "residual", **options).test_accuracy < 0.8

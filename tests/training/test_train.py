@@ -177,13 +177,13 @@ def test_ctrl_c_before_any_model_is_a_plain_interrupt(blocks, interrupt):
     assert stop.type is KeyboardInterrupt
 
 
-@pytest.mark.parametrize("epoch", [3, 12])
+@pytest.mark.parametrize("epoch", [3, 24])
 def test_ctrl_c_amid_the_trials_keeps_the_best_candidate(epoch, noisy, interrupt):
     interrupt(epoch)
     with pytest.raises(TrainingInterrupted) as stop:
         train(noisy, epochs=12)
     result = stop.value.result
-    assert result.classifier.uses_structure == (epoch == 12)
+    assert result.classifier.uses_structure == (epoch == 24)
     assert list(result.baselines) == ["majority_class"] and "interrupted" in result.notes[-1]
 
 
