@@ -26,6 +26,8 @@ class Choice(NamedTuple):
     scores: dict[int, tuple[float, float]]
     # The mean error of the members' average.
     error: float = 0.0
+    # Whether the validation set could not tell most of the candidates apart.
+    is_tie: bool = False
 
 
 def choose(field: Field, fits: dict[int, Fit], most: int) -> Choice:
@@ -38,6 +40,7 @@ def choose(field: Field, fits: dict[int, Fit], most: int) -> Choice:
     task, y = first.task, first.feed.y[first.val].cpu()
     raw = {p: fits[p].feed.outputs(fits[p].best_model(), fits[p].val) for p in tried}
     calibrations = {p: task.calibration(outputs, y) for p, outputs in raw.items()}
+    ties: list[set[int]] = []
 
     def errors(members: list[int]) -> Tensor:
         if len(members) == 1:
@@ -45,8 +48,20 @@ def choose(field: Field, fits: dict[int, Fit], most: int) -> Choice:
         mean = task.average([calibrations[p](raw[p]) for p in members])
         return task.errors(mean, y, task.calibration_of_mean(mean, y))
 
+    def tied(pool: list[int]) -> list[int]:
+        """The first few in the plan of those that are level with the best, if most of them are.
+
+        The best has then won by luck, as the most flexible models do on a small validation set.
+        """
+        leads = {p: lead(-errors(pool[:1]), -errors([p])) for p in pool}
+        level = sorted(p for p, (gain, error) in leads.items() if gain <= _CLEAR * error)
+        return level[:most] if most > 1 and len(level) > max(len(pool) / 2, most) else []
+
     def grown(pool: list[int]) -> list[int]:
-        """Forward selection (Caruana et al., 2004), from the first of the pool."""
+        """With no tie, forward selection (Caruana et al., 2004) from the first of the pool."""
+        if members := tied(pool):
+            ties.append(set(members))
+            return members
         members = pool[:1]
         while len(members) < min(most, len(pool)):
             larger = [[*members, p] for p in pool[:_POOL] if p not in members]
@@ -75,4 +90,5 @@ def choose(field: Field, fits: dict[int, Fit], most: int) -> Choice:
         spare,
         {p: (fits[p].best_epoch.val_merit, float(errors([p]).mean())) for p in tried},
         float(errors(members).mean()),
+        set(members) in ties,
     )

@@ -115,6 +115,8 @@ def _reason(field: Field, kept: Choice, rival: int, checked: str, task: Task) ->
     error, has_structure = kept.scores[rival][1], field.candidates[rival].has_structure
     if field.request.needs_structure and not has_structure:
         return "--structure asks for the structure"
+    if kept.is_tie:
+        return f"{checked} cannot tell most of the candidates apart, so that may be luck"
     if task.by_loss and error >= kept.error:
         return (
             f"the choice goes by the loss, which is steadier on {checked}, and its loss is higher "

@@ -43,21 +43,32 @@ def test_the_structure_is_not_taken_for_a_gain_that_may_be_luck():
 
 
 @pytest.mark.parametrize(
-    ("error", "reason"),
-    [(0.1, "beyond luck, and 48 validation examples do not show"), (0.9, "0.900 against 0.500")],
+    ("error", "is_tie", "reason"),
+    [
+        (0.1, False, "beyond luck, and 48 validation examples do not show"),
+        (0.9, False, "0.900 against 0.500"),
+        (0.1, True, "48 validation examples cannot tell most of the candidates apart"),
+    ],
 )
 def test_a_candidate_that_scored_higher_and_was_not_chosen_is_given_a_reason(
-    error, reason, blocks, monkeypatch
+    error, is_tie, reason, blocks, monkeypatch
 ):
     def choose(field, fits, most):
         names = [field.name(position) for position in fits]
         plain, structural = names.index("mlp"), names.index("sage with the structure")
-        return Choice({plain: 1}, [], {plain: (0.5, 0.5), structural: (1.0, error)}, 0.5)
+        return Choice({plain: 1}, [], {plain: (0.5, 0.5), structural: (1.0, error)}, 0.5, is_tie)
 
     monkeypatch.setattr(_trainer, "choose", choose)
     notes = train(blocks, epochs=1, hidden=8).notes
     assert notes[1].startswith("sage with the structure scored higher (100.0%), but")
     assert reason in notes[1]
+
+
+def test_the_lucky_winner_of_a_tiny_validation_set_is_not_trusted():
+    """Ten validation nodes with random labels can rank nothing."""
+    data = block_model(50, 2, homophily=0.5, signal=0)
+    members = train(data, epochs=6, hidden=8, structure=False).classifier.members
+    assert [member["model"] for member in members] == ["residual", "sage", "gcn"]
 
 
 def test_a_bag_of_words_is_searched_like_any_other_data(words):
