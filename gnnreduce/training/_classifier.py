@@ -133,6 +133,7 @@ class Classifier:
         Args:
             data: One graph or a sequence of graphs, as in training, with the same columns in `x`
                 `[N, F]` and, if the model uses it, in `edge_attr` `[E, D]`. It needs no labels.
+                A graph may have no edges, but one with no nodes raises `TrainingError`.
             device: Where to run the model.
 
         Returns:
@@ -158,6 +159,7 @@ class Classifier:
         Args:
             data: One graph or a sequence of graphs, as in training, with the same columns in `x`
                 `[N, F]` and, if the model uses it, in `edge_attr` `[E, D]`. It needs no labels.
+                A graph may have no edges, but one with no nodes raises `TrainingError`.
             device: Where to run the model.
 
         Returns:
