@@ -1,6 +1,8 @@
 """Runs the tests that take a `device` on every backend that this machine can run."""
 
+import os
 import re
+import sys
 from contextlib import nullcontext
 from unittest import mock
 
@@ -14,6 +16,9 @@ from gnnreduce._backends import CPU, backend_for
 from gnnreduce._backends.composed.backend import COMPOSED
 from gnnreduce._backends.cpu import choice
 from gnnreduce._fusion import limits
+
+# The process groups of all tests and examples talk over the loopback interface alone.
+os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 
 # `composed` and `emulated` (the CUDA kernels, compiled for the host) take CPU tensors.
 STAND_INS = ["composed", "emulated"]

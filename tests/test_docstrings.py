@@ -17,6 +17,8 @@ PACKAGES = (
     "gnnreduce",
     "gnnreduce.layers",
     "gnnreduce.sparse",
+    "gnnreduce.datasets",
+    "gnnreduce.training",
     "gnnreduce.compat",
     "gnnreduce.compat.legacy",
 )
@@ -45,7 +47,7 @@ def with_members(name, value):
 def arguments_of(value):
     if inspect.isclass(value) and value.__init__ is not object.__init__:
         value = value.__init__
-    if isinstance(value, property) or value is torch.nn.Module.__init__:
+    if isinstance(value, property) or value in (torch.nn.Module.__init__, ValueError.__init__):
         return []
     names = inspect.signature(value).parameters
     return [name for name in names if name != "self" and not name.startswith("_")]

@@ -3,7 +3,6 @@
 import doctest
 import re
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
@@ -33,7 +32,6 @@ def readers_files(tmp_path, monkeypatch):
     for name in ("people", "staff", "new_people"):
         (tmp_path / f"{name}.csv").write_text("id,age,department,team,class\n" + people)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 
 
 @each([page for page in PAGES if blocks(page, "python")])

@@ -253,7 +253,7 @@ class Classifier:
             path: The file to write. One that is already there is replaced whole or not at all.
 
         Example:
-            >>> import tempfile
+            >>> import os, tempfile
             >>> from gnnreduce.datasets import block_model
             >>> from gnnreduce.training import train
             >>> with tempfile.TemporaryDirectory() as folder:

@@ -99,7 +99,7 @@ class Result:
             path: The file to write, which ends in `.png`, `.svg` or `.pdf`.
 
         Example:
-            >>> import tempfile
+            >>> import os, tempfile
             >>> from gnnreduce.datasets import block_model
             >>> from gnnreduce.training import train
             >>> with tempfile.TemporaryDirectory() as folder:

@@ -61,6 +61,7 @@ def store(data: Data, folder: str | os.PathLike[str], *, parts: int = 1) -> None
         DatasetError: `data` is not one valid graph, or the folder is in use or cannot be written.
 
     Example:
+        >>> import tempfile
         >>> from gnnreduce.datasets import load
         >>> with tempfile.TemporaryDirectory() as parent:
         ...     store(load("karate"), f"{parent}/graph")

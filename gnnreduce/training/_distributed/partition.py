@@ -47,6 +47,7 @@ class Partition:
     Example:
         A group of one process owns everything. Under torchrun, pass only `"gloo"`.
 
+        >>> import torch.distributed as dist
         >>> from gnnreduce.datasets import load
         >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         >>> part = Partition(load("karate"))
@@ -96,6 +97,7 @@ class Partition:
                 than whole, when it is first tried on a small graph. The message names the module.
 
         Example:
+            >>> import torch.distributed as dist
             >>> from gnnreduce.datasets import block_model
             >>> from gnnreduce.layers import GCNConv
             >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)

@@ -98,6 +98,8 @@ def write_predictions(predictions: pd.DataFrame, path: str | os.PathLike[str]) -
 
     Example:
         >>> import tempfile
+        >>> from pathlib import Path
+        >>> import pandas as pd
         >>> table = pd.DataFrame({"id": ["ann", "=bob"], "prediction": [1.5, 2.0]})
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     write_predictions(table, f"{folder}/out.csv")

@@ -19,12 +19,16 @@ SCORES = (
 class Run:
     """The scores of one run, at its best epoch.
 
-    It has the scores of a `Result` under the same names, from `val_score` and `test_accuracy` to
-    `test_r2`. Those of the other task are `None`.
+    Each score means what it does in a `Result`. Those of the other task are `None`.
 
     Attributes:
         best_epoch: The epoch that was kept, counted from 1.
         epochs: How many epochs were trained.
+        val_score: The headline score on the validation set.
+        val_accuracy: The accuracy on the validation set.
+        test_accuracy, balanced_accuracy, macro_f1, auc: The test scores of a classification.
+        majority_accuracy: The test accuracy of always answering the commonest training class.
+        test_mae, test_rmse, test_r2: The test scores of a regression.
         confusion: Counts of the test set, `[classes, classes]`, with a row for each true class
             and a column for each predicted one. A regression has `None`.
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import traceback
 from datetime import timedelta
 
@@ -14,11 +13,8 @@ from gnnreduce import layers
 from gnnreduce.datasets import load
 from gnnreduce.training import Partition, TrainingError, TrainingInterrupted, train
 
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-
 
 def main(folder, rank, size):
-    os.environ.update(LOOPBACK)
     torch.set_num_threads(1)
     job, args = torch.load(folder / "job", weights_only=False)
     store = dist.FileStore(str(folder / "store"), size)

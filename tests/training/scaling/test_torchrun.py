@@ -8,7 +8,6 @@ import sys
 
 import pandas as pd
 import pytest
-from training.scaling.jobs import LOOPBACK
 
 from gnnreduce import cli
 from gnnreduce.datasets import store
@@ -37,7 +36,7 @@ def torchrun(*arguments):
     tests = os.path.dirname(os.path.dirname(__file__))
     process = subprocess.Popen(
         [sys.executable, "-m", "torch.distributed.run", *local, "--nproc-per-node=2", *arguments],
-        env={**os.environ, **LOOPBACK, "OMP_NUM_THREADS": "1", "PYTHONPATH": tests},
+        env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": tests},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
