@@ -10,13 +10,14 @@ from typing import Any
 from torch_geometric.data import Data
 
 from gnnreduce.datasets._assemble import ENCODING_VERSION, assemble
+from gnnreduce.datasets._collection import Collection
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._formats.graph_table import read_graph_table
-from gnnreduce.datasets._formats.tu import Collection
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._readers import read
 from gnnreduce.datasets._request import MISSING, Request
-from gnnreduce.datasets._tables.node_table import NodeFile, as_written, join
+from gnnreduce.datasets._tables.node_table import NodeFile, as_written
+from gnnreduce.datasets._tables.several import join_tables
 from gnnreduce.datasets._text import find_charset
 
 PathLike = str | os.PathLike[str]
@@ -27,7 +28,7 @@ def load(
     name_or_path: PathLike,
     *,
     root: PathLike | None = None,
-    nodes: PathLike | None = None,
+    nodes: PathLike | Sequence[PathLike] | None = None,
     label: str | None = None,
     id: str | None = None,
     directed: bool | None = None,
@@ -37,7 +38,7 @@ def load(
     sep: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
-    split: str | None = None,
+    split: str | int | None = None,
     ignore: Sequence[str] = (),
     missing: Sequence[str] | None = None,
     seed: int = 0,
@@ -50,34 +51,56 @@ def load(
     """Reads a graph, or a collection of graphs, from a known name, a file or a folder.
 
     Whatever is guessed, merged or left out is listed in the result's `notes` and logged as a
-    warning. What cannot be read, or is ambiguous, raises `DatasetError`. A folder that `store`
-    wrote is mapped into memory, not read.
+    warning. A column is given by its name, or by its position from 1. An argument that is left at
+    `None` is found from the files.
 
     Args:
+        name_or_path: A name such as `karate` or `cora`, an edge list or another graph file, or a
+            folder. A folder that `store` wrote is mapped into memory, not read.
         root: A folder that holds the files of a named dataset. It is never written to.
-        nodes: A table with one row per node: its id, features, label and split. For many
-            graphs in one edge list, it may have one row per graph.
-        label, id, split: Those columns of the node table, by name or by position from 1.
-        directed: Overrides the format. Edge lists are undirected by default.
-        source, target, weight: Those columns of the edge list.
-        sep, decimal: The separator and the decimal mark of text files.
+        nodes: A table with one row per node: its id, features, label and split. For many graphs
+            in one edge list, it may have one row per graph. Each kind of node may have a table of
+            its own, given as a list.
+        label: The column with the classes or numbers to learn.
+        id: The column of the node table that the edges refer to.
+        directed: Whether edges point one way. Edge lists are undirected by default.
+        source: The column of the edge list with the node that each edge leaves.
+        target: The column with the node that it enters. It goes together with `source`.
+        weight: The column of the edge list with the weights.
+        sep: The separator of text files: one character, `tab` or `space`.
         header: Whether the edge list starts with a header.
-        ignore: Node columns to leave out of the features.
-        missing: The words that mean "no value", in place of NA, null, ? and the like.
+        decimal: The decimal mark of text files, `.` or `,`.
+        split: The column of the node table that says `train`, `val` or `test`. Where the file has
+            several published splits, it is the number of one, from 0.
+        ignore: Columns of the nodes or of the edges to leave out of the features.
+        missing: The words that mean "no value", in place of `NA`, `null`, `?` and the like.
         seed: Seeds the 60/20/20 split that is drawn when the data has none.
         encoding: A classifier's `encoding`, to get the features that it was trained on.
         charset: The character set of text files that have no byte-order mark.
         bipartite: Whether sources and targets are different nodes, even where their ids are equal.
-        graph: The column of the edge list that tells many graphs apart, or "" for none.
-        task: "classify" or "regress". By default, fractions and integers that seldom repeat mean
+        graph: The column of the edge list that tells many graphs apart, or `""` for none.
+        task: `classify` or `regress`. By default, fractions and integers that seldom repeat mean
             regression.
 
-    >>> data = load("karate")
-    >>> data.num_nodes, data.num_edges, data.class_names
-    (34, 156, ['Mr. Hi', 'Officer'])
+    Returns:
+        A PyG `Data` with `edge_index` `[2, E]` and `node_ids`. As far as the files have them, it
+        also has `x` `[N, F]`, `edge_attr` `[E, D]`, `edge_weight` `[E]`, `y` `[N]`, `class_names`
+        and the masks `train_mask`, `val_mask` and `test_mask` `[N]`. Without features, `x` is
+        `None`. A collection is a list of `Data`, with `graph_ids` and `class_names` on the list.
+
+    Raises:
+        DatasetError: A file is missing, empty, broken or ambiguous, or an argument is wrong.
+
+    Example:
+        >>> data = load("karate")
+        >>> data.num_nodes, data.num_edges, data.class_names
+        (34, 156, ['Mr. Hi', 'Officer'])
     """
+    tables: list[Any] = (
+        [*nodes] if isinstance(nodes, list | tuple) else [] if nodes is None else [nodes]
+    )
     _check_types(
-        {"name_or_path": name_or_path, "root": root, "nodes": nodes},
+        [("name_or_path", name_or_path), ("root", root), *(("nodes", path) for path in tables)],
         {"directed": directed, "header": header, "bipartite": bipartite},
     )
     if isinstance(label, list | tuple | set):
@@ -108,18 +131,20 @@ def load(
     if missing is None and encoding is not None:
         request.missing = encoding.get("missing", MISSING)
     name = os.fspath(name_or_path)
-    node_file = None if nodes is None else NodeFile(Path(nodes).expanduser(), request)
-    data = read(name, None if root is None else Path(root).expanduser(), request, node_file)
+    files = [NodeFile(Path(path).expanduser(), request) for path in tables]
+    folder = None if root is None else Path(root).expanduser()
+    data = read(name, folder, request, [file.rows() for file in files])
     if not isinstance(data, RawGraph):
-        if node_file is not None:
-            kind = "TU collection of graphs" if isinstance(data, Collection) else "stored graph"
+        if files:
+            kind = "TU or OGB collection" if isinstance(data, Collection) else "stored graph"
             raise DatasetError(f"{name}: --nodes does not apply to a {kind}")
-    elif data.rows is not None:
-        data = read_graph_table(Path(name).name, data, node_file, request)
+    elif data.is_collection:
+        data = read_graph_table(Path(name).name, data, files, request)
     else:
         id_column = None
-        if node_file is not None:
-            data, id_column = join(data, node_file.table(as_written(data)), request)
+        if files:
+            ids = as_written(data)
+            data, id_column = join_tables(data, [file.table(ids) for file in files], request)
         elif request.id:
             raise DatasetError(f"{name}: --id names a column of the table given with --nodes")
         data = assemble(Path(name).name or name, data, request, id_column)
@@ -137,11 +162,9 @@ def _words(words: Sequence[str]) -> list[str]:
     return [words] if isinstance(words, str) else [str(word) for word in words]
 
 
-def _check_types(paths: dict[str, Any], switches: dict[str, Any]) -> None:
-    for name, value in paths.items():
-        if not isinstance(value, str | os.PathLike) and (
-            value is not None or name == "name_or_path"
-        ):
+def _check_types(paths: list[tuple[str, Any]], switches: dict[str, Any]) -> None:
+    for name, value in paths:
+        if not isinstance(value, str | os.PathLike) and (value is not None or name != "root"):
             raise DatasetError(f"{name} must be a path, got a {type(value).__name__}")
     for name, value in switches.items():
         if value is not None and not isinstance(value, bool):
@@ -167,7 +190,8 @@ def _check(request: Request) -> None:
         )
     encoding = request.encoding
     if encoding is not None and (
-        not isinstance(encoding, dict) or encoding.get("version") not in (1, ENCODING_VERSION)
+        not isinstance(encoding, dict)
+        or encoding.get("version") not in range(1, ENCODING_VERSION + 1)
     ):
         raise DatasetError(
             f"encoding must be a classifier's feature encoding, up to version {ENCODING_VERSION}; "

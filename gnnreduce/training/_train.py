@@ -6,24 +6,31 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from gnnreduce.training._candidates import field_for
 from gnnreduce.training._devices import find_device
 from gnnreduce.training._distributed.team import team_on
+from gnnreduce.training._edge_features import has_edge_features
 from gnnreduce.training._feeds.examples import Examples
 from gnnreduce.training._files.resume import StateFile
 from gnnreduce.training._notes import on_the_data
 from gnnreduce.training._outcome import mean_baselines, result_of
+from gnnreduce.training._plan import TrainingRequest, plan_for
 from gnnreduce.training._result import Result, TrainingInterrupted
 from gnnreduce.training._settings import (
+    EFFORTS,
     TrainingError,
     as_builtin,
+    check_choice,
     check_integer,
     choose_settings,
 )
 from gnnreduce.training._splits import splits_for
-from gnnreduce.training._tasks.classification import rare_classes
+from gnnreduce.training._tasks.classification import Classification, rare_classes
+from gnnreduce.training._tasks.regression import Regression
+from gnnreduce.training._tasks.task import Task
 from gnnreduce.training._trainer import Trainer
 
 
@@ -32,6 +39,7 @@ def train(
     model: str | None = None,
     *,
     task: str | None = None,
+    effort: str = "normal",
     runs: int = 1,
     folds: int | None = None,
     seed: int = 0,
@@ -40,6 +48,8 @@ def train(
     patience: int | None = None,
     hidden: int | None = None,
     layers: int | None = None,
+    conv: str | None = None,
+    norm: str | None = None,
     dropout: float | None = None,
     lr: float | None = None,
     weight_decay: float | None = None,
@@ -54,36 +64,66 @@ def train(
     """Learns a class or a number for each node of a graph, or for each graph of a collection.
 
     Each run keeps the epoch that is best on the validation set, and is then scored on the test
-    set. Settings left at None follow the model and the kind of data. Ctrl-C raises
-    `TrainingInterrupted`, which carries the result so far.
+    set. A setting that is left at `None` follows the model and the kind of data. A setting that
+    you give applies to every candidate of a search.
 
     Args:
-        model: By default a few are tried briefly, and the validation set decides.
-        task: `classify` or `regress`; by default, as the data was loaded.
-        runs: How many times to train; run `i` starts from the seed `seed + i`.
-        folds: Cross-validates instead of using the data's split. Each fold is the test set
-            once, with the next fold as the validation set.
+        data: One graph, with `edge_index` `[2, E]`, labels `y` `[N]` and, if it has them, `x`
+            `[N, F]`, `edge_attr` `[E, D]`, `edge_type` `[E]`, `edge_weight` `[E]` and the masks
+            `train_mask`, `val_mask` and `test_mask` `[N]`. Or a sequence of graphs with one label
+            each. A missing label is -1 among classes and NaN among numbers.
+        model: `residual`, `gcn`, `sage`, `gat`, `gatv2`, `gin`, `appnp`, `sgc`, `gcn2`, `pna`,
+            `mlp` or `label_propagation`. By default a search tries many, and the validation set
+            decides.
+        task: `classify` or `regress`. By default it is the task that the data was loaded with.
+        effort: How much work the search may spend: `quick`, `normal` or `thorough`.
+        runs: How many times to train. Run `i` starts from the seed `seed + i`.
+        folds: Cross-validates on this many folds instead of using the data's split. Each fold is
+            the test set once, with the next fold as the validation set.
+        seed: Seeds the weights, the dropout and any split that has to be drawn.
+        device: Where to train, such as `cpu` or `cuda:1`.
+        epochs: The most epochs of a run.
+        patience: A run stops after this many epochs without a gain on the validation set.
+        hidden: The width of the hidden layers.
+        layers: The number of layers, or of propagation steps for `appnp` and `sgc`.
+        conv: The residual model's convolution: `sage`, `gcn`, `gat` or `gine`.
+        norm: Its normalization: `batch`, `layer` or `none`. With `conv` or `norm` and no `model`,
+            the search tries only residual models.
+        dropout: The probability of dropping a hidden value.
+        lr: Adam's learning rate.
+        weight_decay: Adam's weight decay.
         batch_size: Graphs per step, for a collection. For one graph it is nodes per step, and
             turns on training on sampled neighbourhoods. Evaluation stays exact.
-        fanout: For each hop, how many neighbours to draw for a node; -1 takes all.
-        weighted: Uses `data.edge_weight`.
-        structure: Adds features from the edges, as is done anyway for data with no features. By
-            default they are tried if `model` is None, and taken for a clear gain.
+        fanout: For each hop of a sample, how many neighbours to draw for a node; -1 takes all.
+        weighted: Multiplies each message by its edge's `edge_weight`.
+        structure: `True` adds node features that are computed from the edges, and `False` forbids
+            them. By default data without features gets them, and a search takes them if they
+            clearly help.
         distributed: Trains together with the other processes that torchrun started, or with those
             of the default process group. They share each batch, or else each holds a part of the
             graph. All must make the same call, and all get the same result.
-        resume: A file that gets the state of training after each epoch. If it exists, training
-            goes on from it, to the result that it would have reached without the break.
+        resume: A file that gets the state of training as it goes. If it exists, training goes on
+            from it, to the result that it would have reached without the break.
         progress: Shows a progress bar on stderr.
 
-    >>> from gnnreduce.datasets import block_model
-    >>> result = train(block_model(400), "sage", epochs=30)
-    >>> result.test_accuracy > 0.8, list(result.predictions.columns)
-    (True, ['id', 'prediction', 'confidence', 'label', 'split', 'p_0', 'p_1', 'p_2', 'p_3'])
+    Returns:
+        A `Result` with the scores, a prediction for every node or graph, and the classifier.
+
+    Raises:
+        TrainingError: The data or a setting is wrong. That includes data with no labels, or with
+            too few to fill a training, a validation and a test set.
+        TrainingInterrupted: Ctrl-C was pressed. It carries the result so far.
+
+    Example:
+        >>> from gnnreduce.datasets import block_model
+        >>> result = train(block_model(400), "sage", epochs=30)
+        >>> result.test_accuracy > 0.8, list(result.predictions.columns)
+        (True, ['id', 'prediction', 'confidence', 'label', 'split', 'p_0', 'p_1', 'p_2', 'p_3'])
     """
     runs, folds, seed = map(as_builtin, (runs, folds, seed))
     check_integer("runs", runs, 1)
     check_integer("seed", seed, 0, 2**62)
+    check_choice("effort", effort, EFFORTS)
     place = find_device(device)
     examples = Examples(data, task)
     if distributed and examples.collection:
@@ -94,6 +134,8 @@ def train(
         "patience": patience,
         "hidden": hidden,
         "layers": layers,
+        "conv": conv,
+        "norm": norm,
         "dropout": dropout,
         "lr": lr,
         "weight_decay": weight_decay,
@@ -103,32 +145,38 @@ def train(
     }
     overrides = {name: as_builtin(value) for name, value in overrides.items()}
     # Wrong settings are found before any process waits for another.
-    first = "gcn" if model is None else model
+    first = model if model is not None else "gcn" if conv is norm is None else "residual"
     choose_settings(first, examples.collection, False, examples.task, overrides)
     splits = splits_for(data, examples, folds, seed)
     balanced = examples.task == "classify" and bool(rare_classes(examples.y[splits[0] == 0]))
 
+    request = TrainingRequest(
+        examples, model, structure, effort, overrides, False, int((splits[0] == 0).sum())
+    )
+
     with team_on(place, distributed) as team:
         file = None if resume is None else StateFile(resume, team)
+        began = {"calibrated": True, "balanced": balanced}
         if file is not None and file.state is not None:  # It goes on as it began.
             began = file.state["identity"]
-            balanced = began["balanced"]
             if model is None:
-                model = began["model"]
                 structure = began.get("structure") if structure is None else structure
-        field = field_for(examples, model, structure, {**overrides, "balanced": balanced}, team)
-        notes = _logged(on_the_data(field, splits, structure))
+                request = request._replace(model=began["model"], structure=structure)
+        request = request._replace(overrides={**overrides, "balanced": began["balanced"]})
+        if began.get("uses edge features", True):
+            found = has_edge_features(examples, request.weights_are_features)
+            request = request._replace(has_edge_features=found)
+        candidates = plan_for(request)
+        if file is not None:
+            options = {"seed": seed, "runs": runs, "folds": folds, "splits": torch.stack(splits)}
+            candidates = file.claim(request, candidates, options)
+        field = field_for(request, candidates, team)
+        notes = _logged(on_the_data(field, splits))
+        tasks = [_task(request, split, began["calibrated"]) for split in splits]
         gpus = [team.device] if team.device.type == "cuda" else []
         with torch.random.fork_rng(gpus), torch.enable_grad():
-            trainer, last_notes = Trainer(field, splits, seed), []
-            if file is not None:
-                options = {"seed": seed, "runs": runs, "folds": folds, "structure": structure}
-                if len(field.candidates) > 1:
-                    options["model"] = None
-                if len(field.candidates) == 1 or field.needs_structure:
-                    options["structure"] = field.needs_structure
-                file.claim(trainer.feed, {**options, "splits": torch.stack(splits)})
-                last_notes = _logged(trainer.resume(file))
+            trainer = Trainer(field, splits, tasks, seed, averages=began["calibrated"])
+            last_notes = [] if file is None else _logged(trainer.resume(file))
             jobs = runs * len(splits)
             merits = _run(trainer, jobs, progress and team.rank == 0)
             result = result_of(trainer, merits or mean_baselines(trainer, quick=True))
@@ -137,6 +185,17 @@ def train(
         result.notes.append(f"interrupted after {len(trainer.finished)} of {jobs} runs")
         raise TrainingInterrupted(result)
     return result
+
+
+def _task(request: TrainingRequest, split: Tensor, calibrated: bool) -> Task:
+    examples = request.examples
+    trained_on = examples.y[split == 0]
+    if examples.task == "regress":
+        return Regression.fit(trained_on)
+    # The papers of the other models keep the epoch with the best accuracy.
+    by_loss = request.model in (None, "residual")
+    balanced = request.overrides["balanced"]
+    return Classification.fit(trained_on, examples.class_names, balanced, calibrated, by_loss)
 
 
 def _run(trainer: Trainer, jobs: int, progress: bool) -> dict[str, float] | None:

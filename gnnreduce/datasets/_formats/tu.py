@@ -1,42 +1,25 @@
 """Collections of graphs in the TU format (Morris et al., 2020)."""
 
 import zipfile
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from torch_geometric.data import Data
 
-from gnnreduce.datasets._assemble import cut_apart, new_encoding
-from gnnreduce.datasets._coalesce import coalesce
+from gnnreduce.datasets._collection import Collection, collect, refuse_node_options
+from gnnreduce.datasets._edges import distinct_edges
 from gnnreduce.datasets._files import ZIP_MAGIC, DatasetError, files_in, open_zip, read_bytes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._raw import RawGraph, numbered_ids
-from gnnreduce.datasets._request import Request, counted, quoted
-from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column, encode, feature_names
-from gnnreduce.datasets._tables.labels import to_classes
-from gnnreduce.datasets._tables.table import Table, as_text
-from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, wants_regression
+from gnnreduce.datasets._request import Request, counted
+from gnnreduce.datasets._tables.arrays import describe_arrays, encode_arrays, labels_in
+from gnnreduce.datasets._tables.features import Column
+from gnnreduce.datasets._tables.table import Table
 from gnnreduce.datasets._text import to_utf8
 
 REQUIRED = ("A", "graph_indicator")
 OPTIONAL = tuple(
     f"{noun}_{part}" for noun in ("graph", "node", "edge") for part in ("labels", "attributes")
 )
-
-
-class Collection(list[Data]):
-    """A list of graphs. `graph_ids` names them; the other attributes are those of a `Data`."""
-
-    graph_ids: list[str]
-    class_names: list[str]
-    feature_names: list[str]
-    directed: bool
-    encoding: dict[str, Any]
-    notes: list[str]
-    origin: dict[str, Any]
 
 
 class _Folder:
@@ -100,11 +83,7 @@ def read_tu_zip(path: Path, request: Request) -> Collection | None:
 
 def _read(files: _Folder) -> Collection:
     request = files.request
-    for option in ("id", "split", "ignore"):
-        if getattr(request, option):
-            raise DatasetError(
-                f"{files.folder}: --{option} does not apply to a collection of graphs"
-            )
+    refuse_node_options(files.folder, request)
     indicator = files.read("graph_indicator", 1)[:, 0]
     nodes = len(indicator)
     owner = to_positions(files.path("graph_indicator"), indicator, nodes, 1, "graph")
@@ -117,8 +96,9 @@ def _read(files: _Folder) -> Collection:
             f"{files.path('A')}: entry {crossing.argmax() + 1:,} joins two different graphs"
         )
     listed = RawGraph(numbered_ids(nodes, 1), source, target)
-    edge_index, _, merged = coalesce(listed, bool(request.directed))
-    if merged:
+    listed.edge_table, listed.edge_columns = _describe(files, "edge", len(source))
+    edges = distinct_edges(listed, bool(request.directed), request)
+    if merged := edges.merged:
         # Cut short, a file that lists each edge both ways has some one way only.
         arcs, back = np.unique(source << 32 | target), np.unique(target << 32 | source)
         mirrored = np.isin(arcs, back)[arcs >> 32 != arcs & 0xFFFFFFFF]
@@ -130,100 +110,25 @@ def _read(files: _Folder) -> Collection:
             else f"merged {counted(merged, 'repeated edge')}"
         )
 
-    graphs = Collection()
-    x, columns = _node_features(files, nodes)
-    edge_attr = _edge_features(files, listed, edge_index)
-    y, graphs.class_names, label = _graph_labels(files, count)
-    graphs += cut_apart(owner, count, edge_index, x, y, edge_attr=edge_attr)
-    graphs.graph_ids = numbered_ids(count, 1).to_pylist()
-    graphs.feature_names = feature_names(columns)
-    graphs.directed = bool(request.directed)
-    graphs.encoding = new_encoding(request, columns, y) | {"label": label}
-    graphs.notes = request.notes
-    graphs.origin = {"name": files.name, "rows": len(source), "given_split": False}
-    return graphs
-
-
-def _text(values: np.ndarray) -> pa.ChunkedArray:
-    return as_text(pa.chunked_array([values]))
+    listed.x, columns = encode_arrays(files.name, *_describe(files, "node", nodes), request)
+    listed.y, listed.class_names, listed.label_column = _graph_labels(files, count)
+    return collect(files.name, listed, owner, numbered_ids(count, 1), edges, columns, request)
 
 
 def _graph_labels(files: _Folder, count: int) -> tuple[np.ndarray | None, list[str], str | None]:
-    """The labels, the class names, and which column they are in if there are several."""
     request = files.request
     # The format keeps classes in the labels, and the targets of a regression in the attributes.
     parts = ["graph_labels", "graph_attributes"][:: -1 if request.known_task() == "regress" else 1]
     part = next(filter(files.has, parts), parts[0])
-    path, labels = files.path(part), files.optional(part, count, "graph")
-    width = 0 if labels is None else labels.shape[1]
-    column = request.label or (request.remembered("label") if width > 1 else None)
-    if request.label and width < 2:
+    if (labels := files.optional(part, count, "graph")) is not None:
+        return labels_in(files.path(part), labels, request, part == "graph_attributes")
+    if request.label:
         raise DatasetError(f"{files.folder}: --label does not apply to this collection of graphs")
-    if labels is None:
-        return None, [], None
-    if width > 1 and column not in [str(i + 1) for i in range(width)]:
-        advice = (
-            f"has {width} columns, but a graph has one label; pick one with --label 1 to {width}"
-        )
-        if part == "graph_labels" or request.label:
-            raise DatasetError(f"{path}: {advice}")
-        request.notes.append(f"{path.name} {advice}")
-        return None, [], None
-    values = labels[:, int(column or 1) - 1]
-    if part == "graph_attributes" and request.known_task() is None:
-        request.notes.append(
-            f"took {path.name} as the labels, so the task is regression (see --task)"
-        )
-    elif not wants_regression(values, path.name, request):
-        y, names = to_classes(_text(values).combine_chunks())
-        if len(names) > MAX_CLASSES:
-            raise DatasetError(f"{path}: has {len(names):,} classes; see --task")
-        return y, names, column
-    if not np.isfinite(y := as_targets(values)).all():
-        raise DatasetError(f"{path}: a label is too large for float32")
-    return y, [], column
+    return None, [], None
 
 
-def _describe(files: _Folder, noun: str, rows: int) -> tuple[Table, list[Column]]:
+def _describe(files: _Folder, noun: str, rows: int) -> tuple[Table | None, list[Column]]:
     """The attributes and labels of the nodes or of the edges, and their encoding."""
-    cells, columns = [], []
-    for part in ("attributes", "labels"):
-        values = files.optional(f"{noun}_{part}", rows, noun)
-        for position, column in enumerate(() if values is None else values.T, 1):
-            cells.append(_text(column))
-            if part == "labels":
-                distinct, repeats = np.unique(column, return_counts=True)
-                common = np.sort(distinct[np.argsort(-repeats, kind="stable")[:MAX_CATEGORIES]])
-                fitted = {"kind": "category", "categories": _text(common).to_pylist()}
-            else:
-                fitted = {"kind": "number", "log": False, "flag_missing": False}
-                fitted.update(mean=float(column.mean()), scale=float(column.std()) or 1.0)
-            columns.append({"name": f"{noun} {part[:-1]} {position}", **fitted})
-    return Table(files.folder, [column["name"] for column in columns], cells, decimal="."), columns
-
-
-def _node_features(files: _Folder, nodes: int) -> tuple[np.ndarray | None, list[Column]]:
-    table, columns = _describe(files, "node", nodes)
-    if files.request.encoding is not None:
-        columns = files.request.encoding["columns"]
-        trained_on = {column["name"] for column in columns}
-        if unknown := [name for name in table.names if name not in trained_on]:
-            files.request.notes.append(
-                f"the model was trained without {quoted(unknown)}; check that it is meant for "
-                f"graphs like those of {files.name}"
-            )
-    return encode(table, columns, files.request), columns
-
-
-def _edge_features(files: _Folder, listed: RawGraph, edge_index: np.ndarray) -> np.ndarray | None:
-    """Each edge takes the features of the first row that lists it, or else its reverse."""
-    # They are fitted afresh, and no model reads them.
-    features = encode(
-        *_describe(files, "edge", len(listed.source)), replace(files.request, encoding=None)
-    )
-    if features is None:
-        return None
-    keys = np.append(listed.source << 32 | listed.target, listed.target << 32 | listed.source)
-    keys, first = np.unique(keys, return_index=True)
-    rows = first[np.searchsorted(keys, edge_index[0] << 32 | edge_index[1])]
-    return features[rows % len(features)]
+    numbers, kinds = (files.optional(f"{noun}_{p}", rows, noun) for p in ("attributes", "labels"))
+    names = f"{noun} attribute {{number}}", f"{noun} label {{number}}"
+    return describe_arrays(files.folder, numbers, kinds, names)

@@ -3,8 +3,6 @@
 import json
 import logging
 import os
-import secrets
-import shutil
 import tempfile
 import time
 import zlib
@@ -23,6 +21,7 @@ from gnnreduce._base.pyg_data import with_edge_index
 from gnnreduce._core import build_side, check_range
 from gnnreduce.datasets._attributes import Kind, attribute_kinds, is_dense, square_error
 from gnnreduce.datasets._files import DatasetError, reading
+from gnnreduce.datasets._scratch import scratch_folder
 from gnnreduce.datasets._splits import MASKS
 from gnnreduce.datasets._stored.checks import lasting_fingerprint
 from gnnreduce.datasets._stored.names import Names
@@ -33,6 +32,7 @@ from gnnreduce.datasets._stored.reader import (
     ID_OFFSETS,
     ID_TEXT,
     MANIFEST,
+    NAME_LISTS,
     VERSION,
     checksum_of,
 )
@@ -41,20 +41,32 @@ from gnnreduce.datasets._tables.tasks import MAX_CLASSES
 BLOCK_BYTES = 1 << 26
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 # What `load` says about a graph. A tensor under one of these names could not come back.
-_DESCRIPTION = ("class_names", "feature_names", "directed", "encoding", "origin", "notes")
+_DESCRIPTION = (*NAME_LISTS, "directed", "encoding", "origin", "notes")
 
 
 def store(data: Data, folder: str | os.PathLike[str], *, parts: int = 1) -> None:
     """Writes a graph to a new folder, from which `load` maps it without reading it into memory.
 
-    The folder gets every tensor that has a row for each node or edge, and the node ids, class names
-    and encoding; a warning names whatever is left out. The edges are sorted by target. The tensors
-    of `data` may be mapped themselves: with one part, the memory needed grows with the nodes and
-    not with the edges.
+    The folder gets every dense tensor that has a row for each node or edge, and the node ids, class
+    names and encoding. A warning names whatever is left out. The edges are sorted by target.
 
     Args:
+        data: One graph, with an `edge_index` `[2, E]` or an `adj_t`. Its tensors may be mapped
+            themselves: with one part, the memory needed grows with the nodes, not with the edges.
+        folder: A new or an empty folder. It gets its name only when it is complete.
         parts: Cuts the graph with METIS for this many processes, and renumbers the nodes so that
             each part's rows lie together. `node_ids` tells which node is where.
+
+    Raises:
+        DatasetError: `data` is not one valid graph, or the folder is in use or cannot be written.
+
+    Example:
+        >>> import tempfile
+        >>> from gnnreduce.datasets import load
+        >>> with tempfile.TemporaryDirectory() as parent:
+        ...     store(load("karate"), f"{parent}/graph")
+        ...     load(f"{parent}/graph").num_edges
+        156
     """
     given, data = data, with_edge_index(data)
     if not isinstance(data, Data) or data.edge_index is None:
@@ -65,14 +77,10 @@ def store(data: Data, folder: str | os.PathLike[str], *, parts: int = 1) -> None
     check_free(folder)
     with reading(folder):
         destination = folder.resolve()
-        scratch = destination.with_name(f".gnnreduce-{secrets.token_hex(8)}.tmp")
-        scratch.mkdir()
-        try:
+        with scratch_folder(destination.parent) as scratch:
             writer = _Writer(data, scratch, parts)
             writer.write()
             scratch.replace(destination)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
     kept = {*writer.attributes, *_DESCRIPTION, "edge_index", "node_ids", "num_nodes"}
     kept |= set() if data is given else {"adj_t"}
     if left_out := [name for name in data.to_dict() if name not in kept]:
@@ -141,6 +149,7 @@ class _Writer:
             "part_starts": self.part_starts,
             "class_names": [str(name) for name in self._class_names()],
             "feature_names": [str(name) for name in getattr(data, "feature_names", ())],
+            "edge_feature_names": [str(name) for name in getattr(data, "edge_feature_names", ())],
             "encoding": getattr(data, "encoding", None),
             "arrays": self.arrays,
         }

@@ -17,7 +17,10 @@ from gnnreduce.training._files.writing import own_descriptor, write_atomically
 from gnnreduce.training._settings import TrainingError
 
 # CSV under one of these names would be a file that its program cannot open.
-_OTHER_FORMATS = (*COMPRESSED_SUFFIXES, ".xls", ".ods", ".json", ".jsonl", ".feather", ".npz")
+_OTHER_FORMATS = (
+    *COMPRESSED_SUFFIXES,
+    *(".xls", ".ods", ".json", ".jsonl", ".feather", ".npz", ".npy", ".pt", ".pkl", ".h5"),
+)
 # A negative number is no formula, and is a usual name for a class.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)(\s*[=+\-@＝＋－＠]|[\t\r])")
 _REWRITTEN = re.compile(r"0\d+|\d{12,}|\d+[eE][-+]?\d+|\d+\.\d*0|\d{1,4}([-/]\d{1,4}){1,2}")
@@ -39,6 +42,11 @@ def to_csv(predictions: pd.DataFrame, separator: str = ",") -> str:
     quoting: Any = csv.QUOTE_MINIMAL if is_plain else csv.QUOTE_ALL
     header = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=quoting)
     header.writerow(map(_defuse, predictions))
+    # As Python's floats they would be written with 17 digits, of which 9 mean anything.
+    singles = predictions.select_dtypes("float32").columns
+    predictions = predictions.astype(dict.fromkeys(singles, str)).astype(
+        dict.fromkeys(singles, float)
+    )
     cells = predictions.astype(object).where(predictions.notna(), "")
     rows = csv.writer(text, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     rows.writerows(map(_defuse, row) for row in cells.itertuples(index=False, name=None))
@@ -80,9 +88,30 @@ def predictions_format(path: str | os.PathLike[str]) -> str:
 
 
 def write_predictions(predictions: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Writes a table of predictions as `.xlsx`, `.parquet`, `.tsv`, or else CSV."""
+    """Writes a table of predictions or embeddings, so that no text in it becomes a formula.
+
+    Args:
+        predictions: A table from `Result.predictions`, `Classifier.predict` or `Classifier.embed`.
+            An index named `id` becomes the first column. A table with no rows gives its header.
+        path: The file to write, as `.xlsx`, `.parquet` or `.tsv` if its name ends so, and else as
+            CSV. One that is already there is replaced whole or not at all.
+
+    Example:
+        >>> import tempfile
+        >>> from pathlib import Path
+        >>> import pandas as pd
+        >>> table = pd.DataFrame({"id": ["ann", "=bob"], "prediction": [1.5, 2.0]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     write_predictions(table, f"{folder}/out.csv")
+        ...     print(Path(folder, "out.csv").read_text(), end="")
+        id,prediction
+        "ann",1.5
+        "'=bob",2.0
+    """
     if not isinstance(predictions, pd.DataFrame):
         raise TrainingError(f"predictions must be a DataFrame, got {type(predictions).__name__}")
+    if predictions.index.name == "id":
+        predictions = predictions.reset_index()
     suffix = predictions_format(path)
     with write_atomically(path) as file:
         if suffix == ".xlsx":

@@ -17,9 +17,27 @@ SCORES = (
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One run, scored at its best epoch. `confusion[true, predicted]` counts the test set.
+    """The scores of one run, at its best epoch.
 
-    The scores of the other task are None.
+    Each score means what it does in a `Result`. Those of the other task are `None`.
+
+    Attributes:
+        best_epoch: The epoch that was kept, counted from 1.
+        epochs: How many epochs were trained.
+        val_score: The headline score on the validation set.
+        val_accuracy: The accuracy on the validation set.
+        test_accuracy, balanced_accuracy, macro_f1, auc: The test scores of a classification.
+        majority_accuracy: The test accuracy of always answering the commonest training class.
+        test_mae, test_rmse, test_r2: The test scores of a regression.
+        confusion: Counts of the test set, `[classes, classes]`, with a row for each true class
+            and a column for each predicted one. A regression has `None`.
+
+    Example:
+        >>> from gnnreduce.datasets import block_model
+        >>> from gnnreduce.training import train
+        >>> (run,) = train(block_model(100), "gcn", epochs=5).runs
+        >>> run.epochs, run.confusion.sum(dim=1).tolist()
+        (5, [5, 5, 5, 5])
     """
 
     best_epoch: int
@@ -42,7 +60,7 @@ class Run:
 
     @property
     def _merit(self) -> float:
-        return self._history[self.best_epoch - 1].val_merit
+        return self.val_score if self.test_mae is None else -self.val_score
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(with_later_scores(state))

@@ -13,7 +13,7 @@ from training.scaling import jobs
 from gnnreduce.datasets import block_model, load, store
 from gnnreduce.datasets._stored.reader import stored_facts
 from gnnreduce.training import Partition, TrainingError, train
-from gnnreduce.training._settings import MODELS
+from gnnreduce.training._settings import CONVS, MODELS
 
 
 @pytest.mark.parametrize(("size", "parts"), [(2, None), (2, 4), (4, 4), (3, 4)])
@@ -45,6 +45,7 @@ def test_a_partitioned_layer_has_the_loss_and_gradients_of_pyg_on_the_whole_grap
 # Without dropout, and with every neighbour, nothing depends on which process holds a node.
 EXACT = {"epochs": 3, "hidden": 8, "dropout": 0.0, "lr": 1e-3}
 SAMPLED = {"batch_size": 40, "fanout": [-1, -1]}
+SHALLOW = {"model": "residual", "norm": "layer", "layers": 2}
 ROUNDING = {"rtol": 1e-4, "atol": 2e-4}
 
 
@@ -61,7 +62,7 @@ def assert_like_one_process(requests, found):
 
 @pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.slow)])
 def test_partitioned_training_is_that_of_one_process(
-    size, blocks, words, noisy, prices, fraud, launch, tmp_path
+    size, blocks, words, noisy, prices, fraud, payments, launch, tmp_path
 ):
     store(blocks, tmp_path, parts=4)
     requests = [(tmp_path, {**EXACT, "model": model}) for model in MODELS]
@@ -69,19 +70,21 @@ def test_partitioned_training_is_that_of_one_process(
         (blocks, {**EXACT, "model": "gcn", "weighted": True, "runs": 2}),
         (words, {**EXACT, "model": "sage"}),
         (block_model(80, num_features=0), {**EXACT, "model": "gcn", "folds": 3}),
-        (noisy, {**EXACT, "epochs": 9, "lr": 0.05}),
+        (noisy, {**EXACT, "epochs": 6, "lr": 0.05, "layers": 2}),
         (prices, {**EXACT, "model": "sage"}),
         (fraud, {**EXACT, "model": "sage"}),
+        *((payments, {**EXACT, **SHALLOW, "conv": conv}) for conv in CONVS),
     ]
     assert_like_one_process(requests, launch(size, jobs.trainings, requests))
 
 
-def test_sampled_training_is_that_of_one_process(blocks, words, prices, launch):
+def test_sampled_training_is_that_of_one_process(blocks, words, prices, payments, launch):
     requests = [(blocks, {**EXACT, **SAMPLED, "model": name}) for name in ("gcn", "sage", "gat")]
     requests += [
         (blocks, {**EXACT, **SAMPLED, "model": "gin", "fanout": [-1]}),
         (words, {**EXACT, **SAMPLED, "model": "gcn"}),
-        (prices, {**EXACT, **SAMPLED, "epochs": 1, "batch_size": 100}),
+        (payments, {**EXACT, **SAMPLED, **SHALLOW, "conv": "gine"}),
+        (prices, {**EXACT, **SAMPLED, "epochs": 1, "batch_size": 100, "norm": "layer"}),
         # One process of the three has no share of any batch.
         (load("karate"), {**EXACT, **SAMPLED, "model": "sage", "batch_size": 2, "epochs": 1}),
     ]
