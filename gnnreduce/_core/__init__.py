@@ -5,7 +5,7 @@ These names are all that the layers, the sparse matrices, the datasets, training
 
 # ruff: noqa: F401
 from gnnreduce._backends import is_captured
-from gnnreduce._core.dense.maps import each_mapped, mapped, sum_of_mapped
+from gnnreduce._core.dense.maps import apply_each_linear, apply_linear, sum_of_linears
 from gnnreduce._core.dense.perceptron import perceptron
 from gnnreduce._core.dense.products import LARGEST_WEIGHT, kind_for_kernel
 from gnnreduce._core.planning.chunks import Chunk, Chunks, chunks_of
@@ -42,7 +42,7 @@ from gnnreduce._core.primitives.operands import message_operands
 from gnnreduce._core.primitives.reductions import extreme, reduce_many, reduce_one
 from gnnreduce._core.primitives.softmaxes import softmax
 from gnnreduce._core.primitives.spgemm import sparse_product
-from gnnreduce._core.primitives.sums import SUM, counts, dot, gather, total
+from gnnreduce._core.primitives.sums import SUM, counts, dot, gather, segment_sum
 from gnnreduce._core.registration.opaque_operators import (
     define_opaque,
     fake_id_of_each,

@@ -14,7 +14,7 @@ from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.reductions import EXTREMES
 from gnnreduce._base.tensors import DTYPES, accumulator
 from gnnreduce._base.torch_private import has_hooks, tensor_tables
-from gnnreduce._core import gather, index_plan, pointer_plan, total
+from gnnreduce._core import gather, index_plan, pointer_plan, segment_sum
 from gnnreduce.layers._messages import Messages, with_gradient_of
 from gnnreduce.layers._scripting import as_pyg_module_for_script
 
@@ -368,7 +368,7 @@ class SoftmaxAggregation(_Rule, pyg.SoftmaxAggregation):
         x = messages.x
         scores = x * self.t if isinstance(self.t, Tensor) or self.t != 1 else x
         share = messages.softmax(scores.detach() if self.semi_grad else scores)
-        return total(messages.plan, x * share, messages.dim)
+        return segment_sum(messages.plan, x * share, messages.dim)
 
 
 class PowerMeanAggregation(_Rule, pyg.PowerMeanAggregation):
@@ -403,7 +403,11 @@ class PowerMeanAggregation(_Rule, pyg.PowerMeanAggregation):
             return messages.reduce("mean")
         messages, limits = messages.bare(), (self.min_value, self.max_value)
         powers = messages.x.clamp(*limits).pow(self.p)
-        return total(messages.plan, powers, messages.dim, mean=True).clamp(*limits).pow(1 / self.p)
+        return (
+            segment_sum(messages.plan, powers, messages.dim, mean=True)
+            .clamp(*limits)
+            .pow(1 / self.p)
+        )
 
 
 class AttentionalAggregation(_Rule, pyg.AttentionalAggregation):
@@ -443,8 +447,8 @@ class AttentionalAggregation(_Rule, pyg.AttentionalAggregation):
         share = messages.softmax(apply(self.gate_nn, self.gate_mlp))
         values = apply(self.nn, self.mlp)
         if share.shape == (*values.shape[:-1], 1) and messages.dim < values.dim() - 1:
-            return total(messages.plan, values, messages.dim, share.squeeze(-1))
-        return total(messages.plan, share * values, messages.dim)
+            return segment_sum(messages.plan, values, messages.dim, share.squeeze(-1))
+        return segment_sum(messages.plan, share * values, messages.dim)
 
 
 class MultiAggregation(_Rule, pyg.MultiAggregation):
@@ -608,7 +612,7 @@ class Set2Set(_Rule, pyg.Set2Set):
         for _ in range(self.processing_steps):
             query, state = _lstm_step(self, out, state)
             share = messages.softmax((x * gather(plan, query)).sum(-1))
-            out = torch.cat([query, total(plan, x, 0, share)], -1)
+            out = torch.cat([query, segment_sum(plan, x, 0, share)], -1)
         return out
 
 

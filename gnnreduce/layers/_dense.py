@@ -11,7 +11,7 @@ from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.modes import is_eager
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.torch_private import has_hooks
-from gnnreduce._core import each_mapped, mapped, perceptron
+from gnnreduce._core import apply_each_linear, apply_linear, perceptron
 
 # Multiply-adds of a matrix product that take as long as aggregating one element of one edge. It
 # was measured from 0.5, on a graph that fits the cache, to 2.5.
@@ -83,7 +83,7 @@ def call_module(module: Any, x: Tensor) -> Tensor:
     """`module(x)`, where a plain linear layer, alone or in a `Sequential`, takes our kernel."""
     if type(x) is Tensor and is_eager():
         if is_plain_linear(module):
-            return mapped(x, module.weight, module.bias)
+            return apply_linear(x, module.weight, module.bias)
         if type(module) is nn.Sequential and not has_hooks(module):
             return _call_in_sequence(list(module), x)
     return module(x)
@@ -113,5 +113,7 @@ def _is_relu(module: Any) -> bool:
 def call_linears(linears: Sequence[Any], x: Tensor) -> Sequence[Tensor]:
     """x through each of `linears`, in one pass if they are plain."""
     if all(is_plain_linear(linear) for linear in linears):
-        return each_mapped(x, [each.weight for each in linears], [each.bias for each in linears])
+        return apply_each_linear(
+            x, [each.weight for each in linears], [each.bias for each in linears]
+        )
     return [linear(x) for linear in linears]

@@ -8,7 +8,7 @@ from torch import Tensor
 from gnnreduce._base.modes import is_differentiated, is_eager
 from gnnreduce._base.plan import POINTER_ROLES, Plan
 from gnnreduce._base.tensors import accumulator, along, pad_like
-from gnnreduce._core import counts, gather, reduce_many, reduce_one, softmax, total
+from gnnreduce._core import counts, gather, reduce_many, reduce_one, segment_sum, softmax
 
 
 class Messages:
@@ -97,7 +97,7 @@ class Messages:
         peak = reduce_one(plan, scores.detach(), dim, "max").nan_to_num(torch.nan, torch.inf, 0)
         terms = (scores - gather(plan, peak, dim)).exp()
         # A total is below 1 only where every score is masked, or for an entry in no segment.
-        return terms / gather(plan, total(plan, terms, dim), dim).clamp(min=1)
+        return terms / gather(plan, segment_sum(plan, terms, dim), dim).clamp(min=1)
 
     def _is_bare(self) -> bool:
         return self.weight is None and self.attr is None
@@ -111,7 +111,9 @@ class Messages:
     def _variance(self) -> Tensor:
         """The value from the kernel, and the derivatives from E[x²] - E[x]², which stay fused."""
         plan, dim, x = self.plan, self.dim, self.x.to(accumulator(self.x.dtype))
-        moments = total(plan, x * x, dim, mean=True) - total(plan, x, dim, mean=True).square()
+        moments = (
+            segment_sum(plan, x * x, dim, mean=True) - segment_sum(plan, x, dim, mean=True).square()
+        )
         value = reduce_one(plan, x.detach(), dim, "var")
         return with_gradient_of(value, moments).to(self.x.dtype)
 

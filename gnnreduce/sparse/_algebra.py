@@ -20,9 +20,9 @@ from gnnreduce._core import (
     one_group,
     pointers_to_ids,
     reduce_one,
+    segment_sum,
     sparse_product,
     take,
-    total,
     uncached_plan,
 )
 from gnnreduce.sparse._pattern import coordinates, merged, pattern
@@ -57,14 +57,14 @@ def times_dense(plan: Plan, val: Tensor, x: Tensor) -> Tensor:
     check_row_count("X", x, plan.num_sources, "column of A")
     if val.dim() == 1:
         x, weight, _ = message_operands(plan, x, val, None, "add")
-        return total(plan, x, 0, weight)
+        return segment_sum(plan, x, 0, weight)
     if val.dim() != 2 or x.dim() != 3 or x.shape[2] != val.shape[1]:
         raise BadValueError(
             f"X has shape {tuple(x.shape)} and A has values of shape {tuple(val.shape)}; expected "
             "(columns, width, D) for values of (nnz, D)"
         )
     x = x.transpose(1, 2).to(common_dtype(x, val))
-    return total(plan, x, 0, val).transpose(1, 2).contiguous()
+    return segment_sum(plan, x, 0, val).transpose(1, 2).contiguous()
 
 
 def times_sparse(left: Entries, right: Entries) -> Entries:

@@ -15,7 +15,7 @@ from gnnreduce._base import checks
 from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadIndexError, BadTypeError, BadValueError
 from gnnreduce._base.plan import Plan
-from gnnreduce._core import counts, gather, softmax, total, unbuilt_plan, uncached_plan
+from gnnreduce._core import counts, gather, segment_sum, softmax, unbuilt_plan, uncached_plan
 from gnnreduce.sparse import _algebra, _selection
 from gnnreduce.sparse._pattern import ROLE, coalesced, compressed, coordinates, pattern
 
@@ -146,7 +146,7 @@ class SparseMatrix:
         if self._diagonal:
             return self
         distinct, places = coalesced(self._plan)
-        return SparseMatrix(distinct, total(places, self._val))
+        return SparseMatrix(distinct, segment_sum(places, self._val))
 
     def to_dense(self) -> Tensor:
         """Returns a tensor of shape `(rows, columns)`, or `(rows, columns, D)` for vector values.
@@ -156,7 +156,7 @@ class SparseMatrix:
         (row, col), (rows, columns) = self.coo(), self.shape
         if not torch.compiler.is_compiling() and rows * columns >= 2**62:
             raise BadValueError(f"the matrix has shape {self.shape}, too large to make dense")
-        cells = total(uncached_plan(row * columns + col, rows * columns), self._val)
+        cells = segment_sum(uncached_plan(row * columns + col, rows * columns), self._val)
         return cells.view(rows, columns, *self._val.shape[1:])
 
     def transpose(self) -> SparseMatrix:
@@ -390,7 +390,7 @@ class SparseMatrix:
         union, ours, theirs = _algebra.overlaid(self._entries, other._entries)
         shared = ((counts(ours) > 0) & (counts(theirs) > 0)).nonzero()[:, 0]
         row, col = (ids[shared] for ids in coordinates(union))
-        val = total(ours, self._val)[shared] * total(theirs, other._val)[shared]
+        val = segment_sum(ours, self._val)[shared] * segment_sum(theirs, other._val)[shared]
         return SparseMatrix(pattern(row, col, self.shape), val)
 
     __rmul__ = __mul__
@@ -405,7 +405,7 @@ class SparseMatrix:
                 "B has entries at other coordinates than A; A / B needs both to have entries at "
                 "the same coordinates"
             )
-        return self._with(self._val / gather(ours, total(theirs, other._val)))
+        return self._with(self._val / gather(ours, segment_sum(theirs, other._val)))
 
     def __pow__(self, exponent: Any) -> SparseMatrix:
         return self._scale(exponent, operator.pow)
@@ -492,7 +492,9 @@ class SparseMatrix:
         if self._pattern is other._pattern or (self._diagonal and other._diagonal):
             return self._with(op(self._val, other._val)).coalesce()
         union, ours, theirs = _algebra.overlaid(self._entries, other._entries)
-        return SparseMatrix(union, op(total(ours, self._val), total(theirs, other._val)))
+        return SparseMatrix(
+            union, op(segment_sum(ours, self._val), segment_sum(theirs, other._val))
+        )
 
     def _scale(self, scalar: Any, op: Callable[[Tensor, Any], Tensor]) -> SparseMatrix:
         if isinstance(scalar, Tensor) and scalar.numel() == 1:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gnnreduce._core import mapped
+from gnnreduce._core import apply_linear
 from gnnreduce.ops import Graph, propagate
 
 # Between a table's one-hot columns (at most 256 each) and PubMed's 500 words, 10% filled.
@@ -89,7 +89,7 @@ class InputLinear(nn.Module):
                 1
             )
         if x.dtype == weight.dtype and x.device == weight.device:
-            return mapped(x, weight.T)
+            return apply_linear(x, weight.T)
         # Layer-by-layer evaluation leaves the features as they are stored.
         out = weight.new_empty(len(x), weight.size(1))
         for start in range(0, len(x), _ROWS_AT_ONCE):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gnnreduce import layers as _layers
-from gnnreduce._core import mapped
+from gnnreduce._core import apply_linear
 from gnnreduce.ops import Graph
 from gnnreduce.training._inputs import Features, InputLinear, dropout
 from gnnreduce.training._settings import HEADS, PROPAGATION, Settings
@@ -307,7 +307,7 @@ class _ResidualLayer(nn.Module):
         else:
             out = self.conv(x, *batch.edges)
         # In a sample, the convolution gives only the rows that the next layer needs.
-        return self.norm(out + mapped(x[: len(out)], self.own.weight, self.own.bias))
+        return self.norm(out + apply_linear(x[: len(out)], self.own.weight, self.own.bias))
 
 
 class Residual(Model):
@@ -330,7 +330,7 @@ class Residual(Model):
         for layer in self.stack:
             hidden = layer(kept, batch).relu()
             kept = self.drop(hidden)
-        return mapped(kept, self.output.weight, self.output.bias), hidden
+        return apply_linear(kept, self.output.weight, self.output.bias), hidden
 
 
 class Unlearned(Model):

@@ -66,9 +66,9 @@ def test_values_and_gradients(instruction_set, data, fans_out, rows):
     terms = terms if fans_out else [sum(terms)]
     expected = [t if b is None else t + b.double() for t, b in zip(terms, biases, strict=True)]
     if fans_out:
-        actual = maps.each_mapped(inputs[0], weights, biases)
+        actual = maps.apply_each_linear(inputs[0], weights, biases)
     else:
-        actual = [maps.sum_of_mapped(inputs, weights, biases[0])]
+        actual = [maps.sum_of_linears(inputs, weights, biases[0])]
     for pair in zip(actual, expected, strict=True):
         close(*pair)
 
@@ -87,21 +87,21 @@ def test_values_and_gradients(instruction_set, data, fans_out, rows):
 def test_torch_multiplies_only_what_the_kernel_does_not_suit():
     def products(*arguments):
         with profile() as run:
-            maps.mapped(*arguments).sum().backward()
+            maps.apply_linear(*arguments).sum().backward()
         return sum(event.name in ("aten::mm", "aten::addmm") for event in run.events())
 
     assert products(*operands()) == 0
     assert products(*operands(rows=ROWS - 1)) == products(*operands(ROWS, 513, 512)) == 3
     assert products(*(tensor.double() for tensor in operands())) == 3
     with torch.autocast("cpu"):
-        assert maps.mapped(*operands()).dtype == torch.bfloat16
+        assert maps.apply_linear(*operands()).dtype == torch.bfloat16
 
 
 def test_the_same_bits_at_any_thread_count(set_threads):
     leaves, seed, results = operands(30_000, 40, 24), torch.randn(30_000, 24), []
     for threads in 1, 2, 7:
         set_threads(threads)
-        out = maps.mapped(*leaves)
+        out = maps.apply_linear(*leaves)
         results.append([out, *grad(out, leaves, seed)])
     for other in results[1:]:
         assert all(map(torch.equal, results[0], other))
@@ -119,7 +119,7 @@ def test_second_batched_and_forward_derivatives():
             tangent = forward_ad.unpack_dual(function(dual, *leaves[1:])).tangent
         return *second, *batched, tangent
 
-    for pair in zip(derivatives(maps.mapped), derivatives(linear), strict=True):
+    for pair in zip(derivatives(maps.apply_linear), derivatives(linear), strict=True):
         close(*pair)
 
 
@@ -127,10 +127,10 @@ def test_shapes_that_do_not_fit_are_errors():
     x, weight, bias = operands()
     for arguments in (x[:, 1:], weight, bias), (x, weight, bias[1:]):
         with pytest.raises(RuntimeError):
-            maps.mapped(*arguments)
+            maps.apply_linear(*arguments)
     with pytest.raises(RuntimeError):
-        maps.sum_of_mapped((x, x[1:]), (weight, weight), None)
-    out = maps.mapped(x, weight, bias)
+        maps.sum_of_linears((x, x[1:]), (weight, weight), None)
+    out = maps.apply_linear(x, weight, bias)
     x.data = torch.ones(2, 5)
     with pytest.raises(RuntimeError):
         out.sum().backward()
@@ -138,7 +138,7 @@ def test_shapes_that_do_not_fit_are_errors():
 
 def test_a_weight_that_no_gradient_needs_may_change_before_the_backward_pass():
     x, weight, bias = operands()
-    out = maps.mapped(x.detach(), weight, bias)
+    out = maps.apply_linear(x.detach(), weight, bias)
     weight.detach().add_(1)
     close(grad(out.sum(), weight)[0], x.sum(0).expand(3, 5))
 
@@ -151,7 +151,7 @@ def test_a_function_mode_still_sees_the_map():
 
     arguments = operands()
     with Doubling():
-        doubled = maps.mapped(*arguments)
+        doubled = maps.apply_linear(*arguments)
     close(doubled, 2 * linear(*arguments))
 
 

@@ -16,7 +16,7 @@ _ONE = torch.ones(1, dtype=torch.float32, device="cpu")
 TUNED_FOR = "avx2", "avx512"
 
 
-def mapped(
+def apply_linears(
     inputs: Sequence[Tensor],
     weights: Sequence[Tensor],
     biases: Sequence[Tensor | None],

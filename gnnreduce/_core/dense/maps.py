@@ -24,17 +24,17 @@ from gnnreduce._core.dense.products import (
 )
 
 
-def mapped(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def apply_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`"""
     return _maps((x,), (weight,), (bias,))[0]
 
 
-def each_mapped(x: Tensor, weights: Sequence[Tensor], biases: Tensors) -> Sequence[Tensor]:
-    """`mapped` of x by each weight and its bias."""
+def apply_each_linear(x: Tensor, weights: Sequence[Tensor], biases: Tensors) -> Sequence[Tensor]:
+    """`apply_linear` of x by each weight and its bias."""
     return _maps((x,), weights, biases)
 
 
-def sum_of_mapped(
+def sum_of_linears(
     inputs: Sequence[Tensor], weights: Sequence[Tensor], bias: Tensor | None
 ) -> Tensor:
     """The sum of each input times its weight, and the bias."""
@@ -46,7 +46,7 @@ def _maps(inputs: Sequence[Tensor], weights: Sequence[Tensor], biases: Tensors) 
     kind = kind_for_kernel(tensors)
     if kind != WATCHED and shapes_suit(inputs, weights, biases):
         if kind == PLAIN:
-            return dense.mapped(inputs, weights, biases)
+            return dense.apply_linears(inputs, weights, biases)
         return _apply_maps(len(inputs), len(weights), *tensors)
     if len(inputs) == 1:
         return [
@@ -94,7 +94,7 @@ class _Maps(Function):
         for term, weight in enumerate(weights):
             saved.append(weight if needs[term % sources] else None)
         ctx.save_for_backward(*saved)
-        return tuple(dense.mapped(inputs, weights, tensors[sources + terms :]))
+        return tuple(dense.apply_linears(inputs, weights, tensors[sources + terms :]))
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:

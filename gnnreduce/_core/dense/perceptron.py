@@ -9,7 +9,7 @@ from torch.autograd import Function
 from gnnreduce._backends.cpu import dense
 from gnnreduce._base.modes import PLAIN, WATCHED, is_differentiated
 from gnnreduce._base.torch_private import eager_apply
-from gnnreduce._core.dense.maps import mapped, shapes_suit
+from gnnreduce._core.dense.maps import apply_linear, shapes_suit
 from gnnreduce._core.dense.products import (
     Tensors,
     TorchProducts,
@@ -24,14 +24,14 @@ def perceptron(x: Tensor, weights: Sequence[Tensor], biases: Tensors) -> Tensor:
     kind = kind_for_kernel((x, *weights, *biases))
     if kind == WATCHED or not shapes_suit((x,), weights, biases, chained=True):
         for step, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
-            x = mapped(x.relu() if step else x, weight, bias)
+            x = apply_linear(x.relu() if step else x, weight, bias)
         return x
     if kind == PLAIN:
-        return dense.mapped((x,), weights, biases, chained=True)[-1]
+        return dense.apply_linears((x,), weights, biases, chained=True)[-1]
     if is_differentiated(x, weights[0], biases[0]):
         return _apply_perceptron(x, *weights, *biases)[-1]
     # No gradient goes back through a frozen first map.
-    return perceptron(mapped(x, weights[0], biases[0]).relu_(), weights[1:], biases[1:])
+    return perceptron(apply_linear(x, weights[0], biases[0]).relu_(), weights[1:], biases[1:])
 
 
 class _Perceptron(Function):
@@ -41,7 +41,7 @@ class _Perceptron(Function):
     def forward(ctx: Any, x: Tensor, *parameters: Any) -> Any:
         steps, needs = len(parameters) // 2, ctx.needs_input_grad
         weights = parameters[:steps]
-        results = dense.mapped((x,), weights, parameters[steps:], chained=True)
+        results = dense.apply_linears((x,), weights, parameters[steps:], chained=True)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(
             x if needs[1] else None, *results[:-1], weights[0] if needs[0] else None, *weights[1:]

@@ -17,7 +17,7 @@ from gnnreduce._core.planning.cache import note_captured, trusted_version
 from gnnreduce._core.planning.loops import ENDS_SCHEMA, built_from_ends, flat_ends, with_self_loops
 from gnnreduce._core.planning.sides import assert_none
 from gnnreduce._core.primitives.reductions import reduce_one
-from gnnreduce._core.primitives.sums import PAIRWISE, counts, total
+from gnnreduce._core.primitives.sums import PAIRWISE, counts, segment_sum
 from gnnreduce._core.registration.primitive import define_operator
 from gnnreduce._core.registration.standard import call_operator
 
@@ -131,7 +131,7 @@ def _weighted(plan: Plan, weight: Tensor, loops: Loops | None) -> tuple[Plan, Te
         else:
             own = loop_weights(plan, weight, loops)
         plan, weight = looped.plan, torch.cat([looped.without_old_loops(weight), own])
-    degree = total(plan.by_target(), weight)
+    degree = segment_sum(plan.by_target(), weight)
     check = is_isolated if is_eager(degree) else partial(call_operator, "is_isolated")
     return plan, weight * _scales(plan, degree, check(degree.detach()))
 
@@ -139,7 +139,7 @@ def _weighted(plan: Plan, weight: Tensor, loops: Loops | None) -> tuple[Plan, Te
 def loop_weights(plan: Plan, weight: Tensor, loops: Loops) -> Tensor:
     source, target = plan.ends()
     is_loop, targets = source == target, plan.by_target()
-    summed = total(targets, torch.where(is_loop, weight, 0))
+    summed = segment_sum(targets, torch.where(is_loop, weight, 0))
     if loops.adds:
         return summed + loops.weight
     # As in PyG, the last of a node's loops gives the value, and each of them gets its gradient.

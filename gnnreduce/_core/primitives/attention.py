@@ -15,7 +15,7 @@ from gnnreduce._base.tensors import accumulator, resized
 from gnnreduce._base.torch_private import is_legacy_batched
 from gnnreduce._core.primitives.calculus import add
 from gnnreduce._core.primitives.softmaxes import centred, softmax
-from gnnreduce._core.primitives.sums import PAIRWISE, dot, gather, total
+from gnnreduce._core.primitives.sums import PAIRWISE, dot, gather, segment_sum
 from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 _OPERANDS = "Tensor value, Tensor query, Tensor key, Tensor? attr, Tensor? vector, Tensor? seed"
@@ -145,19 +145,26 @@ class _Unfused:
         (grad,) = self._widened(grad)
         of_shares = self._dots(grad, self.value, self.value_attr) * self.kept
         slopes = add(self.shares * centred(self.edges, of_shares, self.shares, dim), grad_scores)
-        of_value, of_attr, of_vector = total(plan.transposed(), grad, dim, weights), None, None
+        of_value, of_attr, of_vector = (
+            segment_sum(plan.transposed(), grad, dim, weights),
+            None,
+            None,
+        )
         if self.score == "dot":
             slopes = slopes * self.factor
             if needs[3]:
                 of_attr = gather(plan, self.query, dim) * slopes[..., None]
                 of_attr = of_attr + gather(plan, grad, dim) * weights[..., None]
-            of_key = total(plan.transposed(), self.query, dim, slopes)
+            of_key = segment_sum(plan.transposed(), self.query, dim, slopes)
             return of_value, self._sums(slopes, self.key, self.attr), of_key, of_attr, None
         if self.score == "mixed":
             of_vector = (slopes[..., None] * self.activated).sum(dim)
             slopes = slopes[..., None] * self.vector
         of_raw = slopes * self.gain
-        of_query, of_key = total(self.edges, of_raw, dim), total(plan.by_source(), of_raw, dim)
+        of_query, of_key = (
+            segment_sum(self.edges, of_raw, dim),
+            segment_sum(plan.by_source(), of_raw, dim),
+        )
         return of_value, of_query, of_key, of_raw if needs[3] else None, of_vector
 
     def jvp(self, *tangents: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -189,5 +196,5 @@ class _Unfused:
         return dots + (gather(self.plan, at_targets, self.dim) * attr).sum(-1)
 
     def _sums(self, weights: Tensor, at_sources: Tensor, attr: Tensor | None) -> Tensor:
-        sums = total(self.plan, at_sources, self.dim, weights)
-        return sums if attr is None else sums + total(self.edges, attr, self.dim, weights)
+        sums = segment_sum(self.plan, at_sources, self.dim, weights)
+        return sums if attr is None else sums + segment_sum(self.edges, attr, self.dim, weights)

@@ -20,7 +20,7 @@ from gnnreduce._core.primitives.elements import (
     SCATTER_TO_SOURCES,
 )
 from gnnreduce._core.primitives.softmaxes import softmax
-from gnnreduce._core.primitives.sums import SUM, EdgeMessages, gather, per_edge_of_row, total
+from gnnreduce._core.primitives.sums import SUM, EdgeMessages, gather, per_edge_of_row, segment_sum
 from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 _ARG_DTYPES = {0: None, 32: torch.int32, 64: torch.int64}
@@ -106,7 +106,7 @@ class Reduce(Primitive):
             elif name not in EXTREMES:
                 messages = EdgeMessages(plan, *operands, dim, combine)  # type: ignore[call-arg]
                 slope = _slope(name, plan.by_target(), messages.values(), dim)
-                change = total(plan.by_target(), slope * messages.jvp(*tangents), dim)
+                change = segment_sum(plan.by_target(), slope * messages.jvp(*tangents), dim)
                 results.append(change if name in STATISTICS else change.to(dtype))
             elif operands[1] is None and operands[2] is None:
                 rows = dim, plan.num_sources, plan.source is None
@@ -135,7 +135,7 @@ class ProductGradient(Primitive):
                 rows = reduce_one(plan, wide, dim, "mul").mul_(grad)
                 if plan.source is None:
                     return gather(plan, rows, dim).div_(wide).to(x.dtype)
-                return total(plan.transposed(), rows, dim).div_(wide).to(x.dtype)
+                return segment_sum(plan.transposed(), rows, dim).div_(wide).to(x.dtype)
         messages = EdgeMessages(plan, x, None, None, dim, "add")
         slope = _slope("mul", plan.by_target(), messages.values(), dim)
         return messages.put_rows(slope * gather(plan, grad, dim)).to(x.dtype).contiguous()
@@ -229,7 +229,7 @@ def _slope(name: str, plan: Plan, messages: Tensor, dim: int) -> Tensor:
         return softmax(plan, messages, dim)
     if name == "mul":
         return _product_of_others(plan, messages, dim)
-    deviation = messages - gather(plan, total(plan, messages, dim, mean=True), dim)
+    deviation = messages - gather(plan, segment_sum(plan, messages, dim, mean=True), dim)
     twice = per_edge_of_row(plan, messages.new_full((plan.num_targets,), 2), 0)
     return deviation * along(gather(plan, twice), messages.dim(), dim)
 

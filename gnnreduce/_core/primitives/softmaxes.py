@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from gnnreduce._base.plan import Plan
-from gnnreduce._core.primitives.sums import gather, total
+from gnnreduce._core.primitives.sums import gather, segment_sum
 from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 
@@ -26,7 +26,7 @@ class Softmax(Primitive):
     def backward(self, plan: Plan, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
         (out,), (dim, log), (grad,) = saved, options, grads
         if log:
-            return (grad - out.exp() * gather(plan, total(plan, grad, dim), dim),)
+            return (grad - out.exp() * gather(plan, segment_sum(plan, grad, dim), dim),)
         return (out * centred(plan, grad, out, dim),)
 
     def jvp(self, plan: Plan, saved: Any, options: Any, *tangents: Any) -> Tensor:
@@ -44,4 +44,4 @@ def softmax(plan: Plan, x: Tensor, dim: int = 0, log: bool = False) -> Tensor:
 
 
 def centred(plan: Plan, values: Tensor, probabilities: Tensor, dim: int) -> Tensor:
-    return values - gather(plan, total(plan, values, dim, probabilities), dim)
+    return values - gather(plan, segment_sum(plan, values, dim, probabilities), dim)

@@ -16,7 +16,7 @@ from gnnreduce._base.ranges import ranges, sizes_of, starts_of
 from gnnreduce._base.tensors import accumulator, common_dtype
 from gnnreduce._core.planning.compressed import check_pointers, take
 from gnnreduce._core.planning.plans import in_range, uncached_plan
-from gnnreduce._core.primitives.sums import total
+from gnnreduce._core.primitives.sums import segment_sum
 
 Product = NativeProduct | BlockedProduct
 # Row pointers, columns, and scalar values or None for ones.
@@ -96,11 +96,11 @@ def _in_blocks(
         stretch, of_c = product.places(c, block)
         if unknown == 2:
             terms = take(known[0], block.of_a) * take(known[1], block.of_b)
-            parts.append(total(uncached_plan(of_c, stretch.stop - stretch.start), terms))
+            parts.append(segment_sum(uncached_plan(of_c, stretch.stop - stretch.start), terms))
         else:
             own, other = (block.of_b, block.of_a) if unknown else (block.of_a, block.of_b)
             terms = take(known[0], other) * take(known[1][stretch], of_c)
-            summed = summed + total(uncached_plan(own, size), terms)
+            summed = summed + segment_sum(uncached_plan(own, size), terms)
     return torch.cat(parts) if unknown == 2 else summed
 
 

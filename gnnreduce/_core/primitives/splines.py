@@ -9,7 +9,7 @@ from torch import Tensor
 from gnnreduce._backends import backend_for
 from gnnreduce._core.planning.plans import uncached_plan
 from gnnreduce._core.planning.sides import check_range
-from gnnreduce._core.primitives.sums import total
+from gnnreduce._core.primitives.sums import segment_sum
 from gnnreduce._core.registration.primitive import Primitive, Tensors
 
 # The numbers in a step's largest temporary, which then stays in a CPU's cache.
@@ -123,4 +123,4 @@ def _product(
     if out is None:
         return (scaled @ matrices).flatten(0, 1)
     sums = (scaled.mT @ out.unflatten(0, (tiles, -1))).view(len(ids), x.shape[1], -1)
-    return total(uncached_plan(ids, kernels), sums)
+    return segment_sum(uncached_plan(ids, kernels), sums)

@@ -32,7 +32,7 @@ class Gather(Primitive):
         return x.new_empty(resized(x.shape, dim, plan.num_edges))
 
     def backward(self, plan: Plan, saved: Any, options: Any, needs: Any, *grads: Any) -> Tensors:
-        return (total(plan.by_target(), grads[0], options[0]),)
+        return (segment_sum(plan.by_target(), grads[0], options[0]),)
 
     def jvp(self, plan: Plan, saved: Any, options: Any, *tangents: Any) -> Tensor:
         return gather(plan, tangents[0], options[0])
@@ -90,11 +90,11 @@ class Sum(Primitive):
         (x, weight, attr), (dim, combine, mean) = saved, options
         if attr is not None:
             change = EdgeMessages(plan, x, weight, attr, dim, combine).jvp(*tangents)
-            return total(plan.by_target(), change, dim, mean=mean).to(x.dtype)
+            return segment_sum(plan.by_target(), change, dim, mean=mean).to(x.dtype)
         dx, dweight, _ = tangents
         return add(
-            None if dx is None else total(plan, dx, dim, weight, mean=mean),
-            None if dweight is None else total(plan, x, dim, dweight, mean=mean),
+            None if dx is None else segment_sum(plan, dx, dim, weight, mean=mean),
+            None if dweight is None else segment_sum(plan, x, dim, dweight, mean=mean),
         )
 
 
@@ -119,15 +119,15 @@ class Pairwise(Primitive):
         (a, b), (dim, op, _), (grad,) = saved, options, grads
         if op in ("dot", "mul"):
             return (
-                total(plan.transposed(), b, dim, grad) if needs[0] else None,
-                total(plan, a, dim, grad) if needs[1] else None,
+                segment_sum(plan.transposed(), b, dim, grad) if needs[0] else None,
+                segment_sum(plan, a, dim, grad) if needs[1] else None,
             )
         of_a, of_b = grad, grad
         if op == "div":
             of_a = grad / gather(plan, b, dim)
             of_b = of_a * PAIRWISE(plan, a, b, *options) if needs[1] else None
-        grad_a = total(plan.by_source(), of_a, dim) if needs[0] else None
-        grad_b = total(plan.by_target(), of_b, dim) if needs[1] else None
+        grad_a = segment_sum(plan.by_source(), of_a, dim) if needs[0] else None
+        grad_b = segment_sum(plan.by_target(), of_b, dim) if needs[1] else None
         return grad_a, grad_b if grad_b is None or op == "add" else -grad_b
 
     def jvp(self, plan: Plan, saved: Any, options: Any, *tangents: Any) -> Tensor:
@@ -152,7 +152,7 @@ def gather(plan: Plan, x: Tensor, dim: int = 0) -> Tensor:
     return GATHER(plan.by_target(), x, dim)
 
 
-def total(
+def segment_sum(
     plan: Plan, x: Tensor, dim: int = 0, weight: Tensor | None = None, *, mean: bool = False
 ) -> Tensor:
     """The weighted sum, or mean, of each target's sources."""
@@ -175,7 +175,7 @@ def counts(plan: Plan) -> Tensor:
         ):
             return torch.bincount(plan.target.tensor, minlength=plan.num_targets)
         one = torch.ones(1, dtype=torch.int64, device=plan.target.tensor.device)
-        return total(plan.by_target(), one.expand(plan.num_edges))
+        return segment_sum(plan.by_target(), one.expand(plan.num_edges))
 
     if plan.is_built and is_eager():
         return remember(plan.built_target.memo, "counts", count)
@@ -215,7 +215,9 @@ class EdgeMessages(MaterializedMessages):
         return x if self.plan.source is None else gather(self.plan.by_source(), x, self.dim)
 
     def put_rows(self, grad: Tensor) -> Tensor:
-        return grad if self.plan.source is None else total(self.plan.by_source(), grad, self.dim)
+        return (
+            grad if self.plan.source is None else segment_sum(self.plan.by_source(), grad, self.dim)
+        )
 
     def take_edges(self, values: Tensor) -> Tensor:
         return pad_like(values, self.x)

@@ -12,7 +12,7 @@ from torch import Tensor
 from gnnreduce._backends import CPU, backend_for
 from gnnreduce._backends.dropout import dropout_factors
 from gnnreduce._base.plan import Plan
-from gnnreduce._core import extreme, gather, total
+from gnnreduce._core import extreme, gather, segment_sum
 from gnnreduce._fusion.engines import native
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.graph.operations import OPERATIONS
@@ -69,7 +69,7 @@ def run(program: EdgeProgram, tensors: Sequence[Any], domain: Domain) -> list[An
     for kind, places, side, groups, narrow_dtype in program.goals:
         (value, *other), winners = (values[at].reshape(edges * groups, -1) for at in places), None
         if kind == "sum":
-            value = total(plans[side], value)
+            value = segment_sum(plans[side], value)
         elif kind.startswith("even"):
             value, winners = _extreme_with_ties(plans[side], value, kind.removeprefix("even "))
         elif side is not None:
@@ -99,4 +99,4 @@ def _extreme_with_ties(plan: Plan, rows: Tensor, name: str) -> tuple[Tensor, Ten
     ids = plan.target.tensor.long()[:, None].expand_as(rows)
     start = rows.new_full((plan.num_targets, rows.shape[1]), torch.nan)
     best = start.scatter_reduce(0, ids, rows, f"a{name}", include_self=False)
-    return best, total(plan, (rows == gather(plan, best.detach())).int()).int()
+    return best, segment_sum(plan, (rows == gather(plan, best.detach())).int()).int()

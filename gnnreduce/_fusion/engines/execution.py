@@ -10,7 +10,7 @@ from torch import Tensor
 from gnnreduce._backends import CPU, backend_for
 from gnnreduce._base.memo import outside_inference
 from gnnreduce._base.plan import BuiltSide, Plan
-from gnnreduce._core import differences_are_large, gather, total
+from gnnreduce._core import differences_are_large, gather, segment_sum
 from gnnreduce._fusion.engines import autograd, eager
 from gnnreduce._fusion.engines.domain import Domain, degrees, nodes_with_edges
 from gnnreduce._fusion.engines.gpu.counts import is_worth_fusing
@@ -118,6 +118,6 @@ def _by_own_kernel(program: EdgeProgram, tensors: list[Tensor], domain: Domain) 
         return None
     plan = Plan(domain.sides[target], source)
     if weight is None or weight.tensor is None:
-        return total(plan, table)
+        return segment_sum(plan, table)
     heads = table.view(len(table), weight.width, -1)
-    return total(plan, heads, 0, tensors[weight.tensor]).flatten(1)
+    return segment_sum(plan, heads, 0, tensors[weight.tensor]).flatten(1)

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from gnnreduce._base.modes import WATCHED, is_eager
 from gnnreduce._base.torch_private import untracked_view
-from gnnreduce._core import kind_for_kernel, mapped, sum_of_mapped
+from gnnreduce._core import apply_linear, kind_for_kernel, sum_of_linears
 from gnnreduce._fusion.engines import autograd
 from gnnreduce._fusion.engines.domain import Domain
 from gnnreduce._fusion.graph.program import Goal, linearize
@@ -38,7 +38,7 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
     rows = input if input.dim() == 2 else input.reshape(prod(input.shape[:-1]), -1)
     if kind_for_kernel((rows, weight, bias)) == WATCHED:
         return NotImplemented
-    out = mapped(rows, weight, bias)
+    out = apply_linear(rows, weight, bias)
     shape = *input.shape[:-1], len(weight)
     is_view_in_torch = rows is not input and bias is not None and input.is_contiguous()
     return out.view(shape) if is_view_in_torch else _reshaped(out, shape)
@@ -62,11 +62,13 @@ def _gru_cell(input: Any, hx: Any, w_ih: Any, w_hh: Any, b_ih: Any = None, b_hh:
     new, old = w_ih.chunk(3), w_hh.chunk(3)
     biases: Any = [[None] * 3 if each is None else each.chunk(3) for each in (b_ih, b_hh)]
     reset, update = (
-        sum_of_mapped((input, hx), (new[at], old[at]), a if a is None else a + b).sigmoid_()
+        sum_of_linears((input, hx), (new[at], old[at]), a if a is None else a + b).sigmoid_()
         for at, a, b in zip(range(2), *biases, strict=False)
     )
-    recalled = mapped(hx, old[2], biases[1][2])
-    return mapped(input, new[2], biases[0][2]).addcmul_(reset, recalled).tanh_().lerp(hx, update)
+    recalled = apply_linear(hx, old[2], biases[1][2])
+    return (
+        apply_linear(input, new[2], biases[0][2]).addcmul_(reset, recalled).tanh_().lerp(hx, update)
+    )
 
 
 def _dropout(input: Any, p: Any = 0.5, training: Any = True, inplace: Any = False) -> Any:

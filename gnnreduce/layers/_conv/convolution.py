@@ -11,7 +11,7 @@ from gnnreduce._base.errors import BadTypeError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import DTYPES
 from gnnreduce._base.torch_private import inlined_or_eager
-from gnnreduce._core import SUM, mapped, sum_of_mapped
+from gnnreduce._core import SUM, apply_linear, sum_of_linears
 from gnnreduce._fusion import unrecorded
 from gnnreduce.layers._aggregation import aggregate, reduction_of
 from gnnreduce.layers._dense import (
@@ -133,7 +133,7 @@ class Convolution(MessagePassing):
         )
         if first:
             assert matrix is not None
-            x = mapped(
+            x = apply_linear(
                 x if root is not None and root[1] is x else clone_if_saved(x, matrix), matrix
             )
         for _ in range(hops):
@@ -148,6 +148,6 @@ class Convolution(MessagePassing):
         of_own = plain_weight(root_linear, own) if is_plain else None
         if of_own is not None and root_linear.bias is None and own.shape[:-1] == x.shape[:-1]:
             if first:
-                return add_bias(x, mapped(own, of_own, bias))
-            return sum_of_mapped((x, own), (linear.weight, of_own), linear.bias)
+                return add_bias(x, apply_linear(own, of_own, bias))
+            return sum_of_linears((x, own), (linear.weight, of_own), linear.bias)
         return (add_bias(x, bias) if first else linear(x)) + root_linear(own)

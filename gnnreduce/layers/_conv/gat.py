@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core import attend, each_mapped
+from gnnreduce._core import apply_each_linear, attend
 from gnnreduce.layers._conv.attending import Attending
 from gnnreduce.layers._dense import call_module, plain_weight
 from gnnreduce.layers._edges import Adjacency, Features, Size, as_pair, for_pyg
@@ -129,7 +129,7 @@ class GATConv(pyg.GATConv, Attending):
         # x is no wider than its map, so the scores are best taken from x, in the same pass.
         by_head = weight.reshape(heads, width, -1)
         joined = [(by_head * vector.reshape(heads, width, 1)).sum(1) for vector in vectors]
-        rows, *scores = each_mapped(x, [weight, *joined], [None] * (1 + len(vectors)))
+        rows, *scores = apply_each_linear(x, [weight, *joined], [None] * (1 + len(vectors)))
         return rows.reshape(x.shape[0], heads, width), *scores
 
     def _edge_scores(self, attr: Tensor) -> Tensor:
@@ -150,7 +150,7 @@ def _scores(rows: Tensor, *vectors: Tensor) -> Sequence[Tensor]:
     heads, first = rows.shape[1], vectors[0]
     blocks = torch.eye(heads, dtype=first.dtype, device=first.device).unsqueeze(-1)
     matrices = [(vector * blocks).flatten(1) for vector in vectors]
-    return each_mapped(rows.flatten(1), matrices, [None] * len(vectors))
+    return apply_each_linear(rows.flatten(1), matrices, [None] * len(vectors))
 
 
 class GATv2Conv(pyg.GATv2Conv, Attending):

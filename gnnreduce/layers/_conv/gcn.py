@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
 
-from gnnreduce._core import mapped
+from gnnreduce._core import apply_linear
 from gnnreduce.layers._conv.normalised import Normalised
 from gnnreduce.layers._dense import linear_goes_first, plain_weight, promote_dtype
 from gnnreduce.layers._edges import Adjacency, for_pyg
@@ -72,7 +72,7 @@ class GCNConv(pyg.GCNConv, Normalised):
             or x.layout != torch.strided
             or not self._commutes(x)
         ):
-            out = self._aggregated(plan, mapped(x, matrix, linear.bias), weight, bias)
+            out = self._aggregated(plan, apply_linear(x, matrix, linear.bias), weight, bias)
         else:
-            out = mapped(self._aggregated(plan, x, weight), matrix, bias)
+            out = apply_linear(self._aggregated(plan, x, weight), matrix, bias)
         return promote_dtype(out, bias, None if weight is None else x, edge_weight)

@@ -6,7 +6,7 @@ from torch_geometric import nn as pyg
 
 from gnnreduce._base.checks import check_tensor
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core import mapped, sum_of_mapped
+from gnnreduce._core import apply_linear, sum_of_linears
 from gnnreduce.layers._conv.normalised import Normalised
 from gnnreduce.layers._dense import clone_if_saved
 from gnnreduce.layers._edges import Adjacency, for_pyg
@@ -76,9 +76,9 @@ class GCN2Conv(pyg.GCN2Conv, Normalised):
         # The scalars and the identity go into the small matrices, which spares passes over rows.
         first = self._identity_mapping(self.weight1)
         if self.weight2 is None:
-            return mapped(torch.lerp(spread, initial.to(spread.dtype), self.alpha), first)
+            return apply_linear(torch.lerp(spread, initial.to(spread.dtype), self.alpha), first)
         weights = (1 - self.alpha) * first, self.alpha * self._identity_mapping(self.weight2)
-        return sum_of_mapped((spread, clone_if_saved(initial, self.weight2)), weights, None)
+        return sum_of_linears((spread, clone_if_saved(initial, self.weight2)), weights, None)
 
     def _identity_mapping(self, weight: Tensor) -> Tensor:
         identity = torch.eye(self.channels, dtype=weight.dtype, device=weight.device)

@@ -10,7 +10,7 @@ from gnnreduce._base import checks
 from gnnreduce._base.errors import BadValueError
 from gnnreduce._base.plan import Plan
 from gnnreduce._base.tensors import accumulator
-from gnnreduce._core import Relations, gather, index_plan, total
+from gnnreduce._core import Relations, gather, index_plan, segment_sum
 from gnnreduce.layers._aggregation import AttentionalAggregation, reduction_of, rule_of
 from gnnreduce.layers._conv.convolution import Convolution
 from gnnreduce.layers._dense import add_bias, clone_if_saved, linear_goes_first, promote_dtype
@@ -115,7 +115,7 @@ class RGCNConv(pyg.RGCNConv, Convolution):
             pairs = relations.pairs()
             found = self._aggregated(pairs.plan, x).split(pairs.sizes)
             mapped = [_map(rows, each) for rows, each in zip(found, weight.unbind(), strict=True)]
-            return total(pairs.targets, torch.cat(mapped))
+            return segment_sum(pairs.targets, torch.cat(mapped))
         if self.num_blocks is not None:
             found_all = self._by_relation(relations, x).unflatten(2, weight.shape[1:3])
             return torch.einsum("nrbi,rbio->nbo", found_all, weight).flatten(1).clone()
@@ -136,7 +136,7 @@ class RGCNConv(pyg.RGCNConv, Convolution):
         reduction, rows = reduction_of(self.aggr_module), mapped.flatten(0, 1)
         plan, weight = relations.from_typed_sources(reduction == "mean", accumulator(rows.dtype))
         if reduction in ("sum", "mean"):
-            return total(plan, rows, 0, weight)
+            return segment_sum(plan, rows, 0, weight)
         typed = Plan(relations.to_typed_targets().target, plan.source)
         return (
             self._aggregated(typed, rows).unflatten(0, (plan.num_targets, relations.count)).sum(1)

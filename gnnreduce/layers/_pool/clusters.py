@@ -13,7 +13,15 @@ from gnnreduce._base.checks import check_row_count, check_rows
 from gnnreduce._base.errors import BadTypeError, BadValueError
 from gnnreduce._base.modes import is_eager, needs_standard_operators
 from gnnreduce._base.plan import Plan
-from gnnreduce._core import assert_none, at_least, gather, index_plan, is_captured, size_of, total
+from gnnreduce._core import (
+    assert_none,
+    at_least,
+    gather,
+    index_plan,
+    is_captured,
+    segment_sum,
+    size_of,
+)
 from gnnreduce.layers._aggregation import by_index
 from gnnreduce.layers._edges import check_edge_values, find_plan
 from gnnreduce.layers._messages import Messages
@@ -222,5 +230,5 @@ def _merged_edges(clusters: Plan, data: Data) -> tuple[Tensor, Tensor | None]:
     if attr is not None:
         check_edge_values("edge_attr", attr, plan)
         attr = gather(index_plan(crossing, plan.num_edges), attr)
-        attr = total(index_plan(merged, keys.shape[0]), attr)
+        attr = segment_sum(index_plan(merged, keys.shape[0]), attr)
     return edge_index, attr

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnreduce._base.memo import remember
 from gnnreduce._base.plan import Plan
-from gnnreduce._core import Loops, counts, loop_weights, total
+from gnnreduce._core import Loops, counts, loop_weights, segment_sum
 from gnnreduce.ops import Graph
 
 
@@ -75,7 +75,7 @@ class Blocks:
                 if values is not None:
                     own = loop_weights(plan, values, Loops(loop, adds=False))
                 values = block.weights_without_loops(values, dtype)
-            others = counts(plan) if values is None else total(plan.by_target(), values)
+            others = counts(plan) if values is None else segment_sum(plan.by_target(), values)
             return torch.stack([others + own, own], dim=1)
 
         return self.map(step)

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 
 from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.torch_private import forward_hooks, is_compiled_wrapper, tree_leaves
-from gnnreduce._core import check_range, counts, gather, total, uncached_plan
+from gnnreduce._core import check_range, counts, gather, segment_sum, uncached_plan
 from gnnreduce.datasets._stored.parts import metis_parts
 from gnnreduce.datasets._stored.reader import stored_facts
 from gnnreduce.ops import Graph
@@ -248,7 +248,7 @@ class _Return(torch.autograd.Function):
         own, boundary = rows[: part.num_nodes], rows[part.num_nodes :]
         returned = rows.new_empty(sum(part.sent), *rows.shape[1:])
         all_to_all(boundary, part.received, part.sent, returned)
-        return total(part.outgoing, returned).add_(own)
+        return segment_sum(part.outgoing, returned).add_(own)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:

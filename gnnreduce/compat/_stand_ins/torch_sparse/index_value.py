@@ -8,7 +8,7 @@ from torch import Tensor
 from gnnreduce._base import checks
 from gnnreduce._base.checks import checked_edge_index
 from gnnreduce._base.errors import BadValueError
-from gnnreduce._core import edge_plan, message_operands, total
+from gnnreduce._core import edge_plan, message_operands, segment_sum
 from gnnreduce.compat._stand_ins.torch_sparse import entries
 from gnnreduce.compat._stand_ins.torch_sparse.tensor import SparseTensor
 from gnnreduce.ops._script import scriptable
@@ -61,7 +61,7 @@ def spmm(index: Tensor, value: Tensor, m: int, n: int, matrix: Tensor) -> Tensor
     sizes = checks.size("m", m), checks.size("n", n)
     plan = edge_plan(checked_edge_index(index, matrix), *sizes).transposed()
     rows, weight, _ = message_operands(plan, matrix.movedim(-2, 0), value, None, "add")
-    return total(plan, rows, 0, weight).movedim(0, -2).contiguous()
+    return segment_sum(plan, rows, 0, weight).movedim(0, -2).contiguous()
 
 
 def spspmm(
