@@ -34,14 +34,25 @@ def readers_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def run_commands(block):
+    """Those on the reader's CSV files. Gives their number."""
+    lines = [line for line in block.splitlines() if line.startswith("gnnreduce ")]
+    commands = [line for line in lines if ".csv" in line]
+    for command in commands:
+        assert main(shlex.split(command, comments=True)[1:]) == 0, command
+    return len(commands)
+
+
 @each([page for page in PAGES if blocks(page, "python")])
 def test_python_blocks_run_in_order(page, readers_files):
-    code = blocks(page, "python")
+    """So do a tutorial's commands, since its later blocks read what they wrote."""
     if page.stem == "gpu" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     namespace = {"__name__": "__main__"}
-    for block in code:
-        if block.startswith(">>>"):
+    for block in blocks(page, "(?:python|sh)" if page.parent.name == "tutorials" else "python"):
+        if block.startswith("gnnreduce "):
+            run_commands(block)
+        elif block.startswith(">>>"):
             session = doctest.DocTestParser().get_doctest(block, namespace, page.name, None, 0)
             assert doctest.DocTestRunner().run(session, clear_globs=False).failed == 0
             namespace = session.globs
@@ -51,11 +62,7 @@ def test_python_blocks_run_in_order(page, readers_files):
 
 @each([ROOT / "README.md", ROOT / "docs/cli.md"])
 def test_commands_on_the_readers_files_succeed(page, readers_files):
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
-    commands = [line for line in lines if line.startswith("gnnreduce ") and ".csv" in line]
-    assert commands
-    for command in commands:
-        assert main(shlex.split(command, comments=True)[1:]) == 0, command
+    assert sum(map(run_commands, blocks(page, "sh")))
 
 
 @each(PAGES)
