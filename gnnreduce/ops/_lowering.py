@@ -13,6 +13,9 @@ def lower(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram
     is not installed. The standard operators allocate a message for each edge, as PyG does, so they
     lack the speed of gnnreduce's kernels.
 
+    The neighbour searches, `fps` and `grid_cluster` have no standard form and stay in the program,
+    which then still needs gnnreduce. To avoid that, build the graph outside the exported model.
+
     Args:
         program: The result of `torch.export.export`. It is not changed.
 
