@@ -94,8 +94,7 @@ def test_there_is_an_example_and_all_of_them_run(package, name):
 @pytest.mark.parametrize("package", PACKAGES)
 def test_the_api_reference_lists_each_name_once(package):
     text = "".join(page.read_text() for page in API.glob("*.md"))
-    listed = re.findall(rf"^\.\. auto(?:function|class):: {re.escape(package)}\.(\w+)$", text, re.M)
+    directive = rf"^\.\. auto(?:function|class):: {re.escape(package)}\.(\w+)(?:\(\))?$"
+    listed = re.findall(directive, text, re.M)
     names = [name for name, value in public_names(package).items() if not inspect.ismodule(value)]
-    if f".. automodule:: {package}\n   :members:\n" in text:
-        listed += names
     assert sorted(listed) == sorted(names)
