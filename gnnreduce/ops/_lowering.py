@@ -1,5 +1,7 @@
 """Turns an exported program into one that runs without gnnreduce."""
 
+import warnings
+
 import torch
 
 from gnnreduce._base.errors import BadTypeError
@@ -14,7 +16,8 @@ def lower(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram
     lack the speed of gnnreduce's kernels.
 
     The neighbour searches, `fps` and `grid_cluster` have no standard form and stay in the program,
-    which then still needs gnnreduce. To avoid that, build the graph outside the exported model.
+    which then still needs gnnreduce, as a warning says. To avoid that, build the graph outside the
+    exported model.
 
     Args:
         program: The result of `torch.export.export`. It is not changed.
@@ -36,4 +39,12 @@ def lower(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram
             f"program is a {type(program).__name__}; expected the result of torch.export.export"
         )
     table = {getattr(torch.ops.gnnreduce, name).default: form for name, form in FORMS.items()}
-    return program.run_decompositions(table)
+    lowered = program.run_decompositions(table)
+    targets = {str(node.target) for node in lowered.graph.nodes}
+    if left := sorted(name for name in targets if name.startswith("gnnreduce.")):
+        warnings.warn(
+            f"The lowered program still needs gnnreduce, as {', '.join(left)} cannot be written "
+            "in standard operators. Build the graph outside the model, and pass its edges in.",
+            stacklevel=2,
+        )
+    return lowered

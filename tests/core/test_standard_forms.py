@@ -110,6 +110,15 @@ def test_ties_infinities_empty_groups_and_entries_in_no_segment():
     )
 
 
+def test_lowering_names_an_operator_that_has_no_standard_form():
+    class Search(torch.nn.Module):
+        def forward(self, x):
+            return gr.radius_graph(x, 1.0)
+
+    with pytest.warns(UserWarning, match=r"still needs gnnreduce, as gnnreduce\.radius"):
+        gr.lower(torch.export.export(Search(), (torch.rand(5, 3),)))
+
+
 def test_only_a_program_is_lowered():
     with pytest.raises(TypeError, match="program is a ReLU"):
         gr.lower(torch.nn.ReLU())

@@ -176,7 +176,8 @@ def test_the_lowest_versions_that_we_allow_work(scratch, wheel, clone):
     assert len(lowest) == declared[1].count(",")
     environment = Environment(scratch / "lowest", *lowest, wheel)
     check_training(environment)
-    run_tests(environment, clone, "ops", "sparse", "sampling", "datasets", "cli", "stored")
+    folders = "ops", "core", "sparse", "sampling", "fusion", "datasets", "cli", "stored"
+    run_tests(environment, clone, *folders)
     shutil.rmtree(environment.folder)
 
 

@@ -107,5 +107,5 @@ class Materializing:
 
 def note_too_small(edges: int, size: int) -> None:
     if (notebook := NOTEBOOK.get()) is not None and (line := current_line()):
-        reason = f"the rows of its {edges:,} edges hold too few numbers for fusion to pay"
+        reason = f"{edges:,} edges of this width are too few for fusion to pay"
         notebook.too_small.append(Place(*line, False, reason, size))

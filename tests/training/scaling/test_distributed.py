@@ -46,7 +46,6 @@ def test_a_partitioned_layer_has_the_loss_and_gradients_of_pyg_on_the_whole_grap
 EXACT = {"epochs": 3, "hidden": 8, "dropout": 0.0, "lr": 1e-3}
 SAMPLED = {"batch_size": 40, "fanout": [-1, -1]}
 SHALLOW = {"model": "residual", "norm": "layer", "layers": 2}
-ROUNDING = {"rtol": 1e-4, "atol": 2e-4}
 
 
 def assert_like_one_process(requests, found):
@@ -57,7 +56,9 @@ def assert_like_one_process(requests, found):
         if options.get("model") in ("gin", "pna"):
             # A bias before batch normalisation has a gradient of rounding, which Adam inflates.
             actual, expected = ([e[0] for e in of["losses"][0]] for of in (actual, expected))
-        torch.testing.assert_close({str(options): actual}, {str(options): expected}, **ROUNDING)
+        # Adam turns the rounding of a tiny gradient into a share of a whole step.
+        rounding = {"rtol": 1e-4, "atol": options["lr"] / 5}
+        torch.testing.assert_close({str(options): actual}, {str(options): expected}, **rounding)
 
 
 @pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.slow)])
