@@ -94,3 +94,20 @@ def test_the_flag_is_given_once_for_each(write, capsys):
     assert json.loads(capsys.readouterr().out)["features"] == 4
     assert main(["train", *files, "--predictions", users]) != 0
     assert "would overwrite an input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("floats", ["edges", "tables"])
+def test_ids_written_as_floats_match_on_either_side(floats, read):
+    if floats == "edges":
+        data = read(BOUGHT.astype(float), {"users": USERS, "items": ITEMS})
+        check(data, "user_id {}.0", "item_id {}.0")
+    else:
+        data = read(BOUGHT, {"users": USERS, "items": ITEMS.astype(float)})
+        check(data)
+    assert "matched 3 ids that items.csv spells differently" in str(data.notes)
+
+
+def test_a_table_may_have_several_columns_without_a_name(write):
+    items = write("item_id,price,,\n3,1.5,x,x\n2,2.5,x,x\n1,3.5,x,x\n", "items.csv")
+    users = write(USERS.to_csv(index=False), "users.csv")
+    check(load(write(BOUGHT.to_csv(index=False)), nodes=[users, items]))

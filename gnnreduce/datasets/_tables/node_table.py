@@ -211,7 +211,8 @@ def identify(
     index = min(named) if len(named) == 1 and not request.id else choose_id(table, ids, request)
     table, side = only_nodes(table, index, ids, request), named.get(index, side)
     listed = table.columns[index].combine_chunks()
-    found = np.array([find_ids(listed, ids) >= 0 for ids in own])
+    positions = np.array([find_ids(listed, ids) for ids in own])
+    found = positions >= 0
     if side is not None:
         is_target = np.full(len(listed), side == 1)
     elif found.all(axis=0).any():
@@ -224,10 +225,23 @@ def identify(
     else:
         # A node without edges goes with most of the others.
         is_target = np.where(found.any(axis=0), found[1], found[1].sum() > found[0].sum())
-    spelled = pc.if_else(is_target, *(on_side(name, listed) for name in graph.sides[::-1]))
+    # With its side before it, 1.0 would no longer match 1.
+    matches = [ids.take(pa.array(at, mask=at < 0)) for ids, at in zip(own, positions, strict=True)]
+    in_edges = pc.coalesce(pc.if_else(is_target, *matches[::-1]), listed)
+    _note_respelled(table, in_edges, listed, request)
+    spelled = pc.if_else(is_target, *(on_side(name, in_edges) for name in graph.sides[::-1]))
     columns = list(table.columns)
     columns[index] = pa.chunked_array([spelled])
     return replace(table, columns=columns), index
+
+
+def _note_respelled(table: Table, in_edges: pa.Array, listed: pa.Array, request: Request) -> None:
+    if len(respelled := pc.indices_nonzero(pc.not_equal(in_edges, listed))):
+        first = respelled[0].as_py()
+        request.notes.append(
+            f"matched {counted(len(respelled), 'id')} that {table.path.name} spells differently, "
+            f"such as {quoted([in_edges[first]])} with {quoted([listed[first]])}"
+        )
 
 
 def join(
@@ -254,13 +268,7 @@ def join(
 
     position = find_ids(graph.ids, ids)
     absent = position < 0
-    spelled = ids.take(pa.array(position, mask=absent))
-    if len(respelled := pc.indices_nonzero(pc.not_equal(graph.ids, spelled))):
-        first = respelled[0].as_py()
-        request.notes.append(
-            f"matched {counted(len(respelled), 'id')} that {table.path.name} spells differently, "
-            f"such as {quoted([graph.ids[first]])} with {quoted([spelled[first]])}"
-        )
+    _note_respelled(table, graph.ids, ids.take(pa.array(position, mask=absent)), request)
     if count := int(absent.sum()):
         edges = int((absent[graph.source] | absent[graph.target]).sum())
         request.notes.append(

@@ -31,7 +31,7 @@ def join_tables(graph: RawGraph, tables: Sequence[Table], request: Request) -> t
         if not table.has_header:
             raise DatasetError(f"{table.path}: each of several node tables needs a header")
     # One --id serves the tables that have such a column.
-    has_id = [table.find_given(request.id or "") is not None for table in tables]
+    has_id = [request.id and table.find_given(request.id) is not None for table in tables]
     requests = [request if has or not any(has_id) else replace(request, id=None) for has in has_id]
     sides = _sides_of(graph, tables, requests) if graph.sides and len(tables) == 2 else None
     parts = [
