@@ -1,6 +1,7 @@
 """The step that all formats share: from the graph as listed to a PyG `Data`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from gnnreduce.datasets._edges import Edges, distinct_edges, edge_feature_names,
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._formats.direction import is_directed
 from gnnreduce.datasets._raw import RawGraph
-from gnnreduce.datasets._request import Request
+from gnnreduce.datasets._request import Request, quoted
 from gnnreduce.datasets._splits import MASKS, choose_split, complete_split, read_split
 from gnnreduce.datasets._tables.features import Column, encode, feature_names, fit_columns
 from gnnreduce.datasets._tables.labels import choose_label, read_labels
@@ -92,24 +93,28 @@ def refuse_table_options(
     name: str, graph: RawGraph, request: Request, options: Sequence[str]
 ) -> None:
     for option in options:
-        if node_names(graph, request.ignore) if option == "ignore" else getattr(request, option):
+        if option == "ignore" and graph.edge_table is not None:
+            ignored_columns(graph, Table(Path(name), [], []), request)
+        elif getattr(request, option):
             raise DatasetError(f"{name}: has no node columns for --{option}; add them with --nodes")
     if request.encoding and request.encoding["columns"]:
         raise DatasetError(f"{name}: the model was trained on a node table; give one with --nodes")
-
-
-def node_names(graph: RawGraph, names: Sequence[str]) -> list[str]:
-    """Those of the names that no column of the edges has."""
-    return [name for name in names if not (graph.edge_table and graph.edge_table.matching([name]))]
 
 
 def ignored_columns(
     graph: RawGraph, table: Table, request: Request, others: Sequence[Table] = ()
 ) -> set[int]:
     """Those of a node table. A name that it lacks must be one of the edges or of the `others`."""
-    names = node_names(graph, request.ignore)
-    own = [name for name in names if not any(other.matching([name]) for other in others)]
-    return {*(table.require(name, "--ignore") for name in own), *table.matching(request.ignore)}
+    edges = [] if graph.edge_table is None else [graph.edge_table]
+    found = {name: table.find_given(name) for name in request.ignore}
+    for name, index in found.items():
+        if index is None and not any(other.matching([name]) for other in (*edges, *others)):
+            own = f"it has {quoted(table.names, 12)}" if table.names else "the nodes have none"
+            raise DatasetError(
+                f"{table.path}: no column {name!r} for --ignore; {own}"
+                + "".join(f", and the edges have {quoted(each.names, 12)}" for each in edges)
+            )
+    return {index for index in found.values() if index is not None}
 
 
 def _read_table(

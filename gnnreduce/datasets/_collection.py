@@ -1,5 +1,6 @@
 """The step that collections share: from many graphs, listed side by side, to a `Data` for each."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,13 @@ import pyarrow as pa
 import torch
 from torch_geometric.data import Data
 
-from gnnreduce.datasets._assemble import label_tensor, new_encoding
+from gnnreduce.datasets._assemble import ignored_columns, label_tensor, new_encoding
 from gnnreduce.datasets._edges import Edges, edge_feature_names
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._raw import RawGraph
-from gnnreduce.datasets._request import Request
-from gnnreduce.datasets._tables.features import Column, feature_names
+from gnnreduce.datasets._request import Request, quoted
+from gnnreduce.datasets._tables.features import Column, encode, feature_names
+from gnnreduce.datasets._tables.table import Table
 
 
 class Collection(list[Data]):
@@ -29,9 +31,27 @@ class Collection(list[Data]):
 
 
 def refuse_node_options(where: object, request: Request) -> None:
-    for option in ("id", "split", "ignore"):
+    for option in ("id", "split"):
         if getattr(request, option):
             raise DatasetError(f"{where}: --{option} does not apply to a collection of graphs")
+
+
+def encode_nodes(
+    name: str, listed: RawGraph, table: Table | None, columns: list[Column], request: Request
+) -> tuple[np.ndarray | None, list[Column]]:
+    """The features of the nodes and their encoding: the model's if there is one, else their own."""
+    table = table or Table(Path(name), [], [])
+    ignored = ignored_columns(listed, table, request)
+    columns = [column for i, column in enumerate(columns) if i not in ignored]
+    if request.encoding is not None:
+        trained_on = {column["name"] for column in request.encoding["columns"]}
+        if unknown := [own["name"] for own in columns if own["name"] not in trained_on]:
+            request.notes.append(
+                f"the model was trained without {quoted(unknown)}; check that it is meant for "
+                f"graphs like those of {name}"
+            )
+        columns = request.encoding["columns"]
+    return encode(table, columns, request), columns
 
 
 def collect(

@@ -19,6 +19,7 @@ from gnnreduce.datasets._tables.features import (
     fit_edge_columns,
 )
 from gnnreduce.datasets._tables.leaks import Label
+from gnnreduce.datasets._tables.table import plain_name
 
 # In a list without columns, a smaller share of repeated rows is a slip and not a measurement.
 _MANY_REPEATS = 0.01
@@ -71,6 +72,21 @@ def distinct_edges(
         values = _encode_rows(graph, encoding["columns"], request)
         edges.attr, edges.encoding = _Rows(graph, directed).merge(values, encoding), encoding
     return edges
+
+
+def ignores_weights(column: str, request: Request) -> bool:
+    """Whether a column that is named like weights is ignored, now or when the model was trained.
+
+    The encoding records that as a `weight` of "".
+    """
+    if request.weight:
+        return False
+    if plain_name(column) in map(plain_name, request.ignore):
+        request.notes.append(f"left out the edge weights in column {column!r} (see --weight)")
+    elif request.remembered("weight") != "":
+        return False
+    request.weight = ""
+    return True
 
 
 def note_merged(graph: RawGraph, edges: Edges, request: Request) -> None:

@@ -137,6 +137,38 @@ def test_ignore_names_columns_of_either_table(write):
         load(edges, nodes=nodes, ignore=["hour"])
 
 
+def test_ignore_lists_the_columns_of_the_edges(write):
+    with pytest.raises(DatasetError, match=r"'amout' for --ignore.*the edges have 'amount', 'cha"):
+        load(write(payments(0).to_csv(index=False)), ignore=["amout"])
+
+
+def test_a_position_in_the_node_table_is_ignored_though_a_bare_list_has_it_too(write):
+    edges = write("1 2 1 7\n2 3 2 8\n3 4 5 3\n4 1 1 4\n")
+    nodes = write("id,size,label,hint\n1,1.5,a,0.5\n2,2.5,b,1.5\n3,0.1,a,0.7\n4,4,b,1.9\n")
+    assert load(edges, nodes=nodes, ignore=["4"]).feature_names == ["size"]
+
+
+@pytest.mark.parametrize("kind", ["csv", "graphml"])
+def test_ignore_leaves_out_the_weights_also_for_later_files(kind, tmp_path):
+    table = pd.DataFrame({"source": [*"abc"], "target": [*"bcd"], "value": [0, 2, 5]})
+    path = tmp_path / f"g.{kind}"
+    if kind == "csv":
+        table.to_csv(path, index=False)
+    else:
+        nx.write_graphml(nx.from_pandas_edgelist(table, edge_attr=True), path)
+    trained = load(path, ignore=["Value"])
+    for data in (trained, load(path, encoding=trained.encoding)):
+        assert (data.num_edges, data.edge_weight, data.edge_attr) == (6, None, None)
+    assert load(path, weight="value").edge_weight.tolist() == [2, 5, 2, 5]
+
+
+def test_a_note_names_each_new_category_once(write):
+    encoding = load(write(payments(0).to_csv(index=False))).encoding
+    later = payments(1).replace({"card": "coin", "web": "app"}).sort_values("channel")
+    notes = load(write(later.to_csv(index=False)), encoding=encoding).notes
+    assert "rare or new values ('app', 'coin'; first on line 2)" in notes[0]
+
+
 def test_numbered_relations_are_categories_and_row_ids_are_nothing(write):
     table = payments(0).assign(relation_id=np.arange(150) % 3, payment_id=range(150))
     data = load(write(table.drop(columns=["amount", "channel"]).to_csv()), directed=True)

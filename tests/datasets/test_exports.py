@@ -157,6 +157,24 @@ def test_an_ogb_collection(place, tmp_path):
     assert graphs[0].edge_attr.tolist() == [[1, 0], [1, 0], [0, 1], [0, 1]]
 
 
+def test_ignore_leaves_out_columns_of_an_ogb_collection(tmp_path):
+    graphs = load(ogb_folder(tmp_path, MOLECULES), ignore=["edge feature 1", "node feature 1"])
+    assert graphs[2].x.tolist() == [[0, 1], [1, 0]] and graphs[0].edge_attr is None
+
+
+def test_ignore_leaves_out_columns_of_a_tu_collection(tmp_path):
+    files = {"A": "1,2\n3,4", "graph_indicator": "1\n1\n2\n2", "edge_labels": "0\n1"}
+    files |= {"node_labels": "0\n1\n1\n0", "node_attributes": "1\n1\n3\n3"}
+    for part, text in files.items():
+        (tmp_path / f"T_{part}.txt").write_text(text + "\n")
+    assert load(tmp_path)[1].edge_attr.tolist() == [[0, 1], [0, 1]]
+    trained = load(tmp_path, ignore=["edge label 1", "node_label_1"])
+    for graphs in (trained, load(tmp_path, encoding=trained.encoding)):
+        assert graphs[1].x.tolist() == [[1], [1]] and graphs[1].edge_attr is None
+    with pytest.raises(DatasetError, match=r"'bond' for --ignore.*edges have 'edge label 1'"):
+        load(tmp_path, ignore=["bond"])
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

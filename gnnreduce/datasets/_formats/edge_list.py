@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gnnreduce.datasets._edges import ignores_weights
 from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._formats.adjacency import names_a_list, read_adjacency
 from gnnreduce.datasets._formats.direction import is_lopsided
@@ -329,6 +330,8 @@ def _read_weights(
         index = table.require(request.weight, "--weight")
     elif named := [i for i in table.named(WEIGHTS) if i in rest] if table.has_header else rest:
         index = named[0]
+        if ignores_weights(table.names[index], request):
+            return None, None
     else:
         return None, None
     # `missing` may name a number, such as -1.

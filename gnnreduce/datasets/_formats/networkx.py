@@ -10,6 +10,7 @@ import networkx as nx
 import numpy as np
 import pyarrow as pa
 
+from gnnreduce.datasets._edges import ignores_weights
 from gnnreduce.datasets._files import DatasetError, check_expansion
 from gnnreduce.datasets._raw import RawGraph
 from gnnreduce.datasets._request import Request, counted, quoted
@@ -58,6 +59,8 @@ def from_networkx(path: Path, graph: nx.Graph, directed: bool, request: Request)
         and any(looks_numeric(str(attributes.get(name))) for *_, attributes in edges)
     ]
     name, weight = request.weight or next(iter(usual), None), None
+    if name is not None and ignores_weights(name, request):
+        name = None
     if name is not None:
         if name not in present:
             raise DatasetError(f"{path}: no edge has the attribute {name!r} for --weight")

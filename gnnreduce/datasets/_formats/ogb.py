@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gnnreduce.datasets._collection import Collection, collect, refuse_node_options
+from gnnreduce.datasets._collection import Collection, collect, encode_nodes, refuse_node_options
 from gnnreduce.datasets._edges import distinct_edges, note_merged
 from gnnreduce.datasets._files import DatasetError, check_declared_nodes, read_bytes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._raw import RawGraph, numbered_ids
 from gnnreduce.datasets._request import Request, counted
-from gnnreduce.datasets._tables.arrays import describe_arrays, encode_arrays, labels_in
+from gnnreduce.datasets._tables.arrays import describe_arrays, labels_in
 from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column
 from gnnreduce.datasets._tables.table import Table
 from gnnreduce.datasets._text import to_utf8
@@ -86,7 +86,9 @@ def read_ogb(folder: Path, request: Request) -> RawGraph | Collection:
     refuse_node_options(folder, request)
     if splits:
         request.notes.append(f"the split in {splits[0]} is not used; a collection's is random")
-    graph.x, columns = encode_arrays(name, *_describe(folder, "node", nodes, request), request)
+    graph.x, columns = encode_nodes(
+        name, graph, *_describe(folder, "node", nodes, request), request
+    )
     edges = distinct_edges(graph, bool(request.directed), request)
     note_merged(graph, edges, request)
     owner = np.repeat(np.arange(len(sizes)), sizes)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gnnreduce.datasets._collection import Collection, collect, refuse_node_options
+from gnnreduce.datasets._collection import Collection, collect, encode_nodes, refuse_node_options
 from gnnreduce.datasets._edges import distinct_edges
 from gnnreduce.datasets._files import ZIP_MAGIC, DatasetError, files_in, open_zip, read_bytes
 from gnnreduce.datasets._formats.numeric_text import read_numbers, to_positions
 from gnnreduce.datasets._raw import RawGraph, numbered_ids
 from gnnreduce.datasets._request import Request, counted
-from gnnreduce.datasets._tables.arrays import describe_arrays, encode_arrays, labels_in
+from gnnreduce.datasets._tables.arrays import describe_arrays, labels_in
 from gnnreduce.datasets._tables.features import Column
 from gnnreduce.datasets._tables.table import Table
 from gnnreduce.datasets._text import to_utf8
@@ -110,7 +110,7 @@ def _read(files: _Folder) -> Collection:
             else f"merged {counted(merged, 'repeated edge')}"
         )
 
-    listed.x, columns = encode_arrays(files.name, *_describe(files, "node", nodes), request)
+    listed.x, columns = encode_nodes(files.name, listed, *_describe(files, "node", nodes), request)
     listed.y, listed.class_names, listed.label_column = _graph_labels(files, count)
     return collect(files.name, listed, owner, numbered_ids(count, 1), edges, columns, request)
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gnnreduce.datasets._files import DatasetError
-from gnnreduce.datasets._request import Request, quoted
-from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column, encode
+from gnnreduce.datasets._request import Request
+from gnnreduce.datasets._tables.features import MAX_CATEGORIES, Column
 from gnnreduce.datasets._tables.labels import to_classes
 from gnnreduce.datasets._tables.table import Table, as_text
 from gnnreduce.datasets._tables.tasks import MAX_CLASSES, as_targets, wants_regression
@@ -32,22 +32,6 @@ def describe_arrays(
             columns.append({"name": name.format(number=i + 1, position=i), **fit(column)})
     table = Table(path, [column["name"] for column in columns], cells, decimal=".")
     return table if columns else None, columns
-
-
-def encode_arrays(
-    name: str, table: Table | None, columns: list[Column], request: Request
-) -> tuple[np.ndarray | None, list[Column]]:
-    """The features of the nodes and their encoding: the model's if there is one, else their own."""
-    table = table or Table(Path(name), [], [])
-    if request.encoding is not None:
-        columns = request.encoding["columns"]
-        trained_on = {column["name"] for column in columns}
-        if unknown := [own for own in table.names if own not in trained_on]:
-            request.notes.append(
-                f"the model was trained without {quoted(unknown)}; check that it is meant for "
-                f"graphs like those of {name}"
-            )
-    return encode(table, columns, request), columns
 
 
 def labels_in(

@@ -259,8 +259,8 @@ def encode(table: Table, columns: list[Column], request: Request) -> np.ndarray 
             rows = np.flatnonzero(pc.is_valid(cells).to_numpy(zero_copy_only=False) & ~usable)
             request.notes.append(
                 f"column {name!r} has {counted(len(rows), _PROBLEMS[column['kind']])} "
-                f"({quoted(cells.take(rows))}; first on {table.locate(int(rows[0]))}), read as "
-                "missing"
+                f"({quoted(cells.take(rows).unique())}; first on {table.locate(int(rows[0]))}), "
+                "read as missing"
             )
         start = end
     return x
