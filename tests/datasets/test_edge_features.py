@@ -236,6 +236,21 @@ def test_times_that_say_less(write):
     assert data.edge_attr is None and "day and month could be swapped" in str(data.notes)
 
 
+@pytest.mark.parametrize("first", ["%Y-%m-%d %H:%M", "%m/%d/%Y %H:%M"])
+@pytest.mark.parametrize("later", ["%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p", "%Y-%m-%dT%H:%M", "unix"])
+def test_a_later_file_may_write_its_times_in_another_form(first, later, write):
+    times = pd.date_range("2024-01-05", periods=30, freq="31h")
+    trained, features = timed(write, times.strftime(first))
+    cells = times.as_unit("s").astype(int) if later == "unix" else times.strftime(later)
+    assert timed(write, cells, encoding=trained.encoding)[1].equals(features)
+
+
+def test_later_dates_that_could_be_read_both_ways_are_refused(write):
+    encoding = timed(write, ["2024-01-05", "2024-03-20"])[0].encoding
+    with pytest.raises(DatasetError, match="day and month could be swapped in column"):
+        timed(write, ["01/02/2024", "03/02/2024"], encoding=encoding)
+
+
 def test_later_times_stay_in_the_range_of_training(write):
     data, _ = timed(write, [None, *TIMES])
     later, found = timed(write, ["2031-05-05 10:00", "soon"], encoding=data.encoding)

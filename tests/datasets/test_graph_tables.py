@@ -118,3 +118,12 @@ def test_numbers_for_graphs(read):
 
 def test_a_table_that_only_repeats_the_graphs(read):
     assert [graph.y for graph in read(table=NODES[["graph_id"]])] == [None] * len(GRAPHS)
+
+
+def test_a_later_table_of_nodes_may_have_few_rows_for_each_graph(write):
+    bonds = write("mol_id,source,target\na,0,1\nb,0,1\n")
+    atoms = write("mol_id,id,element,label\na,0,C,x\na,1,N,x\nb,0,N,y\nb,1,C,y\n", "atoms.csv")
+    encoding = load(bonds, nodes=atoms).encoding
+    atoms = write("mol_id,id,element\na,0,C\na,1,C\nlone,0,N\n", "atoms.csv")
+    later = load(write("mol_id,source,target\na,0,1\n"), nodes=atoms, encoding=encoding)
+    assert [graph.x.tolist() for graph in later] == [[[1, 0], [1, 0]], [[0, 1]]]

@@ -51,7 +51,10 @@ def read_graph_table(
     for table in sorted(tables, key=len, reverse=True):
         column = _graph_column(table, rows.names[0], graph_ids, request)
         taken = {column, *ignored_columns(listed, table, request, tables)}
-        if _is_of_nodes(table, column, taken) or (request.id and id_column is None):
+        # A later file may have too few nodes in each graph to show what its rows are.
+        earlier_id = request.remembered("id")
+        has_id = request.id or (earlier_id and table.find(earlier_id) not in (None, column))
+        if _is_of_nodes(table, column, taken) or (has_id and id_column is None):
             if id_column is not None:
                 raise DatasetError(f"{table.path}: a collection has one table of nodes; join them")
             graph, graph_ids, owner, id_column = _join_nodes(

@@ -1,6 +1,7 @@
 """Dates and times as features: how late each is, its hour and its day of the week."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from gnnreduce.datasets._attributes import words_of
+from gnnreduce.datasets._files import DatasetError
 from gnnreduce.datasets._tables.table import are_dates
 
 _PERIODS = {"hour": 86_400, "weekday": 7 * 86_400}
@@ -25,19 +27,16 @@ _MOMENT = (
 
 def fit_date(name: str, cells: pa.Array) -> dict[str, Any] | str | None:
     """The column's description, or the reason for leaving it out; None if it holds no times."""
-    readings = {form: _seconds(cells, form) for form in _possible_forms(name, cells)}
-    if not readings:
+    if not (forms := _possible_forms(name, cells)):
         return None
-    known = {form: int(np.isfinite(seconds).sum()) for form, seconds in readings.items()}
-    form, *rivals = [form for form in readings if known[form] == max(known.values())]
-    if not known[form]:
+    form, seconds, is_ambiguous = _best_reading(cells, forms)
+    if not len(seconds := seconds[np.isfinite(seconds)]):
         return "dates in an unknown form (write them as 2024-01-31)"
-    seconds = readings[form][np.isfinite(readings[form])]
     spread = np.ptp(seconds)
     parts = {"date": form != "clock", "hour": np.ptp(seconds % _PERIODS["hour"]) > 0}
     parts["weekday"] = spread > _PERIODS["weekday"]
     # 01/02/2024 may be in January or in February, but its hour is the same in both.
-    if any(not np.array_equal(readings[form], readings[f], equal_nan=True) for f in rivals):
+    if is_ambiguous:
         parts["date"] = parts["weekday"] = False
     if not any(parts.values()):
         return "dates whose day and month could be swapped (write them as 2024-01-31)"
@@ -59,9 +58,21 @@ def date_names(column: dict[str, Any]) -> list[str]:
     return [name] * ("date" in parts) + waves
 
 
-def encode_dates(cells: pa.Array, column: dict[str, Any]) -> np.ndarray:
+def encode_dates(path: Path, cells: pa.Array, column: dict[str, Any]) -> np.ndarray:
     """A row for each cell, of NaN where it holds no time."""
     seconds, features = _seconds(cells, column["form"]), []
+    # A later file may write its dates in another form, as it does once a spreadsheet has saved it.
+    if (known := np.isfinite(seconds).sum()) < len(cells) - cells.null_count:
+        needs_day = column["parts"] != ["hour"]
+        forms = [f for f in _possible_forms(column["name"], cells) if f != "clock" or not needs_day]
+        _, other, is_ambiguous = _best_reading(cells, [column["form"], *forms])
+        if np.isfinite(other).sum() > known:
+            if is_ambiguous and needs_day:
+                raise DatasetError(
+                    f"{path}: day and month could be swapped in column {column['name']!r}; write "
+                    "its dates as 2024-01-31"
+                )
+            seconds = other
     if "date" in column["parts"]:
         # New data is usually later than all of training, where a model has learnt nothing.
         features.append(np.clip((seconds - column["middle"]) / column["scale"], -1, 1))
@@ -70,6 +81,15 @@ def encode_dates(cells: pa.Array, column: dict[str, Any]) -> np.ndarray:
             angle = seconds % period * (2 * np.pi / period)
             features += [np.sin(angle), np.cos(angle)]
     return np.stack(features, axis=1)
+
+
+def _best_reading(cells: pa.Array, forms: list[str]) -> tuple[str, np.ndarray, bool]:
+    """The first form that reads the most cells, its seconds, and whether an equal one disagrees."""
+    readings = {form: _seconds(cells, form) for form in forms}
+    known = {form: int(np.isfinite(seconds).sum()) for form, seconds in readings.items()}
+    form, *rivals = [form for form in readings if known[form] == max(known.values())]
+    differ = (not np.array_equal(readings[form], readings[f], equal_nan=True) for f in rivals)
+    return form, readings[form], any(differ)
 
 
 def _possible_forms(name: str, cells: pa.Array) -> list[str]:

@@ -271,7 +271,7 @@ def _scores(
 ) -> np.ndarray:
     """A row of features for each cell, which are not finite where it has no value."""
     if column["kind"] == "date":
-        return encode_dates(cells, column)
+        return encode_dates(table.path, cells, column)
     if column["kind"] == "vector":
         return (read_vectors(cells, len(column["mean"])) - column["mean"]) / column["scale"]
     values = table.numbers(index, cells)
