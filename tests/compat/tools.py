@@ -6,6 +6,7 @@ model then makes of the latter.
 
 import io
 
+import pytest
 import torch
 from layers.cases import outcome
 from torch.autograd import functional
@@ -124,6 +125,7 @@ def in_onnxruntime(serialised, names, inputs):
 
 
 def onnx_by_tracing(model, example, inputs):
+    pytest.importorskip("onnxruntime")
     names, saved = [f"input{at}" for at in range(len(inputs))], io.BytesIO()
     axes = {name: list(shape) for name, shape in zip(names, free_sizes(example), strict=True)}
     options = {"input_names": names, "dynamic_axes": axes, "opset_version": 18}
@@ -132,6 +134,7 @@ def onnx_by_tracing(model, example, inputs):
 
 
 def onnx_by_export(model, example, inputs):
+    pytest.importorskip("onnxruntime")
     names, example = [f"input{at}" for at in range(len(inputs))], distinct(example)
     shapes = shapes_of(model, example)
     program = torch.onnx.export(

@@ -196,7 +196,7 @@ def test_a_gml_node_attribute_does_not_set_the_direction(write):
     [
         ("graph.net", "*Vertices 3\n*Matrix\n0 1 0\n1 0 1\n", "2 of 3 rows"),
         ("graph.adjlist", "1 2 3\n2 3 4\n3 4 1\n", "adjacency lists are not read"),
-        ("graph.npz", saved(sp.save_npz, sp.eye_array(3, format="dia")), "'dia'; save it as CSR"),
+        ("graph.npz", saved(sp.save_npz, sp.eye(3, format="dia")), "'dia'; save it as CSR"),
         (
             "graph.npz",
             saved(sp.save_npz, sp.coo_array(([1], ([0], [1])), (10**12, 10**12))),

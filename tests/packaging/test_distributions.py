@@ -145,7 +145,8 @@ def test_a_plain_install_of_the_wheel_runs_the_commands(installed):
 def run_tests(environment, clone, *folders):
     """Runs a copy of some tests that has no source tree beside it."""
     environment.install(*TEST_TOOLS)
-    shutil.copytree(clone / "tests", environment.folder / "tests", dirs_exist_ok=True)
+    for name in ("tests", "benchmarks"):
+        shutil.copytree(clone / name, environment.folder / name, dirs_exist_ok=True)
     for name in ("conftest.py", "pyproject.toml"):
         shutil.copy(clone / name, environment.folder)
     report = environment.run("pytest", "-q", *(f"tests/{folder}" for folder in folders))
@@ -177,7 +178,7 @@ def test_the_lowest_versions_that_we_allow_work(scratch, wheel, clone):
     environment = Environment(scratch / "lowest", *lowest, wheel)
     check_training(environment)
     folders = "ops", "core", "sparse", "sampling", "fusion", "datasets", "cli", "stored"
-    run_tests(environment, clone, *folders)
+    run_tests(environment, clone, *folders, "layers/test_compile.py")
     shutil.rmtree(environment.folder)
 
 

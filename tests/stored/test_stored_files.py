@@ -32,6 +32,7 @@ def old(request):
 
 @pytest.fixture(scope="module")
 def others(old):
+    pytest.importorskip("pandas", "3", reason="the stored results hold tables of pandas 3")
     return pickle.loads((old / "others.pickle").read_bytes())
 
 
