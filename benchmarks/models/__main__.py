@@ -228,6 +228,8 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in MODELS]:
         parser.error(f"no model is named {unknown[0]}; expected one of {', '.join(MODELS)}")
+    if args.over_inductor and len(args.names) != 1:
+        parser.error("--over-inductor takes one model, as a failed compile affects later ones")
     if min(args.rounds, args.batch_factor) < 1:
         parser.error("--rounds and --batch-factor must be at least 1")
     warnings.simplefilter("ignore")
