@@ -149,7 +149,7 @@ def run_tests(environment, clone, *folders):
         shutil.copytree(clone / name, environment.folder / name, dirs_exist_ok=True)
     for name in ("conftest.py", "pyproject.toml"):
         shutil.copy(clone / name, environment.folder)
-    report = environment.run("pytest", "-q", *(f"tests/{folder}" for folder in folders))
+    report = environment.run("python", "-m", "pytest", "-q", *(f"tests/{each}" for each in folders))
     print(f"{environment.folder.name}: {report.splitlines()[-1]}")
 
 
