@@ -75,6 +75,7 @@ def test_a_lowered_program_runs_at_other_sizes(name):
 @pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
 @every_call
 def test_onnx_runs_at_other_sizes(name, dynamo, tmp_path):
+    pytest.importorskip("onnxruntime")
     module, example, inputs = sized(name)
     names, path = [f"input{at}" for at in range(len(inputs))], tmp_path / "model.onnx"
     axes = {
